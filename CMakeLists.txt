@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(hvtrace VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Records a host, its virtual machines and its coprocessors as one stream")
+
+option(HVTRACE_TESTS "Build the tests and benchmarks" ON)
+option(HVTRACE_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(hvtrace)
+add_subdirectory(guest-agent)
+add_subdirectory(coproc)
+add_subdirectory(vm-images)
+add_subdirectory(host-merger)
+add_custom_target(product)
+add_dependencies(product hvtrace hvtrace-agent hvtrace-opencl hvtrace-demo-client hvtrace-demo-server)
+
+if(HVTRACE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,155 @@
+#include "base/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "base/error.hpp"
+#include "base/output_file.hpp"
+#include "base/text.hpp"
+
+namespace hvtrace {
+
+struct Command::Shared {
+  Shared(const std::string& program, const std::string& summary) : app(summary, program) {}
+
+  CLI::App app;
+  std::map<const CLI::App*, std::function<int()>> actions;
+  std::map<const CLI::App*, std::vector<std::string>*> trailing;
+  CLI::Option* last = nullptr;
+};
+
+Command Command::subcommand(const std::string& name, const std::string& summary) {
+  CLI::App& added = *app_.add_subcommand(name, summary);
+  added.footer("");
+  added.option_defaults()->group("Options");
+  return {shared_, added};
+}
+
+Command& Command::example(const std::string& line) {
+  app_.footer((app_.get_footer().empty() ? "Examples:" : app_.get_footer()) + "\n  " + line);
+  return *this;
+}
+
+Command& Command::group(const std::string& heading) {
+  app_.option_defaults()->group(heading);
+  return *this;
+}
+
+Command& Command::flag(const std::string& names, bool& value, const std::string& help) {
+  shared_.last = app_.add_flag(names, value, help);
+  return *this;
+}
+
+Command& Command::option(const std::string& names, const std::string& type, std::string& value,
+                         const std::string& help) {
+  shared_.last = app_.add_option(names, value, help)->type_name(type);
+  return *this;
+}
+
+Command& Command::option(const std::string& names, const std::string& type, std::vector<std::string>& values,
+                         const std::string& help) {
+  // Given a vector, CLI11 would take "[a,b]" for a list, where a user means a glob.
+  option(
+      names, type, [&values](const std::string& value) { values.push_back(value); }, help);
+  shared_.last->trigger_on_parse();
+  return *this;
+}
+
+Command& Command::option(const std::string& names, const std::string& type, Parser parse,
+                         const std::string& help) {
+  const auto named = [names, parse = std::move(parse)](const std::string& value) {
+    try {
+      parse(value);
+    } catch (const UsageError& error) {
+      throw UsageError(std::string(split(names, ",").back()) + ": " + error.what());
+    }
+  };
+  shared_.last = app_.add_option_function<std::string>(names, named, help)->type_name(type);
+  return *this;
+}
+
+Command& Command::choice(const std::string& names, const std::string& choices, std::string& value,
+                         const std::string& help) {
+  const auto parse = [choices, &value](const std::string& given) {
+    const auto allowed = split(choices, "|");
+    if (std::find(allowed.begin(), allowed.end(), given) == allowed.end()) {
+      throw UsageError("'" + given + "' is not known; give one of " + choices);
+    }
+    value = given;
+  };
+  return option(names, choices, parse, help);
+}
+
+Command& Command::required() {
+  shared_.last->required();
+  return *this;
+}
+
+Command& Command::argument(const std::string& name, std::string& value, const std::string& help) {
+  return option(name, "", value, help);
+}
+
+Command& Command::trailing(std::vector<std::string>& values) {
+  shared_.trailing[&app_] = &values;
+  return *this;
+}
+
+void Command::run(std::function<int()> action) { shared_.actions[&app_] = std::move(action); }
+
+CommandLine::CommandLine(const std::string& program, const std::string& summary)
+    : shared_(std::make_unique<Command::Shared>(program, summary)) {
+  shared_->app.set_version_flag("--version", program + " " HVTRACE_VERSION);
+  shared_->app.require_subcommand(0, 1);
+  shared_->app.get_formatter()->column_width(32);
+}
+
+CommandLine::~CommandLine() = default;
+
+Command CommandLine::root() { return {*shared_, shared_->app}; }
+
+int CommandLine::main(int argc, char** argv) {
+  // Both become errors of the write that caused them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  CLI::App& app = shared_->app;
+  const auto chosen = [&] { return app.get_subcommands().empty() ? &app : app.get_subcommands().front(); };
+  const auto see_help = [&] {
+    return "; see `" + app.get_name() + (chosen() == &app ? "" : " " + chosen()->get_name()) + " --help`";
+  };
+  try {
+    char** const end = argv + argc;
+    char** const divider = std::find(argv, end, std::string_view("--"));
+    app.parse(static_cast<int>(divider - argv), argv);
+    if (const auto trailing = shared_->trailing.find(chosen()); trailing != shared_->trailing.end()) {
+      trailing->second->assign(std::min(divider + 1, end), end);
+    } else if (divider != end) {
+      throw UsageError("nothing can follow '--' here" + see_help());
+    }
+    const auto action = shared_->actions.find(chosen());
+    if (action != shared_->actions.end()) return action->second();
+    std::fputs(app.help().c_str(), stderr);
+    return 2;
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const bool takes_command = shared_->trailing.contains(chosen()) && error.get_name() == "ExtrasError";
+    inform(error.what() + std::string(takes_command ? "; put -- before a command to run" : "") + see_help());
+    return 2;
+  } catch (const UsageError& error) {
+    inform(error.what());
+    return 2;
+  } catch (const OutputFile::ReaderGone&) {
+    return 0;
+  } catch (const std::exception& error) {
+    inform(error.what());
+    return 1;
+  }
+}
+
+void inform(const std::string& text) {
+  std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, printable(text).c_str());
+}
+
+void warn(const std::string& text) { inform("warning: " + text); }
+
+}  // namespace hvtrace

@@ -1,0 +1,130 @@
+#include "base/event_loop.hpp"
+
+#include <fcntl.h>
+
+#include <asio/io_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/post.hpp>
+#include <asio/signal_set.hpp>
+#include <asio/steady_timer.hpp>
+
+#include "base/error.hpp"
+
+namespace hvtrace {
+namespace {
+
+// An Asio object that waits again after each callback. A completion holds it only weakly, so one that is
+// already queued when the subscription ends finds nothing to call.
+template <class Object>
+struct Waiter {
+  explicit Waiter(asio::io_context& io) : object(io) {}
+  Object object;
+  std::function<void(int)> callback;
+  bool subscribed = true;
+};
+
+template <class Object>
+class WaiterHandle final : public EventLoop::Subscription {
+ public:
+  explicit WaiterHandle(std::shared_ptr<Waiter<Object>> waiter) : waiter_(std::move(waiter)) {}
+  ~WaiterHandle() override { waiter_->subscribed = false; }
+
+ private:
+  std::shared_ptr<Waiter<Object>> waiter_;
+};
+
+// `start(object, completion)` begins one wait.
+template <class Object, class Start>
+void wait(const std::shared_ptr<Waiter<Object>>& waiter, Start start, bool repeat) {
+  start(waiter->object, [weak = std::weak_ptr(waiter), start, repeat](asio::error_code error, int value = 0) {
+    const auto alive = weak.lock();
+    if (!alive || !alive->subscribed || error) return;
+    alive->callback(value);
+    if (repeat && alive->subscribed) wait(alive, start, repeat);
+  });
+}
+
+template <class Object, class Start>
+EventLoop::Handle subscribe(std::shared_ptr<Waiter<Object>> waiter, EventLoop::Callback callback, Start start,
+                            bool repeat) {
+  if (callback) waiter->callback = [callback = std::move(callback)](int) { callback(); };
+  wait(waiter, start, repeat);
+  return std::make_unique<WaiterHandle<Object>>(std::move(waiter));
+}
+
+// Asio's descriptor would close ours, and epoll keeps a closed duplicate whose file is still open.
+struct Descriptor : asio::posix::stream_descriptor {
+  explicit Descriptor(asio::io_context& io) : asio::posix::stream_descriptor(io) {}
+  ~Descriptor() {
+    if (is_open()) ::close(release());
+  }
+};
+
+EventLoop::Handle watch(asio::io_context& io, int fd, Descriptor::wait_type type,
+                        EventLoop::Callback callback) {
+  // A duplicate, because epoll takes each descriptor once and a caller may watch both directions.
+  const int duplicate = ::fcntl(fd, F_DUPFD_CLOEXEC, 0);
+  if (duplicate < 0) throw_errno("cannot watch a descriptor", "raise the limit with `ulimit -n`");
+  auto waiter = std::make_shared<Waiter<Descriptor>>(io);
+  waiter->object.assign(duplicate);
+  waiter->object.non_blocking(true);
+  const auto start = [type](Descriptor& descriptor, auto done) { descriptor.async_wait(type, done); };
+  return subscribe(std::move(waiter), std::move(callback), start, true);
+}
+
+EventLoop::Handle time(asio::io_context& io, Nanos delay, EventLoop::Callback callback, bool repeat) {
+  const auto start = [delay](asio::steady_timer& timer, auto done) {
+    timer.expires_after(delay);
+    timer.async_wait(done);
+  };
+  return subscribe(std::make_shared<Waiter<asio::steady_timer>>(io), std::move(callback), start, repeat);
+}
+
+}  // namespace
+
+struct EventLoop::Context {
+  asio::io_context io{1};
+  asio::executor_work_guard<asio::io_context::executor_type> keep_running{io.get_executor()};
+};
+
+EventLoop::EventLoop() : context_(std::make_unique<Context>()) {}
+EventLoop::~EventLoop() = default;
+
+EventLoop::Handle EventLoop::on_readable(int fd, Callback callback) {
+  return watch(context_->io, fd, Descriptor::wait_read, std::move(callback));
+}
+
+EventLoop::Handle EventLoop::on_writable(int fd, Callback callback) {
+  return watch(context_->io, fd, Descriptor::wait_write, std::move(callback));
+}
+
+EventLoop::Handle EventLoop::on_signals(std::initializer_list<int> signals,
+                                        std::function<void(int)> callback) {
+  auto waiter = std::make_shared<Waiter<asio::signal_set>>(context_->io);
+  for (const int signal : signals) waiter->object.add(signal);
+  waiter->callback = std::move(callback);
+  const auto start = [](asio::signal_set& set, auto done) { set.async_wait(done); };
+  return subscribe(std::move(waiter), nullptr, start, true);
+}
+
+EventLoop::Handle EventLoop::after(Nanos delay, Callback callback) {
+  return time(context_->io, delay, std::move(callback), false);
+}
+
+EventLoop::Handle EventLoop::every(Nanos period, Callback callback) {
+  return time(context_->io, period, std::move(callback), true);
+}
+
+void EventLoop::post(Callback callback) { asio::post(context_->io, std::move(callback)); }
+
+bool EventLoop::run_until(const std::function<bool()>& done, Nanos limit) {
+  bool expired = false;
+  const Handle deadline = limit == kNever ? nullptr : after(limit, [&] { expired = true; });
+  while (!done()) {
+    if (expired) return false;
+    context_->io.run_one();
+  }
+  return true;
+}
+
+}  // namespace hvtrace

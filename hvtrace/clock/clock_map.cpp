@@ -1,0 +1,284 @@
+#include "clock/clock_map.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace hvtrace {
+namespace {
+
+constexpr int kSlopeBits = 40;
+// Samples this old still shape the guess.
+constexpr Nanos kHistory = 2s;
+// Two minutes of rounds. Older segments are joined into one, with wider bounds.
+constexpr size_t kMaxSegments = 1200;
+// Covers the rounding in to_x and slow.
+constexpr Nanos kRounding = 2ns;
+// x and sample times are clamped to this, so that no sum of four of them overflows.
+constexpr Nanos kFar = kNever / 2;
+
+Nanos width(const Bracket& point) { return point.after - point.before; }
+
+}  // namespace
+
+ClockMap::ClockMap(const ClockSpec& spec, Nanos not_before)
+    : max_drift_ppm_(spec.max_drift_ppm),
+      drift_fraction_(((int64_t{spec.max_drift_ppm} << 32) + 999'999) / 1'000'000),
+      not_before_(not_before),
+      last_before_(not_before) {
+  const Int128 nanos = Int128{spec.rate.seconds} * 1'000'000'000;
+  shift_ = 62;
+  while (((nanos << shift_) / spec.rate.ticks) >> 62 != 0) --shift_;
+  scale_ = static_cast<uint64_t>((nanos << shift_) / spec.rate.ticks);
+  tick_ = Nanos{static_cast<int64_t>((nanos + spec.rate.ticks - 1) / spec.rate.ticks)};
+}
+
+Nanos ClockMap::to_x(Ticks reading) const {
+  const Int128 x = ((Int128{raw(reading)} - raw(*origin_)) * scale_) >> shift_;
+  return Nanos{static_cast<int64_t>(std::clamp<Int128>(x, -kFar.count(), kFar.count()))};
+}
+
+Nanos ClockMap::drift_over(Nanos x) const {
+  return Nanos{static_cast<int64_t>((Int128{x.count()} * drift_fraction_) >> 32)};
+}
+
+// A clock that loses a share d takes 1/(1-d) as long; d(1+2d) covers that for every d allowed.
+Nanos ClockMap::fast(Nanos x) const { return x + drift_over(x + 2 * drift_over(x)); }
+
+void ClockMap::narrow(Envelope& envelope, const Point& point) const {
+  if (point.before != -kNever) envelope.slow_key = std::max(envelope.slow_key, point.before - slow(point.x));
+  if (point.after != kNever) envelope.fast_key = std::min(envelope.fast_key, point.after - fast(point.x));
+}
+
+// How far a sample is from where earlier ones allow it: positive if the clock stopped, negative if it jumped.
+Nanos ClockMap::miss(const Envelope& envelope, const Point& point) const {
+  if (point.after != kNever && envelope.slow_key != -kNever) {
+    const Nanos earliest = slow(point.x) + envelope.slow_key;
+    if (point.after < earliest) return point.after - earliest;
+  }
+  if (point.before == -kNever || envelope.fast_key == kNever) return 0ns;
+  return std::max(0ns, point.before - (fast(point.x) + envelope.fast_key));
+}
+
+// Adds the tightest sides of `points` to the history, and fits the line again.
+void ClockMap::remember(std::span<const Point> points) {
+  std::erase_if(history_, [&](const Bracket& old) { return old.x < points.back().x - kHistory; });
+  // A few runs a round, so that a first round with many samples already shows the slope.
+  const size_t run = points.size() <= 16 ? points.size() : points.size() / 4 + 1;
+  for (size_t start = 0; start < points.size(); start += run) {
+    const auto part = points.subspan(start, std::min(run, points.size() - start));
+    const Line tilt{part.front().x, 0ns, line_.slope_ppb};
+    const auto by = [&](Nanos Point::*side) {
+      return [&tilt, side](const Point& a, const Point& b) {
+        return a.*side - tilt.at(a.x) < b.*side - tilt.at(b.x);
+      };
+    };
+    history_.push_back(*std::max_element(part.begin(), part.end(), by(&Point::before)));
+    history_.push_back(*std::min_element(part.begin(), part.end(), by(&Point::after)));
+  }
+  line_ = fit_line(history_, int64_t{max_drift_ppm_} * 1000);
+  if (history_.back().x - history_.front().x > kHistory / 2) slope_ppb_ = line_.slope_ppb;
+}
+
+// The fitted line, kept within what `points` allow and never behind the last knot.
+Nanos ClockMap::guess_at(Nanos x, std::span<const Point> points) const {
+  Nanos time = line_.at(x);
+  for (const Point& point : points) {
+    const Nanos slack = drift_over(std::chrono::abs(x - point.x));
+    if (point.before != -kNever) time = std::max(time, point.before + (x - point.x) - slack);
+    if (point.after != kNever) time = std::min(time, point.after + (x - point.x) + slack);
+  }
+  return std::clamp(time, segments_.empty() ? -kFar : segments_.back().to.time, kFar);
+}
+
+// `inside` are the samples up to `to`, and `later` those beyond it that no jump parts from it.
+ClockMap::Segment& ClockMap::add_segment(Knot to, std::span<const Point> inside, std::span<const Point> later,
+                                         bool jumped) {
+  Segment segment{.from = segments_.empty() ? to : segments_.back().to, .to = to, .jumped = jumped};
+  if (to.x > segment.from.x) {
+    segment.slope =
+        (Int128{(to.time - segment.from.time).count()} << kSlopeBits) / (to.x - segment.from.x).count();
+  }
+  const auto key = [&](const Point& point, Nanos side) { return jumped ? side : side - slow(point.x); };
+
+  segment.lower.push_back({-kNever, jumped ? last_before_ : envelope_.slow_key});
+  if (jumped) envelope_ = {};
+  for (const Point& point : inside) {
+    // Of the samples in a jump, only the last is surely on the far side.
+    if (!jumped || &point == &inside.back()) narrow(envelope_, point);
+    if (point.before == -kNever) continue;
+    last_before_ = std::max(last_before_, point.before);
+    has_lower_side_ = true;
+    const Nanos fence = key(point, point.before);
+    if (fence > segment.lower.back().key) segment.lower.push_back({point.x, fence});
+  }
+
+  Nanos least = kNever;
+  for (const Point& point : later) {
+    if (point.after != kNever) least = std::min(least, key(point, point.after));
+  }
+  segment.upper.push_back({kNever, least});
+  for (auto point = inside.rbegin(); point != inside.rend(); ++point) {
+    if (point->after != kNever && key(*point, point->after) < segment.upper.back().key) {
+      segment.upper.push_back({point->x, key(*point, point->after)});
+    }
+  }
+  std::reverse(segment.upper.begin(), segment.upper.end());
+  return segments_.emplace_back(std::move(segment));
+}
+
+ClockBreak ClockMap::add_break(ClockBreak::Cause cause, Knot to, std::span<const Point> inside,
+                               std::span<const Point> later) {
+  Segment& segment = add_segment(to, inside, later, cause != ClockBreak::Cause::kStopped);
+  envelope_.fast_key = kNever;
+  narrow(envelope_, inside.back());
+
+  // The clock's owner was silent from when it was first asked until it answered. If its clock moved on
+  // meanwhile, as in a sleep, the records cluster at both ends of that stretch, so guesses part in the
+  // middle. If it did not, as in a pause, nearly all of them came before.
+  const Knot& from = segment.from;
+  const Nanos asked = from.x + std::max(0ns, inside.front().before - from.time);
+  Nanos x = asked < inside.front().x ? asked + (inside.front().x - asked) / 2 : inside.front().x;
+  const Nanos gap = (to.time - from.time) - (to.x - from.x);
+  if (const auto hint = std::exchange(stop_hint_, std::nullopt);
+      hint > from.time && hint < to.time && gap > 0ns) {
+    x = std::min(x, from.x + (*hint - from.time));
+  }
+  // Neither side's guesses may pass this time. After a jump they share out the time that there is.
+  Nanos time = from.time + (x - from.x);
+  if (gap < 0ns) {
+    const Nanos middle = from.time + (to.time - from.time) / 2;
+    time =
+        std::clamp(cause == ClockBreak::Cause::kRestarted ? inside.front().before : middle, middle, to.time);
+  }
+  segment.step = Knot{x, time};
+  const Nanos seen = gap < 0ns ? std::clamp(inside.front().before, from.time, time) : time;
+  return {cause, seen, cause == ClockBreak::Cause::kRestarted ? 0ns : gap};
+}
+
+std::vector<ClockBreak> ClockMap::add_round(std::span<const ClockSample> samples) {
+  std::vector<ClockSample> sorted;
+  for (const ClockSample& sample : samples) {
+    const bool informs = sample.before <= sample.after && (sample.before > -kFar || sample.after < kFar);
+    if (informs && (!calibrated() || sample.reading > frontier_)) sorted.push_back(sample);
+  }
+  if (sorted.empty()) return {};
+  std::stable_sort(sorted.begin(), sorted.end(),
+                   [](const ClockSample& a, const ClockSample& b) { return a.reading < b.reading; });
+  if (!origin_) origin_ = sorted.front().reading;
+  frontier_ = sorted.back().reading;
+
+  // A reading is made up to a tick after the counter reached it.
+  std::vector<Point> all;
+  all.reserve(sorted.size());
+  for (const ClockSample& sample : sorted) {
+    all.push_back({to_x(sample.reading),
+                   sample.before <= -kFar ? -kNever : std::min(sample.before, kFar) - tick_ - kRounding,
+                   sample.after >= kFar ? kNever : std::max(sample.after, -kFar) + kRounding});
+  }
+  const std::span<const Point> points(all);
+
+  // Each pass takes the run [first, end) that agrees with itself. The samples in [start, first) are too slow
+  // to tell on which side of the break before that run they lie.
+  std::vector<ClockBreak> breaks;
+  std::optional<ClockBreak::Cause> cause;
+  for (size_t start = 0, first = 0; first < points.size();) {
+    Envelope envelope = cause ? Envelope{} : envelope_;
+    const size_t least = cause || !calibrated() ? first + 1 : first;
+    size_t next = first;
+    Nanos missed = 0ns;
+    for (; next < points.size(); ++next) {
+      missed = miss(envelope, points[next]);
+      if (next >= least && (missed != 0ns || sorted[next].restarted)) break;
+      narrow(envelope, points[next]);
+    }
+    size_t end = next;
+    while (next < points.size() && end > least && width(points[end - 1]) > std::chrono::abs(missed) / 2)
+      --end;
+
+    if (end > first) {
+      const auto run = points.subspan(first, end - first);
+      if (cause) history_.clear();
+      remember(run);
+      const Knot head{run.front().x, guess_at(run.front().x, run)};
+      const size_t rest = cause || !calibrated() ? 1 : 0;
+      if (cause) {
+        breaks.push_back(add_break(*cause, head, points.subspan(start, first + 1 - start), run.subspan(1)));
+      } else if (!calibrated()) {
+        add_segment(head, run.first(1), run.subspan(1), false);
+      }
+      if (run.size() > rest)
+        add_segment({run.back().x, guess_at(run.back().x, run)}, run.subspan(rest), {}, false);
+    }
+    if (next < points.size()) {
+      cause = sorted[next].restarted ? ClockBreak::Cause::kRestarted
+              : missed > 0ns         ? ClockBreak::Cause::kStopped
+                                     : ClockBreak::Cause::kJumped;
+    }
+    start = end;
+    first = next;
+  }
+  while (segments_.size() > kMaxSegments) forget_oldest();
+  recent_ = nullptr;
+  return breaks;
+}
+
+// Joins the second segment to the third. The first stays: it answers for what came before any sample.
+void ClockMap::forget_oldest() {
+  const Segment& older = segments_[1];
+  Segment& newer = segments_[2];
+  Segment joined{.from = older.from, .to = newer.to, .jumped = older.jumped || newer.jumped};
+  if (joined.to.x > joined.from.x) {
+    joined.slope = (Int128{(joined.to.time - joined.from.time).count()} << kSlopeBits) /
+                   (joined.to.x - joined.from.x).count();
+  }
+  Nanos lower = older.lower.front().key;
+  Nanos upper = newer.upper[newer.upper.size() < 2 ? 0 : newer.upper.size() - 2].key;
+  if (newer.upper.size() >= 2 && newer.upper[newer.upper.size() - 2].x < newer.to.x)
+    upper = newer.upper.back().key;
+  if (joined.jumped && !older.jumped) lower = lower == -kNever ? not_before_ : lower + slow(older.from.x);
+  if (joined.jumped && !newer.jumped && upper != kNever) upper += slow(newer.to.x) + tick_;
+  joined.lower = {{-kNever, lower}};
+  joined.upper = {{kNever, upper}};
+  newer = std::move(joined);
+  segments_.erase(segments_.begin() + 1);
+}
+
+// The segment with from.x <= x < to.x; the first for what lies before all. x is before the last knot.
+const ClockMap::Segment& ClockMap::segment_at(Nanos x) const {
+  if (recent_ == nullptr || x < recent_->from.x || x >= recent_->to.x) {
+    recent_ = &*std::partition_point(segments_.begin(), segments_.end(),
+                                     [x](const Segment& segment) { return segment.to.x <= x; });
+  }
+  return *recent_;
+}
+
+Estimate ClockMap::convert(Ticks reading) const {
+  const Nanos x = to_x(reading);
+  if (const Knot& last = segments_.back().to; x >= last.x) {
+    // A jump may lie ahead, unseen, so only the order of readings says how early this one can be.
+    return {last.time + (x - last.x), x > last.x ? last_before_ : not_before_, kNever};
+  }
+  const Segment& segment = segment_at(x);
+  Nanos time{};
+  if (x < segment.from.x) {
+    time = std::max(segment.from.time + (x - segment.from.x), std::min(not_before_, segment.from.time));
+  } else if (!segment.step) {
+    time = segment.from.time +
+           Nanos{static_cast<int64_t>(((x - segment.from.x).count() * segment.slope) >> kSlopeBits)};
+  } else if (x < segment.step->x) {
+    time = std::min(segment.from.time + (x - segment.from.x), segment.step->time);
+  } else {
+    time = std::max(segment.to.time - (segment.to.x - x), segment.step->time);
+  }
+
+  const auto lower = std::partition_point(segment.lower.begin(), segment.lower.end(),
+                                          [x](const Fence& fence) { return fence.x < x; }) -
+                     1;
+  const auto upper = std::partition_point(segment.upper.begin(), segment.upper.end(),
+                                          [x](const Fence& fence) { return fence.x <= x; });
+  const Nanos base = segment.jumped ? 0ns : slow(x);
+  return {time, lower->key == -kNever ? not_before_ : std::max(not_before_, base + lower->key - tick_),
+          upper->key == kNever ? kNever : base + upper->key + tick_};
+}
+
+}  // namespace hvtrace

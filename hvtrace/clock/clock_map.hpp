@@ -1,0 +1,116 @@
+// Turns one clock into the next, with an error bound. docs/clocks.md has the method and its assumptions.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "clock/clock_spec.hpp"
+#include "clock/estimate.hpp"
+#include "clock/line_fit.hpp"
+
+namespace hvtrace {
+
+struct ClockBreak {
+  enum class Cause : uint8_t { kStopped, kJumped, kRestarted };
+  Cause cause;
+  Nanos time;  // The best guess, on the target clock.
+  Nanos gap;   // Time that the clock missed; negative if it gained.
+};
+
+// Readings are first scaled to nominal nanoseconds, `x`. Each round of samples adds a segment, from the last
+// knot to a new one, and a segment does not change once it is there:
+//
+//   time |                 __--o      o  knots; guesses lie on the line between them
+//        |           __--''           |  a break: guesses keep to the rate of their own side, and the
+//        |          |                    bounds cover both sides
+//        |    __o--'
+//        | o-'
+//        +--------------------- x
+//
+// Bounds rest on one assumption, that the clock never gains more than its declared drift. With slow(x) being
+// x less that drift, an earlier sample gives time >= slow(x) + (before - slow(its x)), and a later one gives
+// time <= slow(x) + (after - slow(its x)). A segment keeps the bracketed terms that can win, as "fences".
+class ClockMap {
+ public:
+  // The clock made no reading before `not_before`.
+  explicit ClockMap(const ClockSpec& spec, Nanos not_before = 0ns);
+
+  // Takes one round of samples, in any order, and fixes the map up to the newest.
+  std::vector<ClockBreak> add_round(std::span<const ClockSample> samples);
+  // Someone saw the clock's machine stop at about this time. It improves guesses, never bounds.
+  void hint_stop(Nanos time) { stop_hint_ = time; }
+
+  bool calibrated() const { return !segments_.empty(); }
+  // The newest reading that was sampled. What lies before it is interpolated, and final.
+  Ticks frontier() const { return frontier_; }
+  bool covers(Ticks reading) const { return calibrated() && reading < frontier_; }
+  // Needs calibrated(). From the frontier on it extrapolates, and `latest` is kNever.
+  Estimate convert(Ticks reading) const;
+
+  int64_t drift_ppb() const { return -slope_ppb_; }
+  // Whether no sample has said how early a reading can be, as with a log that is only read.
+  bool one_sided() const { return !has_lower_side_; }
+
+ private:
+  struct Fence {
+    Nanos x;
+    Nanos key;
+  };
+  struct Knot {
+    Nanos x;
+    Nanos time;
+  };
+  struct Segment {
+    Knot from;
+    Knot to;
+    Int128 slope = 0;            // Time per x, with 40 fraction bits.
+    std::optional<Knot> step{};  // Where guesses change sides, in a break.
+    bool jumped = false;         // The assumption failed here: the fences hold plain times.
+    std::vector<Fence> lower{};  // Each holds for greater x. Keys rise.
+    std::vector<Fence> upper{};  // Each holds for smaller x. Keys rise.
+  };
+  // A sample, on the x axis.
+  using Point = Bracket;
+  struct Envelope {
+    Nanos slow_key = -kNever;
+    Nanos fast_key = kNever;
+  };
+
+  Nanos to_x(Ticks reading) const;
+  Nanos drift_over(Nanos x) const;
+  Nanos slow(Nanos x) const { return x - drift_over(x); }
+  Nanos fast(Nanos x) const;
+  void narrow(Envelope& envelope, const Point& point) const;
+  Nanos miss(const Envelope& envelope, const Point& point) const;
+
+  void remember(std::span<const Point> points);
+  Nanos guess_at(Nanos x, std::span<const Point> points) const;
+  Segment& add_segment(Knot to, std::span<const Point> inside, std::span<const Point> later, bool jumped);
+  ClockBreak add_break(ClockBreak::Cause cause, Knot to, std::span<const Point> inside,
+                       std::span<const Point> later);
+  void forget_oldest();
+  const Segment& segment_at(Nanos x) const;
+
+  uint64_t scale_ = 0;  // Nanoseconds a tick, shifted left by shift_.
+  int shift_ = 0;
+  Nanos tick_{};
+  uint32_t max_drift_ppm_;
+  int64_t drift_fraction_;  // With 32 fraction bits.
+  Nanos not_before_;
+
+  std::optional<Ticks> origin_;  // x = 0.
+  Ticks frontier_{};
+  Envelope envelope_;             // Of all samples since the last break.
+  Nanos last_before_;             // The latest `before` of any sample so far.
+  std::vector<Bracket> history_;  // The tightest samples of recent rounds since the last break.
+  Line line_;
+  int64_t slope_ppb_ = 0;
+  bool has_lower_side_ = false;
+  std::optional<Nanos> stop_hint_;
+  std::deque<Segment> segments_;
+  mutable const Segment* recent_ = nullptr;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,68 @@
+#include "record/catalog.hpp"
+
+#include "base/error.hpp"
+#include "base/overloaded.hpp"
+
+namespace hvtrace {
+namespace {
+
+void require(bool holds, const char* what) {
+  if (!holds) throw Error(std::string("bad definition of a ") + what);
+}
+
+}  // namespace
+
+std::string_view name_of(Ending ending) {
+  constexpr std::array<std::string_view, 6> kNames{"running", "stopped",  "unregistered",
+                                                   "died",    "vanished", "expelled"};
+  return kNames.at(raw(ending));
+}
+
+void Catalog::apply(const Definition& definition) {
+  std::visit(Overloaded{
+                 [&](const TraceInfo& info) { trace_ = info; },
+                 [&](const MachineInfo& info) {
+                   // A guest is defined again when its agent tells what it runs.
+                   require(raw(info.id) <= machines_.size(), "machine");
+                   if (raw(info.id) == machines_.size()) machines_.emplace_back();
+                   machines_[raw(info.id)] = info;
+                 },
+                 [&](const SourceInfo& info) {
+                   require(raw(info.id) == sources_.size() && raw(info.machine) < machines_.size(), "source");
+                   sources_.push_back(info);
+                   statuses_.push_back({.source = info.id});
+                 },
+                 [&](const LaneInfo& info) {
+                   require(raw(info.id) == lanes_.size() && raw(info.source) < sources_.size(), "lane");
+                   lanes_.push_back(info);
+                 },
+                 [&](const SchemaInfo& info) {
+                   require(raw(info.id) == schemas_.size() && info.schema.valid(), "schema");
+                   schemas_.push_back(info.schema);
+                 },
+                 [&](const ThreadInfo& info) {
+                   require(raw(info.machine) < machines_.size(), "thread");
+                   threads_[thread_key(info.machine, info.thread.tid)] = info.thread;
+                 },
+                 [&](const SourceStatus& status) {
+                   require(raw(status.source) < sources_.size(), "ledger");
+                   statuses_[raw(status.source)] = status;
+                 },
+                 [&](const ClockKnot& knot) { require(raw(knot.source) < sources_.size(), "clock map"); },
+             },
+             definition);
+}
+
+const ThreadName* Catalog::thread(MachineId machine, Tid tid) const {
+  const auto found = threads_.find(thread_key(machine, tid));
+  return found == threads_.end() ? nullptr : &found->second;
+}
+
+Pid Catalog::pid_of(const Event& event) const {
+  const SourceInfo& source = source_of(event.lane);
+  if (source.pid != kNoPid || event.tid == kNoTid) return source.pid;
+  const ThreadName* known = thread(source.machine, event.tid);
+  return known != nullptr ? known->pid : kNoPid;
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,201 @@
+// What the merger and a collector say to each other. The host's collector is handed the same structs that a
+// guest's gets in frames. docs/wire-protocol.md has the order of events. The variants only grow at their
+// ends.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "record/definitions.hpp"
+#include "record/record.hpp"
+
+namespace hvtrace::wire {
+
+// Raised for additions too, so that a peer can tell what the other understands.
+inline constexpr uint32_t kVersion = 1;
+
+inline constexpr std::string_view kAgentPortName = "org.hvtrace.agent.0";
+
+// Random numbers that name a recording's link to one guest, and the agent's part in it.
+enum class LinkId : uint64_t {};
+enum class AgentId : uint64_t {};
+
+// ---- To a collector ----
+
+// Opens a link or resumes it. The host repeats it until it is answered, and after any silence or gap.
+struct Hello {
+  uint32_t version = kVersion;
+  AgentId agent{};        // The one that `received` is about; 0 at first.
+  uint64_t received = 0;  // The last numbered frame that arrived in order.
+
+  static void members(auto& self, auto&& visit) { visit(self.version, self.agent, self.received); }
+};
+
+struct Start {
+  std::vector<std::string> patterns;
+  bool kernel = true;
+  uint64_t buffer_bytes = uint64_t{4} << 20;  // For each CPU, and each thread of an application.
+
+  static void members(auto& self, auto&& visit) { visit(self.patterns, self.kernel, self.buffer_bytes); }
+};
+
+struct Flush {
+  uint64_t round = 0;
+
+  static void members(auto& self, auto&& visit) { visit(self.round); }
+};
+
+struct Ping {
+  uint64_t number = 0;
+
+  static void members(auto& self, auto&& visit) { visit(self.number); }
+};
+
+// The agent may forget numbered frames up to this one.
+struct Ack {
+  uint64_t received = 0;
+
+  static void members(auto& self, auto&& visit) { visit(self.received); }
+};
+
+struct Stop {};
+struct List {};
+// The link is over.
+struct Bye {};
+
+using Request = std::variant<Hello, Start, Flush, Ping, Ack, Stop, List, Bye>;
+
+// ---- From a collector ----
+
+// The answer to Hello. It and Pong are not numbered; all others are, and are delivered once, in order.
+struct Greeting {
+  uint32_t version = kVersion;
+  AgentId agent{};
+  SystemInfo system{};
+  bool busy = false;  // Another recording has this agent.
+
+  static void members(auto& self, auto&& visit) { visit(self.version, self.agent, self.system, self.busy); }
+};
+
+struct Pong {
+  AgentId agent{};
+  uint64_t number = 0;
+  Nanos clock{};  // The machine's continuous clock.
+
+  static void members(auto& self, auto&& visit) { visit(self.agent, self.number, self.clock); }
+};
+
+struct Started {
+  std::string error{};  // Empty if the recording is on.
+  std::vector<std::string> warnings{};
+
+  static void members(auto& self, auto&& visit) { visit(self.error, self.warnings); }
+};
+
+struct SourceAdded {
+  LocalSourceId source{};
+  std::string name;
+  SourceRole role = SourceRole::kProcess;
+  Pid pid = kNoPid;
+  ClockSpec clock{};
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.source, self.name, self.role, self.pid, self.clock);
+  }
+};
+
+struct SchemaAdded {
+  LocalSourceId source{};
+  LocalSchemaId id{};
+  Schema schema;
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.id, self.schema); }
+};
+
+struct LaneAdded {
+  LocalSourceId source{};
+  LocalLaneId id{};
+  LaneSpec spec;
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.id, self.spec); }
+};
+
+struct ThreadNames {
+  std::vector<ThreadName> threads;
+
+  static void members(auto& self, auto&& visit) { visit(self.threads); }
+};
+
+struct Records {
+  LocalSourceId source{};
+  LocalLaneId lane{};
+  Chunk chunk;
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.lane, self.chunk); }
+};
+
+// Records that were dropped before they reached a lane.
+struct Dropped {
+  LocalSourceId source{};
+  uint64_t count = 0;
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.count); }
+};
+
+// One round of samples of a source's clock, taken with the machine's.
+struct ClockSamples {
+  LocalSourceId source{};
+  std::vector<ClockSample> samples;
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.samples); }
+};
+
+struct SourceWatermark {
+  LocalSourceId source{};
+  Ticks ticks{};
+  bool own_clock = false;  // Otherwise the machine's continuous clock.
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.ticks, self.own_clock); }
+};
+
+struct SourceEnded {
+  LocalSourceId source{};
+  Ending ending = Ending::kStopped;
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.ending); }
+};
+
+struct Flushed {
+  uint64_t round = 0;
+  Nanos watermark{};  // For sources that have not been added yet.
+  Nanos clock{};      // Read while this flush was under way.
+
+  static void members(auto& self, auto&& visit) { visit(self.round, self.watermark, self.clock); }
+};
+
+struct Stopped {};
+
+// Part of the answer to List; Listed ends it.
+struct Listing {
+  std::string source;
+  std::vector<std::string> events{};
+  std::string problem{};  // Why the events cannot be had.
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.events, self.problem); }
+};
+
+struct Listed {};
+
+using Report =
+    std::variant<Greeting, Pong, Started, SourceAdded, SchemaAdded, LaneAdded, ThreadNames, Records, Dropped,
+                 ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped, Listing, Listed>;
+
+std::string encode(const Request& message);
+std::string encode(const Report& message);
+
+// They skip what they do not know, and throw ProtocolError on malformed input.
+std::vector<Request> decode_requests(std::string_view bytes);
+std::vector<Report> decode_reports(std::string_view bytes);
+
+}  // namespace hvtrace::wire

@@ -1,0 +1,65 @@
+// Gathers one machine's sources: its kernel, and all that register through the SDK. The same code runs in the
+// host's merger and in a guest's agent, on that program's event loop.
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "collector/local_source.hpp"
+#include "collector/source_socket.hpp"
+
+namespace hvtrace {
+
+class KernelSource;
+
+SystemInfo this_system();
+
+class Collector {
+ public:
+  Collector(EventLoop& loop, Reporter report);
+  ~Collector();
+
+  const std::string& socket_path() const { return socket_.path(); }
+  bool recording() const { return configuration_.recording; }
+
+  // Each is answered by a report: Started, Flushed, Stopped, Listed. Sources get a short time to confirm.
+  void start(const wire::Start& request);
+  void flush(uint64_t round);
+  void stop();
+  void list();
+  // Ends the recording at once, when nobody is left to hear of it.
+  void abort();
+
+  // While held it takes no records, so that they pile up, and are counted, at their sources.
+  void hold(bool held) { held_ = held; }
+
+ private:
+  // Runs `then` once `waiting` holds for no source, or after `patience`.
+  struct Wait {
+    std::function<bool(const LocalSource&)> waiting;
+    std::function<void()> then;
+    EventLoop::Handle timer;
+  };
+
+  void accept();
+  void configure(local::Configure configuration);
+  void await(Wait& wait, Nanos patience, std::function<bool(const LocalSource&)> waiting,
+             std::function<void()> then);
+  void settle(Wait& wait, bool expired);
+  void on_change();
+  void poll();
+
+  LocalSource::Context context_;
+  SourceSocket socket_;
+  local::Configure configuration_;
+  std::list<LocalSource> sources_;
+  std::unique_ptr<KernelSource> kernel_;
+  bool held_ = false;
+  Wait flush_wait_;
+  Wait control_wait_;
+  Wait list_wait_;
+  EventLoop::Handle accepting_;
+  EventLoop::Handle polling_;
+};
+
+}  // namespace hvtrace

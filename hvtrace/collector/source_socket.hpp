@@ -1,0 +1,33 @@
+// The socket that local sources connect to, in a place where the SDK looks.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/files.hpp"
+
+namespace hvtrace {
+
+class SourceSocket {
+ public:
+  // Root listens in /run/hvtrace/ for all users; others in $XDG_RUNTIME_DIR/hvtrace/. Failing that it is a
+  // temporary folder, which only programs told of path() find. Throws Error.
+  SourceSocket();
+  SourceSocket(const SourceSocket&) = delete;
+  SourceSocket& operator=(const SourceSocket&) = delete;
+  ~SourceSocket();
+
+  const std::string& path() const { return path_; }
+  int fd() const { return listener_.get(); }
+  // Empty if none waits.
+  Fd accept() const;
+
+ private:
+  bool listen_in(const std::string& folder);
+
+  std::optional<TempFolder> fallback_;
+  std::string path_;
+  Fd listener_;
+};
+
+}  // namespace hvtrace

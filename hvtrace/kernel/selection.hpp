@@ -1,0 +1,18 @@
+// Which tracepoints a user's patterns mean.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "record/patterns.hpp"
+
+namespace hvtrace {
+
+// The names among `available` that pass. Throws Error for a pattern that can only be a misspelt tracepoint.
+std::vector<std::string> select_tracepoints(const EventFilter& filter,
+                                            const std::vector<std::string>& available);
+
+// The first pattern that plainly asks for kernel events, for when the kernel cannot be asked. Or null.
+const Pattern* find_kernel_pattern(const EventFilter& filter);
+
+}  // namespace hvtrace

@@ -1,0 +1,43 @@
+#include "sdk/source_clock.hpp"
+
+#include <utility>
+
+#include "base/machine_clock.hpp"
+#include "wire/local_messages.hpp"
+
+namespace hvtrace::sdk {
+
+Ticks SourceClock::extend(uint64_t reading) {
+  if (!extends_.load(std::memory_order_acquire)) return Ticks{reading};
+  const std::lock_guard lock(mutex_);
+  return extender_.extend(Ticks{reading}, continuous_now());
+}
+
+void SourceClock::add_sample(ClockSample sample) {
+  const std::lock_guard lock(mutex_);
+  sample = extender_.extend(sample);
+  if (sample.restarted) extends_ = true;
+  if (samples_.size() == local::kMaxSamplesPerRound) {
+    // Keeps the tighter of each two.
+    for (size_t i = 0; i < samples_.size() / 2; ++i) {
+      const ClockSample& a = samples_[2 * i];
+      const ClockSample& b = samples_[2 * i + 1];
+      samples_[i] = a.restarted || (!b.restarted && a.after - a.before < b.after - b.before) ? a : b;
+    }
+    samples_.resize(samples_.size() / 2);
+  }
+  samples_.push_back(sample);
+}
+
+void SourceClock::restart() {
+  const std::lock_guard lock(mutex_);
+  extender_.restart();
+  extends_ = true;
+}
+
+std::vector<ClockSample> SourceClock::take_samples() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(samples_, {});
+}
+
+}  // namespace hvtrace::sdk

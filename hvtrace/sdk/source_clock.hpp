@@ -1,0 +1,30 @@
+// A source's own clock: its samples, and its ticks with wraps and restarts taken out.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "clock/tick_extender.hpp"
+
+namespace hvtrace::sdk {
+
+// Any thread. The mutex is a leaf.
+class SourceClock {
+ public:
+  explicit SourceClock(const ClockSpec& spec) : extender_(spec), extends_(spec.bits < 64) {}
+
+  Ticks extend(uint64_t reading);
+  void add_sample(ClockSample sample);
+  void restart();
+  std::vector<ClockSample> take_samples();
+
+ private:
+  std::mutex mutex_;
+  TickExtender extender_;
+  // False while readings can be used as they are, so that writing takes no lock.
+  std::atomic<bool> extends_;
+  std::vector<ClockSample> samples_;
+};
+
+}  // namespace hvtrace::sdk

@@ -1,0 +1,71 @@
+#include "export/filter_sink.hpp"
+
+#include <algorithm>
+
+#include "record/markers.hpp"
+
+namespace hvtrace {
+
+void FilterSink::define(const Definition& definition) {
+  catalog_.apply(definition);
+  while (machines_.size() < catalog_.machines().size()) {
+    machines_.push_back(
+        {EventFilter(EventFilter::for_machine(patterns_, catalog_.machines()[machines_.size()].name))});
+  }
+  kept_.resize(catalog_.sources().size());
+  if (const auto* status = std::get_if<SourceStatus>(&definition)) {
+    SourceStatus narrowed = *status;
+    const uint64_t kept = kept_[raw(status->source)];
+    // The ledger of a file that was cut short can be behind its records.
+    narrowed.ledger.filtered += status->ledger.written - std::min(kept, status->ledger.written);
+    narrowed.ledger.written = kept;
+    return next_.define(narrowed);
+  }
+  next_.define(definition);
+}
+
+FilterSink::Verdict FilterSink::judge(MachineId machine, SchemaId schema) {
+  std::vector<Verdict>& verdicts = machines_[raw(machine)].verdicts;
+  if (raw(schema) >= verdicts.size()) verdicts.resize(catalog_.schemas().size());
+  Verdict& verdict = verdicts[raw(schema)];
+  if (verdict == Verdict::kUnknown) {
+    const Schema& shape = catalog_.schema(schema);
+    const bool passes = machines_[raw(machine)].filter.passes(shape.category, shape.name, true);
+    if (is_marker(shape)) {
+      verdict = passes || !filter_markers_ ? Verdict::kKeepMarker : Verdict::kDrop;
+    } else {
+      verdict = passes ? Verdict::kKeep : Verdict::kDrop;
+    }
+  }
+  return verdict;
+}
+
+std::span<const Event> FilterSink::choose(std::span<const Event> events) {
+  chosen_.clear();
+  for (const Event& event : events) {
+    const SourceInfo& source = catalog_.source_of(event.lane);
+    const Verdict verdict = judge(source.machine, event.schema);
+    if (verdict != Verdict::kDrop) chosen_.push_back(event);
+    if (verdict == Verdict::kKeep) ++kept_[raw(source.id)];
+  }
+  return chosen_;
+}
+
+std::vector<std::string> unmatched_patterns(const std::vector<std::string>& patterns,
+                                            const Catalog& catalog) {
+  std::vector<std::string> unmatched;
+  for (const std::string& text : patterns) {
+    const Pattern pattern(text);
+    const auto covered = [&](const MachineInfo& machine) { return pattern.covers_machine(machine.name); };
+    const auto matched = [&](const Schema& schema) {
+      return pattern.is_default() || pattern.matches(schema.category, schema.name);
+    };
+    if (!pattern.excludes && (std::none_of(catalog.machines().begin(), catalog.machines().end(), covered) ||
+                              std::none_of(catalog.schemas().begin(), catalog.schemas().end(), matched))) {
+      unmatched.push_back(text);
+    }
+  }
+  return unmatched;
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,46 @@
+// Passes on the events that patterns choose, and all markers.
+#pragma once
+
+#include "record/catalog.hpp"
+#include "record/patterns.hpp"
+#include "record/sink.hpp"
+
+namespace hvtrace {
+
+// The ledgers that it passes on book every record that did not come through as filtered, so that they still
+// balance after a cut.
+class FilterSink final : public Sink {
+ public:
+  // Markers explain gaps, so they pass unless `filter_markers`.
+  FilterSink(std::vector<std::string> patterns, bool filter_markers, Sink& next)
+      : patterns_(std::move(patterns)), filter_markers_(filter_markers), next_(next) {}
+
+  void define(const Definition& definition) override;
+  void write(std::span<const Event> events) override { next_.write(choose(events)); }
+  void write_side(std::span<const Event> events) override { next_.write_side(choose(events)); }
+  void flush() override { next_.flush(); }
+  void finish() override { next_.finish(); }
+
+ private:
+  enum class Verdict : uint8_t { kUnknown, kDrop, kKeep, kKeepMarker };
+  struct Machine {
+    EventFilter filter;
+    std::vector<Verdict> verdicts{};  // By schema.
+  };
+
+  Verdict judge(MachineId machine, SchemaId schema);
+  std::span<const Event> choose(std::span<const Event> events);
+
+  std::vector<std::string> patterns_;
+  bool filter_markers_;
+  Sink& next_;
+  Catalog catalog_;
+  std::vector<Machine> machines_;
+  std::vector<uint64_t> kept_;  // By source.
+  std::vector<Event> chosen_;
+};
+
+// The including patterns that match no event of the catalog.
+std::vector<std::string> unmatched_patterns(const std::vector<std::string>& patterns, const Catalog& catalog);
+
+}  // namespace hvtrace

@@ -1,0 +1,58 @@
+#include "export/outputs.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "export/perfetto_sink.hpp"
+#include "export/text_sink.hpp"
+#include "file/trace_writer.hpp"
+
+namespace hvtrace {
+namespace {
+
+struct Format {
+  std::string_view extension;
+  std::unique_ptr<Sink> (*open)(OutputFile);
+};
+
+template <class Type, auto... Arguments>
+std::unique_ptr<Sink> make(OutputFile file) {
+  return std::make_unique<Type>(std::move(file), Arguments...);
+}
+
+constexpr std::array<Format, 5> kFormats{{
+    {".hvt", make<TraceWriter>},
+    {".pftrace", make_perfetto_sink},
+    {".jsonl", make<TextSink, TextFormat::kJsonLines>},
+    {".csv", make<TextSink, TextFormat::kCsv>},
+    {".txt", make<TextSink, TextFormat::kText>},
+}};
+
+const Format& format_of(const std::string& path) {
+  std::string known;
+  for (const Format& format : kFormats) {
+    if (path.ends_with(format.extension)) return format;
+    known.append(" ").append(format.extension);
+  }
+  throw UsageError("cannot tell the format of '" + path + "'; end its name with one of" + known);
+}
+
+}  // namespace
+
+Outputs::Outputs(const std::vector<std::string>& paths) {
+  for (auto path = paths.begin(); path != paths.end(); ++path) {
+    const Format& format = format_of(*path);
+    if (std::any_of(paths.begin(), path, [&](const std::string& other) { return same_file(other, *path); })) {
+      throw UsageError("'" + *path + "' is given twice as an output; leave one out");
+    }
+    add(format.open(OutputFile(*path)));
+  }
+}
+
+void Outputs::add(std::unique_ptr<Sink> sink) {
+  all_.add(*sink);
+  sinks_.push_back(std::move(sink));
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,128 @@
+#include "export/perfetto/kernel_events.hpp"
+
+#include <array>
+
+namespace hvtrace::perfetto {
+namespace {
+
+constexpr uint32_t kMaxCpus = 1024;
+constexpr size_t kFullBundleBytes = size_t{64} << 10;
+
+enum BundleField : protozero::pbf_tag_type { kCpu = 1, kEvent = 2, kLostEvents = 3 };
+enum EventField : protozero::pbf_tag_type { kTimestamp = 1, kThread = 2, kGeneric = 327 };
+enum GenericField : protozero::pbf_tag_type { kEventName = 1, kField = 2 };
+enum ValueField : protozero::pbf_tag_type { kName = 1, kString = 3, kInt = 4, kUint = 5 };
+
+// The fields are in the order of their numbers; "-" is one that kernels no longer have.
+struct Known {
+  std::string_view name;
+  protozero::pbf_tag_type payload;
+  std::string_view fields;
+};
+constexpr std::array<Known, 11> kKnown{{
+    {"sched:sched_switch", 4, "prev_comm prev_pid prev_prio prev_state next_comm next_pid next_prio"},
+    {"power:cpu_frequency", 11, "state cpu_id"},
+    {"power:cpu_idle", 13, "state cpu_id"},
+    {"sched:sched_waking", 20, "comm pid prio - target_cpu"},
+    {"irq:softirq_entry", 24, "vec"},
+    {"irq:softirq_exit", 25, "vec"},
+    {"irq:irq_handler_entry", 36, "irq name"},
+    {"irq:irq_handler_exit", 37, "irq ret"},
+    {"task:task_newtask", 235, "pid comm clone_flags oom_score_adj"},
+    {"task:task_rename", 236, "pid oldcomm newcomm oom_score_adj"},
+    {"sched:sched_process_free", 240, "comm pid prio"},
+}};
+
+void add_generic(Message& message, const Event& event, const Schema& schema) {
+  Message generic(message, kGeneric);
+  add_text(generic, kEventName, schema.name);
+  for (size_t i = 0; i < schema.fields.size(); ++i) {
+    const Field& field = schema.fields[i];
+    Message value(generic, kField);
+    add_text(value, kName, field.name);
+    if (has_tail(field.type)) {
+      const std::string_view bytes = event.text(schema, i);
+      add_text(value, kString, field.type == FieldType::kString ? bytes : to_hex(bytes));
+    } else if (const auto symbol = field.symbol_for(event.payload[i])) {
+      add_text(value, kString, *symbol);
+    } else if (field.type == FieldType::kFloat) {
+      add_text(value, kString, std::to_string(event.real(i)));
+    } else {
+      value.add_uint64(field.type == FieldType::kInt ? kInt : kUint, event.payload[i]);
+    }
+  }
+}
+
+}  // namespace
+
+bool KernelEvents::takes(const Event& event) const {
+  const LaneSpec& lane = catalog_.lane(event.lane).spec;
+  return lane.kind == LaneKind::kCpu && lane.cpu < kMaxCpus && event.tid != kNoTid &&
+         catalog_.schema(event.schema).kind == EventKind::kInstant;
+}
+
+const KernelEvents::Native& KernelEvents::native_of(SchemaId schema) {
+  while (natives_.size() <= raw(schema)) {
+    const Schema& shape = catalog_.schemas()[natives_.size()];
+    Native& native = natives_.emplace_back();
+    for (const Known& known : kKnown) {
+      if (known.name != shape.full_name()) continue;
+      native.payload = known.payload;
+      for (protozero::pbf_tag_type tag = 1; const std::string_view name : split(known.fields, " ")) {
+        const auto index = shape.find(name);
+        if (index) native.fields.emplace_back(tag, *index);
+        if (!index && name != "-") native.payload = 0;
+        ++tag;
+      }
+    }
+  }
+  return natives_[raw(schema)];
+}
+
+void KernelEvents::add(const Event& event) {
+  const Schema& schema = catalog_.schema(event.schema);
+  const Native& native = native_of(event.schema);
+  Bundle& bundle = bundles_[event.lane];
+  {
+    Message events(bundle.events);
+    Message message(events, kEvent);
+    message.add_uint64(kTimestamp, timestamp_of(event.time));
+    message.add_uint32(kThread, static_cast<uint32_t>(event.tid));
+    if (native.payload == 0) {
+      add_generic(message, event, schema);
+    } else {
+      Message payload(message, native.payload);
+      for (const auto& [tag, index] : native.fields) {
+        if (has_tail(schema.fields[index].type)) {
+          add_text(payload, tag, event.text(schema, index));
+        } else {
+          payload.add_uint64(tag, event.payload[index]);
+        }
+      }
+    }
+  }
+  if (bundle.events.size() >= kFullBundleBytes) flush(event.lane, bundle);
+}
+
+void KernelEvents::note_gap(LaneId lane) {
+  const auto bundle = bundles_.find(lane);
+  if (bundle == bundles_.end()) return;
+  flush(lane, bundle->second);
+  bundle->second.after_gap = true;
+}
+
+void KernelEvents::flush(LaneId lane, Bundle& bundle) {
+  if (bundle.events.empty()) return;
+  Message header(bundle.events);
+  header.add_uint32(kCpu, catalog_.lane(lane).spec.cpu);
+  if (std::exchange(bundle.after_gap, false)) header.add_bool(kLostEvents, true);
+  packets_.add(catalog_.source_of(lane).machine,
+               [&](Message& body) { body.add_message(packet::kFtraceEvents, bundle.events); });
+  bundle.events.clear();
+}
+
+void KernelEvents::flush() {
+  for (auto& [lane, bundle] : bundles_) flush(lane, bundle);
+}
+
+}  // namespace hvtrace::perfetto

@@ -1,0 +1,42 @@
+// Kernel records as ftrace bundles, from which Perfetto draws its scheduler and interrupt tracks.
+#pragma once
+
+#include <map>
+
+#include "export/perfetto/packets.hpp"
+#include "record/catalog.hpp"
+
+namespace hvtrace::perfetto {
+
+class KernelEvents {
+ public:
+  KernelEvents(const Catalog& catalog, Packets& packets) : catalog_(catalog), packets_(packets) {}
+
+  // Whether the event belongs here, and not on a track.
+  bool takes(const Event& event) const;
+  void add(const Event& event);
+  // Records were lost on this lane, after those added so far.
+  void note_gap(LaneId lane);
+  void flush();
+
+ private:
+  // Which field of the schema goes into which field of Perfetto's own message for this tracepoint.
+  struct Native {
+    protozero::pbf_tag_type payload = 0;  // 0 if Perfetto has none.
+    std::vector<std::pair<protozero::pbf_tag_type, size_t>> fields;
+  };
+  struct Bundle {
+    std::string events;
+    bool after_gap = false;
+  };
+
+  const Native& native_of(SchemaId schema);
+  void flush(LaneId lane, Bundle& bundle);
+
+  const Catalog& catalog_;
+  Packets& packets_;
+  std::vector<Native> natives_;  // By schema.
+  std::map<LaneId, Bundle> bundles_;
+};
+
+}  // namespace hvtrace::perfetto

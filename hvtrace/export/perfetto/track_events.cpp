@@ -1,0 +1,190 @@
+#include "export/perfetto/track_events.hpp"
+
+#include "record/markers.hpp"
+
+namespace hvtrace::perfetto {
+namespace {
+
+using Tag = protozero::pbf_tag_type;
+
+enum EventField : Tag {
+  kCategoryIid = 3,
+  kAnnotation = 4,
+  kType = 9,
+  kNameIid = 10,
+  kTrackUuid = 11,
+  kCategory = 22,
+  kName = 23,
+  kCounterValue = 30,
+  kDoubleCounterValue = 44,
+  kFlowId = 47,
+};
+enum AnnotationField : Tag {
+  kKeyIid = 1,
+  kBool = 2,
+  kUint = 3,
+  kInt = 4,
+  kDouble = 5,
+  kString = 6,
+  kPointer = 7,
+  kKey = 10
+};
+enum InternedField : Tag { kCategories = 1, kNames = 2, kKeys = 3 };
+enum SequenceFlag : uint32_t { kStateCleared = 1, kNeedsState = 2 };
+
+uint64_t iid_of(SchemaId schema) { return uint64_t{raw(schema)} + 1; }
+uint64_t iid_of(SchemaId schema, size_t field) { return raw(schema) * kMaxFields + field + 1; }
+
+void add_interned(Message& table, Tag tag, uint64_t iid, std::string_view text) {
+  Message entry(table, tag);
+  entry.add_uint64(1, iid);
+  add_text(entry, 2, text);
+}
+
+void add_value(Message& annotation, const Event& event, const Schema& schema, size_t index) {
+  const Field& field = schema.fields[index];
+  if (has_tail(field.type)) {
+    const std::string_view bytes = event.text(schema, index);
+    add_text(annotation, kString, field.type == FieldType::kString ? bytes : to_hex(bytes));
+  } else if (const auto symbol = field.symbol_for(event.payload[index])) {
+    add_text(annotation, kString, *symbol);
+  } else if (field.type == FieldType::kFloat) {
+    annotation.add_double(kDouble, event.real(index));
+  } else {
+    const Tag tag = field.type == FieldType::kBool      ? kBool
+                    : field.type == FieldType::kUint    ? kUint
+                    : field.type == FieldType::kAddress ? kPointer
+                                                        : kInt;
+    annotation.add_uint64(tag, event.payload[index]);
+  }
+}
+
+bool has_flow(const Event& event, const Schema& schema) {
+  const auto flow = schema.find(FieldType::kFlow);
+  return flow && event.payload[*flow] != 0;
+}
+
+}  // namespace
+
+template <class Fill>
+void TrackEvents::emit(Track track, Type type, Nanos time, Fill fill) {
+  packets_.add(track.machine, [&](Message& body) {
+    body.add_uint64(packet::kTimestamp, timestamp_of(time));
+    Message message(body, packet::kTrackEvent);
+    message.add_enum(kType, raw(type));
+    message.add_uint64(kTrackUuid, raw(track.uuid));
+    fill(message);
+  });
+}
+
+void TrackEvents::intern(MachineId machine, SchemaId schema) {
+  interned_.resize(catalog_.machines().size());
+  std::vector<bool>& interned = interned_[raw(machine)];
+  if (raw(schema) < interned.size() && interned[raw(schema)]) return;
+  const Schema& shape = catalog_.schema(schema);
+  packets_.add(machine, [&](Message& body) {
+    body.add_uint32(packet::kSequenceFlags, interned.empty() ? kStateCleared : kNeedsState);
+    Message tables(body, packet::kInternedData);
+    add_interned(tables, kCategories, iid_of(schema), shape.category);
+    add_interned(tables, kNames, iid_of(schema), shape.name);
+    for (size_t i = 0; i < shape.fields.size(); ++i)
+      add_interned(tables, kKeys, iid_of(schema, i), shape.fields[i].name);
+  });
+  interned.resize(catalog_.schemas().size());
+  interned[raw(schema)] = true;
+}
+
+void TrackEvents::annotate(Message& message, const Event& event) const {
+  const Schema& schema = catalog_.schema(event.schema);
+  for (size_t i = 0; i < schema.fields.size(); ++i) {
+    if (schema.fields[i].type == FieldType::kFlow) {
+      if (event.payload[i] != 0) message.add_fixed64(kFlowId, event.payload[i]);
+    } else if (schema.fields[i].type != FieldType::kDuration) {
+      Message annotation(message, kAnnotation);
+      annotation.add_uint64(kKeyIid, iid_of(event.schema, i));
+      add_value(annotation, event, schema, i);
+    }
+  }
+  if (event.error != 0ns) {
+    Message annotation(message, kAnnotation);
+    annotation.add_string(kKey, schema.kind == EventKind::kEnd ? "end_error_ns" : "error_ns");
+    annotation.add_int64(kInt, event.error.count());
+  }
+  if (is_marker(schema)) {
+    Message annotation(message, kAnnotation);
+    annotation.add_string(kKey, "source");
+    add_text(annotation, kString, catalog_.source_of(event.lane).name);
+  }
+}
+
+// A mirror has a category and a name of its own, so that counting by either finds each record once.
+void TrackEvents::add_named(Track track, Type type, const Event& event, bool mirror) {
+  intern(track.machine, event.schema);
+  emit(track, type, event.time, [&](Message& message) {
+    if (mirror) {
+      message.add_string(kCategory, "hvtrace.mirror");
+      add_text(message, kName, catalog_.schema(event.schema).name + " (guest)");
+    } else {
+      message.add_uint64(kCategoryIid, iid_of(event.schema));
+      message.add_uint64(kNameIid, iid_of(event.schema));
+    }
+    annotate(message, event);
+  });
+}
+
+void TrackEvents::add_on(Track track, const Event& event, bool mirror) {
+  const EventKind kind = catalog_.schema(event.schema).kind;
+  if (kind != EventKind::kSpan) {
+    return add_named(track, kind == EventKind::kBegin ? Type::kBegin : Type::kInstant, event, mirror);
+  }
+  const Track row = tracks_.row_for(track, event.time, event.time + event.duration());
+  add_named(row, Type::kBegin, event, mirror);
+  emit(row, Type::kEnd, event.time + event.duration(), [](Message&) {});
+}
+
+// Closes the latest begin of the same name, and those above it, whose ends were lost.
+void TrackEvents::add_end(const Event& event) {
+  const Track track = tracks_.own(event);
+  std::vector<OpenSlice>& open = open_[track.uuid];
+  const std::string& name = catalog_.schema(event.schema).name;
+  size_t depth = open.size();
+  while (depth > 0 && catalog_.schema(open[depth - 1].begin).name != name) --depth;
+  intern(track.machine, event.schema);
+  for (; depth > 0 && open.size() >= depth; open.pop_back()) {
+    emit(track, Type::kEnd, event.time, [&](Message& message) {
+      if (open.size() == depth) annotate(message, event);
+    });
+    if (open.back().mirrored) emit(tracks_.mirror(event), Type::kEnd, event.time, [](Message&) {});
+  }
+}
+
+void TrackEvents::add_counters(const Event& event) {
+  const Schema& schema = catalog_.schema(event.schema);
+  for (size_t i = 0; i < schema.fields.size(); ++i) {
+    const FieldType type = schema.fields[i].type;
+    if (type > FieldType::kBool) continue;
+    emit(tracks_.counter(event, i), Type::kCounter, event.time, [&](Message& message) {
+      if (type == FieldType::kFloat) {
+        message.add_double(kDoubleCounterValue, event.real(i));
+      } else if (type == FieldType::kUint && event.integer(i) < 0) {
+        message.add_double(kDoubleCounterValue, static_cast<double>(event.payload[i]));
+      } else {
+        message.add_int64(kCounterValue, event.integer(i));
+      }
+    });
+  }
+}
+
+void TrackEvents::add(const Event& event) {
+  const Schema& schema = catalog_.schema(event.schema);
+  const MachineId machine = catalog_.source_of(event.lane).machine;
+  if (schema.kind == EventKind::kCounter) return add_counters(event);
+  if (schema.kind == EventKind::kEnd) return add_end(event);
+  const Track track = is_marker(schema) ? tracks_.markers(machine) : tracks_.own(event);
+  const bool mirrored = machine != kHostMachine && has_flow(event, schema);
+  add_on(track, event, false);
+  if (mirrored) add_on(tracks_.mirror(event), event, true);
+  if (schema.kind == EventKind::kBegin) open_[track.uuid].push_back({event.schema, mirrored});
+}
+
+}  // namespace hvtrace::perfetto

@@ -1,0 +1,38 @@
+// Slices, instants, counters and markers as Perfetto track events.
+#pragma once
+
+#include "export/perfetto/tracks.hpp"
+
+namespace hvtrace::perfetto {
+
+class TrackEvents {
+ public:
+  TrackEvents(const Catalog& catalog, Packets& packets, Tracks& tracks)
+      : catalog_(catalog), packets_(packets), tracks_(tracks) {}
+
+  void add(const Event& event);
+
+ private:
+  enum class Type : uint8_t { kBegin = 1, kEnd = 2, kInstant = 3, kCounter = 4 };
+  struct OpenSlice {
+    SchemaId begin;
+    bool mirrored;
+  };
+
+  template <class Fill>
+  void emit(Track track, Type type, Nanos time, Fill fill);
+  void intern(MachineId machine, SchemaId schema);
+  void add_named(Track track, Type type, const Event& event, bool mirror);
+  void add_on(Track track, const Event& event, bool mirror);
+  void add_end(const Event& event);
+  void add_counters(const Event& event);
+  void annotate(Message& message, const Event& event) const;
+
+  const Catalog& catalog_;
+  Packets& packets_;
+  Tracks& tracks_;
+  std::vector<std::vector<bool>> interned_;  // By machine, then schema.
+  std::map<TrackUuid, std::vector<OpenSlice>> open_;
+};
+
+}  // namespace hvtrace::perfetto

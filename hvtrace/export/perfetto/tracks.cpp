@@ -1,0 +1,133 @@
+#include "export/perfetto/tracks.hpp"
+
+namespace hvtrace::perfetto {
+namespace {
+
+enum DescriptorField : protozero::pbf_tag_type {
+  kUuid = 1,
+  kName = 2,
+  kProcess = 3,
+  kThread = 4,
+  kParentUuid = 5,
+  kCounter = 8,
+};
+enum OwnerField : protozero::pbf_tag_type { kPid = 1, kTid = 2, kThreadName = 5, kProcessName = 6 };
+
+constexpr auto kNothingMore = [](Message&) {};
+
+bool on_thread(const Event& event, const SourceInfo& source) {
+  return event.tid != kNoTid && source.pid > Pid{0};
+}
+
+}  // namespace
+
+template <class Describe>
+Track Tracks::find(MachineId machine, Key key, Describe describe) {
+  auto found = known_.find(key);
+  if (found == known_.end()) found = known_.emplace(key, describe()).first;
+  return {machine, found->second};
+}
+
+template <class More>
+TrackUuid Tracks::add(MachineId machine, std::string name, TrackUuid parent, More more) {
+  const TrackUuid uuid{described_.size() + 1};
+  packets_.add(machine, [&](Message& body) {
+    Message descriptor(body, packet::kTrackDescriptor);
+    descriptor.add_uint64(kUuid, raw(uuid));
+    if (!name.empty()) add_text(descriptor, kName, name);
+    if (parent != TrackUuid{}) descriptor.add_uint64(kParentUuid, raw(parent));
+    more(descriptor);
+  });
+  described_.push_back({std::move(name), parent});
+  return uuid;
+}
+
+std::string Tracks::qualified(MachineId machine, const std::string& name) const {
+  return machine == kHostMachine ? name : catalog_.machine(machine).name + ": " + name;
+}
+
+std::string Tracks::place_of(const Event& event) const {
+  const SourceInfo& source = catalog_.source_of(event.lane);
+  const LaneSpec& lane = catalog_.lane(event.lane).spec;
+  if (lane.kind == LaneKind::kQueue) return lane.name + " of " + source.name;
+  if (event.tid != kNoTid) return source.name + " " + std::to_string(raw(event.tid));
+  return lane.kind == LaneKind::kCpu ? "CPU " + std::to_string(lane.cpu) + " of " + source.name : source.name;
+}
+
+Track Tracks::process(const SourceInfo& source) {
+  return find(source.machine, {Kind::kProcess, raw(source.machine), raw(source.pid)}, [&] {
+    return add(source.machine, "", {}, [&](Message& descriptor) {
+      Message owner(descriptor, kProcess);
+      owner.add_int32(kPid, raw(source.pid));
+      add_text(owner, kProcessName, qualified(source.machine, source.name));
+    });
+  });
+}
+
+Track Tracks::own(const Event& event) {
+  const SourceInfo& source = catalog_.source_of(event.lane);
+  if (!on_thread(event, source)) {
+    return find(source.machine, {Kind::kLane, raw(event.lane), raw(event.tid)}, [&] {
+      return add(source.machine, qualified(source.machine, place_of(event)), {}, kNothingMore);
+    });
+  }
+  return find(source.machine, {Kind::kThread, thread_key(source.machine, event.tid), raw(source.pid)}, [&] {
+    const TrackUuid parent = process(source).uuid;
+    const TrackUuid uuid = add(source.machine, "", {}, [&](Message& descriptor) {
+      Message owner(descriptor, kThread);
+      owner.add_int32(kPid, raw(source.pid));
+      owner.add_int32(kTid, raw(event.tid));
+      if (const ThreadName* known = catalog_.thread(source.machine, event.tid))
+        add_text(owner, kThreadName, known->name);
+    });
+    // Where further rows go.
+    described_.back() = {place_of(event), parent};
+    return uuid;
+  });
+}
+
+Track Tracks::mirror(const Event& event) {
+  return find(kHostMachine, {Kind::kMirror, raw(event.lane), raw(event.tid)}, [&] {
+    const std::string& guest = catalog_.machine(catalog_.source_of(event.lane).machine).name;
+    return add(kHostMachine, "guest " + guest + ": " + place_of(event), {}, kNothingMore);
+  });
+}
+
+Track Tracks::counter(const Event& event, size_t field) {
+  const SourceInfo& source = catalog_.source_of(event.lane);
+  const bool of_process = on_thread(event, source);
+  const uint64_t owner = of_process ? uint64_t{1} << 32 | raw(source.id) : raw(event.lane);
+  return find(source.machine, {Kind::kCounter, owner, raw(event.schema) * kMaxFields + field}, [&] {
+    const Schema& schema = catalog_.schema(event.schema);
+    const std::string name = schema.name + (field == 0 ? "" : " " + schema.fields[field].name);
+    const auto as_counter = [](Message& descriptor) { descriptor.add_message(kCounter, "", 0); };
+    return of_process ? add(source.machine, name, process(source).uuid, as_counter)
+                      : add(source.machine, qualified(source.machine, name + " on " + place_of(event)), {},
+                            as_counter);
+  });
+}
+
+Track Tracks::markers(MachineId machine) {
+  return find(machine, {Kind::kMarkers, raw(machine), 0}, [&] {
+    return add(machine, "hvtrace markers: " + catalog_.machine(machine).name, {}, kNothingMore);
+  });
+}
+
+Track Tracks::row_for(Track track, Nanos start, Nanos end) {
+  const size_t index = raw(track.uuid) - 1;
+  if (described_[index].rows.empty()) described_[index].rows.push_back({track.uuid});
+  for (Row& row : described_[index].rows) {
+    // A span from the side path is older than what the row remembers.
+    if (start < row.last_start) continue;
+    while (!row.open_ends.empty() && row.open_ends.back() <= start) row.open_ends.pop_back();
+    if (!row.open_ends.empty() && (end > row.open_ends.back() || row.open_ends.size() >= 256)) continue;
+    row.last_start = start;
+    row.open_ends.push_back(end);
+    return {track.machine, row.uuid};
+  }
+  const TrackUuid uuid = add(track.machine, described_[index].name, described_[index].parent, kNothingMore);
+  described_[index].rows.push_back({uuid, start, {end}});
+  return {track.machine, uuid};
+}
+
+}  // namespace hvtrace::perfetto

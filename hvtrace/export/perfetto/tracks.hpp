@@ -1,0 +1,63 @@
+// Chooses the track for an event, and describes each track before its first use.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "export/perfetto/packets.hpp"
+#include "record/catalog.hpp"
+
+namespace hvtrace::perfetto {
+
+enum class TrackUuid : uint64_t {};
+
+// Perfetto keeps machines apart, so a track is known only to the one whose packets describe it.
+struct Track {
+  MachineId machine{};
+  TrackUuid uuid{};
+};
+
+class Tracks {
+ public:
+  Tracks(const Catalog& catalog, Packets& packets) : catalog_(catalog), packets_(packets) {}
+
+  // For slices and instants: the event's thread, or its lane.
+  Track own(const Event& event);
+  // A stand-in on the host for a guest's thread or lane, because arrows cannot cross machines.
+  Track mirror(const Event& event);
+  Track counter(const Event& event, size_t field);
+  Track markers(MachineId machine);
+  // A track is a stack, so spans that overlap without nesting get further rows. Returns one that is free.
+  Track row_for(Track track, Nanos start, Nanos end);
+
+  // Guests' names are part of their tracks', for viewers that show no machines.
+  std::string qualified(MachineId machine, const std::string& name) const;
+
+ private:
+  enum class Kind : uint8_t { kProcess, kThread, kLane, kMirror, kCounter, kMarkers };
+  using Key = std::tuple<Kind, uint64_t, uint64_t>;
+  struct Row {
+    TrackUuid uuid{};
+    Nanos last_start = -kNever;
+    std::vector<Nanos> open_ends{};  // Of the spans around the last one, the innermost last.
+  };
+  struct Described {
+    std::string name;
+    TrackUuid parent{};
+    std::vector<Row> rows{};
+  };
+
+  template <class Describe>
+  Track find(MachineId machine, Key key, Describe describe);
+  template <class More>
+  TrackUuid add(MachineId machine, std::string name, TrackUuid parent, More more);
+  Track process(const SourceInfo& source);
+  std::string place_of(const Event& event) const;
+
+  const Catalog& catalog_;
+  Packets& packets_;
+  std::map<Key, TrackUuid> known_;
+  std::vector<Described> described_;  // By uuid, less one.
+};
+
+}  // namespace hvtrace::perfetto

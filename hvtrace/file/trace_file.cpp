@@ -1,0 +1,216 @@
+#include "file/trace_file.hpp"
+
+#include <algorithm>
+#include <list>
+
+#include "base/error.hpp"
+#include "file/definition_codec.hpp"
+#include "file/open_state.hpp"
+
+namespace hvtrace {
+
+using hvt::BlockType;
+using hvt::IndexEntry;
+
+// One pass over the file. Side blocks are opened when the stream reaches their first time and dropped when
+// they run out, so memory follows how many of them overlap, not how many there are.
+class TraceFile::Replay {
+ public:
+  Replay(TraceFile& trace, Sink& sink, const Window& window) : trace_(trace), sink_(sink), window_(window) {
+    for (const IndexEntry& block : blocks()) {
+      if (block.header.type == BlockType::kSideEvents && touches_window(block)) unopened_.push_back(&block);
+    }
+    std::stable_sort(unopened_.begin(), unopened_.end(),
+                     [](auto* a, auto* b) { return a->header.first < b->header.first; });
+  }
+
+  void run() {
+    for (const IndexEntry& block : blocks()) {
+      if (block.header.type == BlockType::kCatalog) define(block);
+    }
+    const IndexEntry* checkpoint = find_checkpoint();
+    hvt::DecodedBlock decoded;
+    for (const IndexEntry& block : blocks()) {
+      const BlockType type = block.header.type;
+      const bool builds_context = window_.with_context && (checkpoint == nullptr || &block >= checkpoint);
+      if (type == BlockType::kEvents && Nanos{block.header.first} > window_.to) break;
+      if (type == BlockType::kNames || (type == BlockType::kClocks && window_.from == -kNever)) {
+        define(block);
+      } else if (&block == checkpoint && trace_.read_events(block, decoded)) {
+        open_.update(decoded.events);
+      } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
+                 trace_.read_events(block, decoded)) {
+        weave(take_window(decoded.events, builds_context));
+      }
+    }
+    weave_side_before(Nanos::max());
+    send();
+    send_context();
+    for (const SourceInfo& source : catalog_.sources()) sink_.define(trace_.catalog_.status(source.id));
+    sink_.finish();
+  }
+
+ private:
+  struct SideBlock {
+    hvt::DecodedBlock decoded;
+    std::span<const Event> left;
+  };
+
+  const std::vector<IndexEntry>& blocks() const { return trace_.file_.blocks(); }
+  bool touches_window(const IndexEntry& block) const {
+    return Nanos{block.header.last} >= window_.from && Nanos{block.header.first} <= window_.to;
+  }
+  void define(const IndexEntry& block) {
+    for (const Definition& definition : trace_.read_definitions(block, catalog_)) sink_.define(definition);
+  }
+
+  // The last one that is followed by events from before the window.
+  const IndexEntry* find_checkpoint() const {
+    const IndexEntry* found = nullptr;
+    const IndexEntry* candidate = nullptr;
+    for (const IndexEntry& block : blocks()) {
+      if (block.header.type == BlockType::kCheckpoint) candidate = &block;
+      if (block.header.type == BlockType::kEvents && Nanos{block.header.first} < window_.from)
+        found = candidate;
+    }
+    return window_.with_context ? found : nullptr;
+  }
+
+  // Returns the part that is in the window, and notes what the part before it leaves open.
+  std::span<const Event> take_window(std::span<const Event> events, bool track_slices) {
+    const auto early = [&](const Event& event) { return event.time < window_.from; };
+    const auto in_time = [&](const Event& event) { return event.time <= window_.to; };
+    const auto first = std::partition_point(events.begin(), events.end(), early);
+    if (track_slices) open_.update({events.begin(), first});
+    for (auto event = events.begin(); window_.with_context && event != first; ++event) {
+      const bool span = catalog_.schema(event->schema).kind == EventKind::kSpan;
+      if (span && event->time + event->duration() > window_.from) running_spans_.push(*event);
+    }
+    return {first, std::partition_point(first, events.end(), in_time)};
+  }
+
+  // The side block with the earliest next event, if that is before `limit`.
+  SideBlock* next_side(Nanos limit) {
+    while (true) {
+      SideBlock* earliest = nullptr;
+      for (SideBlock& side : opened_) {
+        if (side.left.empty() || side.left.front().time >= limit) continue;
+        earliest = &side;
+        limit = side.left.front().time;
+      }
+      if (next_unopened_ == unopened_.size() || Nanos{unopened_[next_unopened_]->header.first} >= limit) {
+        return earliest;
+      }
+      if (earliest != nullptr) ++limit;
+      SideBlock& side = opened_.emplace_back();
+      if (trace_.read_events(*unopened_[next_unopened_++], side.decoded)) {
+        side.left = take_window(side.decoded.events, false);
+      }
+    }
+  }
+
+  void weave_side_before(Nanos limit) {
+    while (SideBlock* side = next_side(limit)) {
+      batch_.push_back(side->left.front());
+      side->left = side->left.subspan(1);
+      if (side->left.empty()) send();
+    }
+  }
+
+  void weave(std::span<const Event> events) {
+    if (events.empty()) return;
+    if (next_side(events.back().time) == nullptr) {
+      send_context();
+      sink_.write(events);
+      return;
+    }
+    for (const Event& event : events) {
+      weave_side_before(event.time);
+      batch_.push_back(event);
+    }
+    send();
+  }
+
+  void send() {
+    if (!batch_.empty()) {
+      send_context();
+      sink_.write(batch_);
+      batch_.clear();
+    }
+    opened_.remove_if([](const SideBlock& side) { return side.left.empty(); });
+  }
+
+  void send_context() {
+    if (std::exchange(context_sent_, true)) return;
+    std::vector<Event> context;
+    for (const auto part : {open_.events(), running_spans_.events()}) {
+      context.insert(context.end(), part.begin(), part.end());
+    }
+    sort_by_time(context);
+    if (!context.empty()) sink_.write(context);
+  }
+
+  TraceFile& trace_;
+  Sink& sink_;
+  Window window_;
+  Catalog catalog_;  // What the sink has been given.
+  OpenState open_{catalog_};
+  EventBuffer running_spans_;
+  bool context_sent_ = false;
+  std::vector<const IndexEntry*> unopened_;
+  size_t next_unopened_ = 0;
+  std::list<SideBlock> opened_;
+  std::vector<Event> batch_;
+};
+
+TraceFile::TraceFile(std::string path) : file_(std::move(path)) {
+  for (const BlockType type : {BlockType::kCatalog, BlockType::kLedger}) {
+    for (const IndexEntry& block : file_.blocks()) {
+      if (block.header.type == type) read_definitions(block, catalog_);
+    }
+  }
+}
+
+// Returns those that `into` accepted.
+std::vector<Definition> TraceFile::read_definitions(const IndexEntry& block, Catalog& into) {
+  std::vector<Definition> accepted;
+  try {
+    if (!file_.read(block, content_)) throw Error("damaged block");
+    for (Definition& definition : hvt::decode_definitions(content_)) {
+      // Only the catalog may add ids, so that every pass over the file agrees on them.
+      const bool is_state = std::holds_alternative<ThreadInfo>(definition) ||
+                            std::holds_alternative<SourceStatus>(definition) ||
+                            std::holds_alternative<ClockKnot>(definition);
+      if (is_state == (block.header.type == BlockType::kCatalog)) throw Error("misplaced definition");
+      into.apply(definition);
+      accepted.push_back(std::move(definition));
+    }
+  } catch (const Error&) {
+    damaged_.insert(block.offset);
+  }
+  return accepted;
+}
+
+bool TraceFile::read_events(const IndexEntry& block, hvt::DecodedBlock& out) {
+  if (file_.read(block, content_) && hvt::decode_columns(block.header, content_, catalog_, out)) return true;
+  damaged_.insert(block.offset);
+  return false;
+}
+
+void TraceFile::replay(Sink& sink, const Window& window) { Replay(*this, sink, window).run(); }
+
+void TraceFile::verify() {
+  for (const IndexEntry& block : file_.blocks()) {
+    if (!file_.intact(block)) damaged_.insert(block.offset);
+  }
+}
+
+Nanos TraceFile::last_time() const {
+  Nanos last = catalog_.trace().start;
+  for (const IndexEntry& block : file_.blocks()) {
+    if (block.header.records > 0) last = std::max(last, std::min(Nanos{block.header.last}, kNever));
+  }
+  return last;
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,53 @@
+// Reads a .hvt file.
+#pragma once
+
+#include <set>
+
+#include "file/block_file.hpp"
+#include "file/columns.hpp"
+#include "record/sink.hpp"
+
+namespace hvtrace {
+
+// Events with from <= time <= to, on the trace's clock.
+struct Window {
+  Nanos from = -kNever;
+  Nanos to = kNever;
+  // Also gives what began earlier and still goes on at `from`: slices, spans and running threads.
+  bool with_context = false;
+};
+
+class TraceFile {
+ public:
+  // Throws Error if the file is missing, is not a trace, or has a newer format.
+  explicit TraceFile(std::string path);
+
+  // Machines, sources, lanes, schemas and ledgers. Thread names come with replay().
+  const Catalog& catalog() const { return catalog_; }
+  const hvt::BlockFile& file() const { return file_; }
+
+  // Gives the sink all definitions and the window's events, the side path woven in, then finishes it.
+  // Damaged blocks are left out, and counted.
+  void replay(Sink& sink, const Window& window = {});
+
+  // Checks every block's checksum.
+  void verify();
+  // Among the blocks read so far.
+  size_t damaged_blocks() const { return damaged_.size(); }
+  bool complete() const { return file_.ended() && damaged_.empty(); }
+  // The end of the last record.
+  Nanos last_time() const;
+
+ private:
+  class Replay;
+
+  std::vector<Definition> read_definitions(const hvt::IndexEntry& block, Catalog& into);
+  bool read_events(const hvt::IndexEntry& block, hvt::DecodedBlock& out);
+
+  hvt::BlockFile file_;
+  Catalog catalog_;
+  std::set<uint64_t> damaged_;  // By offset.
+  std::string content_;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,47 @@
+// Writes a .hvt file.
+#pragma once
+
+#include <map>
+
+#include "base/output_file.hpp"
+#include "file/blocks.hpp"
+#include "file/columns.hpp"
+#include "file/open_state.hpp"
+#include "record/sink.hpp"
+
+namespace hvtrace {
+
+// Nothing touches the file before the first events, flush() or finish().
+class TraceWriter final : public Sink {
+ public:
+  explicit TraceWriter(OutputFile file) : file_(std::move(file)) {}
+
+  void define(const Definition& definition) override;
+  void write(std::span<const Event> events) override;
+  void write_side(std::span<const Event> events) override;
+  void flush() override;
+  void finish() override;
+
+ private:
+  void write_block(hvt::BlockHeader header, std::span<const std::string_view> parts);
+  void write_definitions();
+  void write_columns(hvt::BlockType type, hvt::ColumnEncoder& encoder);
+  void end_events_block();
+  void end_side_block();
+
+  OutputFile file_;
+  Catalog catalog_;
+  hvt::BlockPacker packer_;
+  // Content for the next blocks of definitions. The catalog sorts first, and the rest refers to it.
+  std::map<hvt::BlockType, std::vector<std::string>> definitions_;
+  std::map<SourceId, SourceStatus> statuses_;
+  hvt::ColumnEncoder ordered_{catalog_};
+  hvt::ColumnEncoder other_{catalog_};
+  EventBuffer side_;
+  OpenState open_{catalog_};
+  size_t since_checkpoint_ = 0;
+  uint64_t records_on_disk_ = 0;
+  std::vector<hvt::IndexEntry> index_;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,42 @@
+// The ways in which a host reaches the agent.
+#pragma once
+
+#include <string>
+
+#include "agent.hpp"
+
+namespace hvtrace::agent {
+
+// The virtio-serial port. It is waited for, and may be unplugged and come back.
+class SerialPort {
+ public:
+  SerialPort(EventLoop& loop, Agent& agent) : loop_(loop), agent_(agent) { try_open(); }
+
+ private:
+  void try_open();
+  void retry(Nanos delay);
+
+  EventLoop& loop_;
+  Agent& agent_;
+  Fd port_;
+  bool complained_ = false;
+  EventLoop::Handle timer_;
+};
+
+class SocketListener {
+ public:
+  // `address` is unix:PATH. Throws UsageError or Error.
+  SocketListener(EventLoop& loop, Agent& agent, const std::string& address);
+  SocketListener(const SocketListener&) = delete;
+  SocketListener& operator=(const SocketListener&) = delete;
+  ~SocketListener();
+
+ private:
+  void listen_at_path(const std::string& path);
+
+  std::string path_;
+  Fd listener_;
+  EventLoop::Handle accepting_;
+};
+
+}  // namespace hvtrace::agent

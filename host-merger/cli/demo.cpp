@@ -1,0 +1,75 @@
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/installation.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/recording.hpp"
+#include "demo/qemu_guest.hpp"
+#include "export/outputs.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+constexpr const char* kRequestPort = "org.hvtrace.demo.0";
+constexpr uint32_t kMaxRequests = 1'000'000;
+
+struct Arguments {
+  std::string output = "demo.hvt";
+  uint32_t requests = 200;
+};
+
+// Both forms of the trace, whichever the user named.
+std::vector<std::string> outputs_for(const std::filesystem::path& path) {
+  if (path.extension() != ".hvt" && path.extension() != ".pftrace") {
+    throw UsageError("the demo cannot write '" + path.string() + "'; end its name with .hvt or .pftrace");
+  }
+  return {std::filesystem::path(path).replace_extension(".hvt"),
+          std::filesystem::path(path).replace_extension(".pftrace")};
+}
+
+int run(const Arguments& arguments) {
+  RecordingPlan plan{.outputs = outputs_for(arguments.output), .opencl = true};
+  // Before the wait for a guest, find out whether they can be written.
+  static_cast<void>(Outputs(plan.outputs));
+  EventLoop loop;
+  Interruption interruption(loop);
+
+  inform("building the guest (the first time, this downloads Debian's kernel)");
+  const TempFolder folder;
+  const GuestImage image(folder.path(),
+                         {"--file", find_part("hvtrace-demo-client") + "=/services/demo-client"});
+  inform("booting it");
+  const QemuGuest guest(image, {.ports = {kRequestPort}, .while_booting = [&] { interruption.check(); }});
+  inform("recording " + format_count(arguments.requests) + " requests, with the guest under " +
+         (guest.uses_kvm() ? "KVM" : "emulation (TCG)"));
+  if (const auto caller = sudo_caller()) guest.share_port(kRequestPort, *caller);
+
+  plan.vms = {"demo=unix:" + guest.agent_socket()};
+  plan.command = {find_part("hvtrace-demo-server"), guest.socket_of(kRequestPort),
+                  std::to_string(arguments.requests)};
+  // Or PoCL would compile the kernel again during the first request.
+  plan.environment = {"POCL_WORK_GROUP_SPECIALIZATION=0"};
+  const int status = record(loop, interruption, plan);
+  if (status == 0) inform("open " + plan.outputs.back() + " at https://ui.perfetto.dev");
+  return status;
+}
+
+}  // namespace
+
+void add_demo(Command program) {
+  const auto arguments = std::make_shared<Arguments>();
+  const auto parse_requests = [arguments](const std::string& text) {
+    arguments->requests = parse_integer<uint32_t>(text).value_or(0);
+    if (arguments->requests < 1 || arguments->requests > kMaxRequests) {
+      throw UsageError("'" + text + "' is out of range; give 1 to " + format_count(kMaxRequests));
+    }
+  };
+  program.subcommand("demo", "Trace requests from a guest, through the host, to an OpenCL device")
+      .example("hvtrace demo --requests 50")
+      .option("-o,--output", "FILE", arguments->output, "Written as both .hvt and .pftrace [demo.hvt]")
+      .option("--requests", "N", parse_requests, "How many the guest sends [200]")
+      .run([arguments] { return run(*arguments); });
+}
+
+}  // namespace hvtrace::cli

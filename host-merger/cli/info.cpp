@@ -1,0 +1,153 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/output_file.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/summary.hpp"
+#include "file/trace_file.hpp"
+#include "record/markers.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// The stored ledger of a file that was cut short or damaged is not about the records that it still holds.
+class Recount final : public Sink {
+ public:
+  explicit Recount(const Catalog& stored) : catalog(stored), statuses_(stored.sources().size()) {
+    for (const SourceInfo& source : stored.sources()) {
+      statuses_[raw(source.id)] = stored.status(source.id);
+      statuses_[raw(source.id)].ledger.written = 0;
+    }
+  }
+
+  void define(const Definition& /*definition*/) override {}
+  void write(std::span<const Event> events) override {
+    for (const Event& event : events) {
+      if (is_marker(catalog.schema(event.schema))) continue;
+      SourceStatus& status = statuses_[raw(catalog.lane(event.lane).source)];
+      ++status.ledger.written;
+      status.max_error = std::max(status.max_error, event.error);
+    }
+  }
+  void write_side(std::span<const Event> events) override { write(events); }
+  void flush() override {}
+  void finish() override {
+    for (const SourceStatus& status : statuses_) catalog.apply(status);
+  }
+
+  Catalog catalog;
+
+ private:
+  std::vector<SourceStatus> statuses_;
+};
+
+Json describe(const TraceFile& trace, const Catalog& catalog, const SourceInfo& source) {
+  const SourceStatus& status = catalog.status(source.id);
+  const bool known = trace.complete() && count_is_known(status.ending);
+  Json entry{{"machine", catalog.machine(source.machine).name},
+             {"name", source.name},
+             {"pid", source.pid == kNoPid ? Json() : Json(raw(source.pid))},
+             {"produced", known ? Json(status.ledger.produced) : Json()},
+             {"records", status.ledger.written}};
+  for (const Fate& fate : kFates) entry[std::string(fate.key)] = status.ledger.*fate.count;
+  entry.update({{"late", status.ledger.late},
+                {"deferred", status.ledger.deferred},
+                {"median_err_ns", status.median_error.count()},
+                {"max_err_ns", status.max_error.count()},
+                {"clock_method", status.clock_method},
+                {"drift_ppb", status.drift_ppb},
+                {"clock_breaks", status.clock_breaks},
+                {"ended", name_of(status.ending)}});
+  return entry;
+}
+
+std::string as_json(const TraceFile& trace, const Catalog& catalog) {
+  const TraceInfo& info = catalog.trace();
+  Json all{{"complete", trace.complete()},
+           {"format_version", trace.file().version()},
+           {"bytes", trace.file().size()},
+           {"damaged_blocks", trace.damaged_blocks()},
+           {"clock", info.absolute_clock ? "absolute" : "continuous"},
+           {"start_ns", info.start.count()},
+           {"end_ns", trace.last_time().count()},
+           {"wall_clock_at_start_ns", info.wall_clock_at_start.count()},
+           {"machines", Json::array()},
+           {"sources", Json::array()}};
+  for (const MachineInfo& machine : catalog.machines()) {
+    all["machines"].push_back({{"name", machine.name},
+                               {"kernel", machine.system.release},
+                               {"architecture", machine.system.architecture},
+                               {"cpus", machine.system.cpus}});
+  }
+  for (const SourceInfo& source : catalog.sources()) {
+    if (source.role != SourceRole::kCollector) all["sources"].push_back(describe(trace, catalog, source));
+  }
+  return all.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+std::string as_text(const TraceFile& trace, const Catalog& catalog) {
+  const TraceInfo& info = catalog.trace();
+  std::string state = trace.file().ended() ? "complete" : "cut short";
+  if (trace.damaged_blocks() > 0) state = fmt::format("{} damaged blocks", trace.damaged_blocks());
+  std::vector<std::vector<std::string>> facts{
+      {"file", fmt::format("{}, {}, format {}, {}", printable(trace.file().path()),
+                           format_size(trace.file().size()), trace.file().version(), state)},
+      {"length", fmt::format("{}, on the host's {} clock", format_duration(trace.last_time() - info.start),
+                             info.absolute_clock ? "absolute" : "continuous")}};
+  for (const MachineInfo& machine : catalog.machines()) {
+    const SystemInfo& system = machine.system;
+    const std::string about =
+        system.release.empty() ? ""
+                               : fmt::format(": Linux {}, {}, {} CPU{}", system.release, system.architecture,
+                                             system.cpus, system.cpus == 1 ? "" : "s");
+    facts.push_back({"machine", printable(machine.name + about)});
+  }
+
+  Ledger total;
+  bool known = trace.complete();
+  for (const SourceInfo& source : catalog.sources()) {
+    const SourceStatus& status = catalog.status(source.id);
+    total.produced += status.ledger.produced;
+    total.written += status.ledger.written;
+    for (const Fate& fate : kFates) total.*fate.count += status.ledger.*fate.count;
+    known &= count_is_known(status.ending);
+  }
+  std::string ledger = known ? format_count(total.produced) + " produced = " : "an unknown number produced: ";
+  ledger += format_count(total.written) + " written";
+  for (const Fate& fate : kFates) {
+    if (total.*fate.count > 0 || fate.key == "lost")
+      ledger += fmt::format(" + {} {}", format_count(total.*fate.count), fate.key);
+  }
+  facts.push_back({"ledger", ledger});
+
+  std::string text = format_table(facts, "ll") + "\n" + source_table(catalog);
+  for (const std::string& note : ledger_notes(catalog)) text += printable(note) + "\n";
+  return text;
+}
+
+int run(const std::string& path, bool json) {
+  TraceFile trace(path);
+  trace.verify();
+  Recount recount(trace.catalog());
+  if (!trace.complete()) trace.replay(recount);
+  OutputFile("-").write((json ? as_json : as_text)(trace, recount.catalog));
+  return 0;
+}
+
+}  // namespace
+
+void add_info(Command program) {
+  const auto arguments = std::make_shared<std::pair<std::string, bool>>();
+  program.subcommand("info", "Show a trace's sources, their clocks, and what became of their records")
+      .example("hvtrace info demo.hvt")
+      .argument("FILE", arguments->first, "A .hvt file")
+      .required()
+      .flag("--json", arguments->second, "For programs")
+      .run([arguments] { return run(arguments->first, arguments->second); });
+}
+
+}  // namespace hvtrace::cli

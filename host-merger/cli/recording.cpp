@@ -1,0 +1,180 @@
+#include "cli/recording.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/child.hpp"
+#include "base/command_line.hpp"
+#include "base/error.hpp"
+#include "base/installation.hpp"
+#include "base/machine_clock.hpp"
+#include "base/text.hpp"
+#include "cli/summary.hpp"
+#include "export/filter_sink.hpp"
+#include "export/outputs.hpp"
+#include "export/text_sink.hpp"
+#include "vm/address.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+constexpr Nanos kAgentPatience = 5s;
+// For a command to end by itself once it has been signalled.
+constexpr Nanos kCommandPatience = 2s;
+
+// One line on a terminal, rewritten in place and wiped at the end.
+class StatusLine {
+ public:
+  StatusLine(EventLoop& loop, const Catalog& catalog) : catalog_(catalog) {
+    if (::isatty(STDERR_FILENO) != 0) timer_ = loop.every(250ms, [this] { show(); });
+  }
+  ~StatusLine() {
+    if (timer_) std::fputs("\r\033[K", stderr);
+  }
+
+ private:
+  void show() const {
+    Ledger total;
+    size_t sources = 0;
+    for (const SourceInfo& source : catalog_.sources()) {
+      const SourceStatus& status = catalog_.status(source.id);
+      total.written += status.ledger.written;
+      total.lost += status.ledger.lost;
+      total.late += status.ledger.late;
+      if (source.role != SourceRole::kCollector && status.ending == Ending::kRunning) ++sources;
+    }
+    // The cursor goes back to the start, where a command's own output then overwrites the line.
+    fmt::print(stderr, "\r\033[K{} s  {} sources  {} records  {} lost  {} late  (Ctrl-C stops)\r",
+               (absolute_now() - started_) / 1s, sources, format_count(total.written),
+               format_count(total.lost), format_count(total.late));
+  }
+
+  const Catalog& catalog_;
+  Nanos started_ = absolute_now();
+  EventLoop::Handle timer_;
+};
+
+// Prints each round as it is merged. A reader that goes away ends the recording, not the process.
+class LiveSink final : public Sink {
+ public:
+  explicit LiveSink(TextFormat format) : text_(OutputFile("-"), format) {}
+
+  bool reader_gone() const { return reader_gone_; }
+  void define(const Definition& definition) override { text_.define(definition); }
+  void write(std::span<const Event> events) override {
+    try {
+      if (reader_gone_) return;
+      text_.write(events);
+      text_.flush();
+    } catch (const OutputFile::ReaderGone&) {
+      reader_gone_ = true;
+    }
+  }
+  void write_side(std::span<const Event> events) override { write(events); }
+  void flush() override {}
+  void finish() override {}
+
+ private:
+  TextSink text_;
+  bool reader_gone_ = false;
+};
+
+void attach_guests(Session& session, Interruption& interruption, const std::vector<std::string>& vms) {
+  std::vector<std::pair<VmAddress, Guest*>> guests;
+  for (const std::string& vm : vms) {
+    const VmAddress address(vm);
+    guests.emplace_back(address, &session.add_guest(address.name, address.dialer()));
+  }
+  const Nanos deadline = absolute_now() + kAgentPatience;
+  for (auto& [address, guest] : guests) {
+    while (!session.await(*guest, 50ms)) {
+      interruption.check();
+      if (!guest->link().problem().empty() || absolute_now() > deadline)
+        throw Error(address.no_answer(guest->link()));
+    }
+  }
+}
+
+void warn_of_what_is_missing(const RecordingPlan& plan, const Catalog& catalog) {
+  for (const std::string& pattern : unmatched_patterns(plan.session.sources.patterns, catalog)) {
+    warn("no event matched '" + pattern + "'; `hvtrace list` shows what there is");
+  }
+  const auto is_opencl = [](const SourceInfo& source) { return source.name.starts_with("OpenCL "); };
+  if (plan.opencl && std::none_of(catalog.sources().begin(), catalog.sources().end(), is_opencl)) {
+    warn(
+        "the OpenCL layer saw no command queue: either the program made none, or its OpenCL loader does not "
+        "load layers (ocl-icd does since 2.3)");
+  }
+}
+
+}  // namespace
+
+Interruption::Interruption(EventLoop& loop)
+    : loop_(loop),
+      handle_(loop.on_signals({SIGINT, SIGTERM, SIGHUP}, [this](int number) { signal_ = number; })) {}
+
+void Interruption::check() {
+  if (loop_.run_until([&] { return signal_ != 0; }, 1ms))
+    throw Error("interrupted before the recording began");
+}
+
+int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& plan) {
+  ChildOptions command{
+      .command = plan.command, .environment = plan.environment, .account = sudo_caller(), .helper = false};
+  if (!plan.command.empty()) require_runnable(plan.command.front());
+  if (plan.opencl) command.environment.push_back(opencl_layer_setting());
+  Outputs outputs(plan.outputs);
+  const LiveSink* live = nullptr;
+  if (plan.live) {
+    auto sink =
+        std::make_unique<LiveSink>(plan.live_format == "text" ? TextFormat::kText : TextFormat::kJsonLines);
+    live = sink.get();
+    outputs.add(std::move(sink));
+  }
+
+  Session session(loop, plan.session, outputs.sink(), warn);
+  attach_guests(session, interruption, plan.vms);
+  session.start();
+
+  std::optional<Child> child;
+  bool exited = false;
+  EventLoop::Handle exit_watch;
+  if (!plan.command.empty()) {
+    command.environment.push_back(std::string(local::kSocketVariable) + "=" + session.socket_path());
+    child.emplace(command);
+    exit_watch = loop.on_readable(child->exit_fd(), [&] {
+      exited = true;
+      exit_watch.reset();
+    });
+  }
+  {
+    std::optional<StatusLine> status;
+    if (!plan.live) status.emplace(loop, session.catalog());
+    loop.run_until([&] { return exited || interruption.signal() != 0 || (live && live->reader_gone()); },
+                   plan.duration);
+  }
+
+  // A command that we, or the user's Ctrl-C, ended has not failed.
+  const int status = exited && interruption.signal() == 0 ? *child->wait() : 0;
+  if (child && !exited) {
+    // A terminal sends Ctrl-C to the command as well.
+    if (interruption.signal() == SIGINT) loop.run_until([&] { return exited; }, kCommandPatience / 2);
+    child->signal(SIGTERM);
+    loop.run_until([&] { return exited; }, kCommandPatience);
+    child->signal(SIGKILL);
+  }
+  session.stop();
+
+  if (!live || !live->reader_gone()) {
+    std::fputs(source_table(session.catalog()).c_str(), stderr);
+    for (const std::string& note : ledger_notes(session.catalog())) warn(note);
+    warn_of_what_is_missing(plan, session.catalog());
+  }
+  for (const std::string& path : plan.outputs) inform("wrote " + path);
+  if (status != 0)
+    inform(fmt::format("'{}' failed with status {}; the trace is whole", plan.command.front(), status));
+  return status == 0 ? 0 : 1;
+}
+
+}  // namespace hvtrace::cli

@@ -1,0 +1,84 @@
+#include "cli/summary.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+size_t width_of(const std::string& text) {
+  return static_cast<size_t>(
+      std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
+}
+
+std::string bound_of(Nanos error) { return error == 0ns ? "exact" : "±" + format_duration(error); }
+
+std::string clock_of(const SourceStatus& status) {
+  std::string text = printable(status.clock_method);
+  if (status.drift_ppb != 0)
+    text += fmt::format(", {:+.1f} ppm", static_cast<double>(status.drift_ppb) / 1000);
+  if (status.clock_breaks > 0)
+    text += fmt::format(", {} break{}", status.clock_breaks, status.clock_breaks == 1 ? "" : "s");
+  return text;
+}
+
+}  // namespace
+
+std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
+  std::vector<size_t> widths(alignment.size());
+  for (const auto& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], width_of(row[column]));
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      const std::string padding(widths[column] - width_of(row[column]), ' ');
+      text.append(alignment[column] == 'r' ? padding + row[column] : row[column] + padding).append("  ");
+    }
+    text.erase(text.find_last_not_of(' ') + 1).append("\n");
+  }
+  return text;
+}
+
+std::string source_table(const Catalog& catalog) {
+  std::vector<std::vector<std::string>> rows{
+      {"machine", "source", "records", "lost", "late", "median bound", "worst bound", "clock", "ended"}};
+  for (const MachineInfo& machine : catalog.machines()) {
+    for (const SourceInfo& source : catalog.sources()) {
+      if (source.machine != machine.id || source.role == SourceRole::kCollector) continue;
+      const SourceStatus& status = catalog.status(source.id);
+      rows.push_back({printable(machine.name), printable(source.name), format_count(status.ledger.written),
+                      format_count(status.ledger.lost), format_count(status.ledger.late),
+                      bound_of(status.median_error), bound_of(status.max_error), clock_of(status),
+                      std::string(name_of(status.ending))});
+    }
+  }
+  return rows.size() == 1 ? "no sources\n" : format_table(rows, "llrrrrrll");
+}
+
+std::vector<std::string> ledger_notes(const Catalog& catalog) {
+  std::vector<std::string> notes;
+  for (const SourceInfo& source : catalog.sources()) {
+    const SourceStatus& status = catalog.status(source.id);
+    const std::string who = catalog.machine(source.machine).name + "/" + source.name;
+    for (const Fate& fate : kFates) {
+      const uint64_t count = status.ledger.*fate.count;
+      if (count > 0)
+        notes.push_back(fmt::format("{}: {} records {}", who, format_count(count), fate.explanation));
+    }
+    if (status.ending >= Ending::kVanished && source.role != SourceRole::kCollector) {
+      notes.push_back(who + ": how many records it had not yet delivered cannot be known");
+    }
+    if (status.clock_method == "one-sided" && status.ledger.written > 0) {
+      notes.push_back(who +
+                      ": its clock is bounded on one side only; its records may be older than they appear");
+    }
+  }
+  return notes;
+}
+
+}  // namespace hvtrace::cli

@@ -1,0 +1,20 @@
+// How each source of a trace fared, for people.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "record/catalog.hpp"
+
+namespace hvtrace::cli {
+
+// Columns are as wide as their widest cell. `alignment` has an l or an r for each.
+std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
+
+// A row for each source: records, losses, error bound, clock and ending.
+std::string source_table(const Catalog& catalog);
+
+// A sentence for each way in which records are missing, or their times are in doubt.
+std::vector<std::string> ledger_notes(const Catalog& catalog);
+
+}  // namespace hvtrace::cli

@@ -1,0 +1,367 @@
+#include "merge/engine.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "merge/absolute_clock_sink.hpp"
+
+namespace hvtrace {
+namespace {
+
+// After a source has ended, its last records wait this long for the clocks above its own to be sampled.
+constexpr Nanos kLastSamplesWait = 250ms;
+constexpr size_t kMaxSpareBuffers = 64;
+
+std::string_view name_of(ClockBreak::Cause cause) {
+  constexpr std::array<std::string_view, 3> kNames{"stopped", "jumped", "restarted"};
+  return kNames.at(raw(cause));
+}
+
+size_t count_before(const Run& run, Nanos horizon) {
+  const auto first = run.events.begin() + static_cast<ptrdiff_t>(run.next);
+  const auto before = [horizon](const Event& event) { return event.time < horizon; };
+  return static_cast<size_t>(std::partition_point(first, run.events.end(), before) - first);
+}
+
+}  // namespace
+
+MergeEngine::MergeEngine(const MergeOptions& options, Sink& sink, HostTime start, Nanos wall_clock)
+    : options_(options),
+      to_absolute_(options.absolute_clock ? std::make_unique<AbsoluteClockSink>(sleeps_, sink) : nullptr),
+      sink_(to_absolute_ ? *to_absolute_ : sink),
+      normalizer_(clocks_, markers_, sink_, options.drop_late),
+      horizon_(start.now) {
+  observe(start);
+  define(TraceInfo{options.absolute_clock, start.now, wall_clock});
+  for (const Schema& marker : marker_schemas()) intern(marker);
+}
+
+MergeEngine::~MergeEngine() = default;
+
+void MergeEngine::define(const Definition& definition) {
+  catalog_.apply(definition);
+  sink_.define(definition);
+}
+
+// Sources that describe an event alike share its id.
+SchemaId MergeEngine::intern(const Schema& schema) {
+  const auto [first, end] = schemas_by_name_.equal_range(schema.name);
+  for (auto known = first; known != end; ++known) {
+    if (catalog_.schema(known->second) == schema) return known->second;
+  }
+  const SchemaId id{static_cast<uint32_t>(catalog_.schemas().size())};
+  schemas_by_name_.emplace(schema.name, id);
+  define(SchemaInfo{id, schema});
+  return id;
+}
+
+MachineId MergeEngine::add_machine(const std::string& name) {
+  const MachineId id{static_cast<uint32_t>(catalog_.machines().size())};
+  define(MachineInfo{id, name});
+  return id;
+}
+
+void MergeEngine::describe_machine(MachineId machine, const SystemInfo& system) {
+  define(MachineInfo{machine, catalog_.machine(machine).name, system});
+}
+
+void MergeEngine::name_thread(MachineId machine, const ThreadName& thread) {
+  const ThreadName* known = catalog_.thread(machine, thread.tid);
+  if (known == nullptr || *known != thread) define(ThreadInfo{machine, thread});
+}
+
+void MergeEngine::machine_paused(MachineId machine, Nanos when) {
+  for (SourceState* source : live_) {
+    if (source->info.machine != machine || source->ended()) continue;
+    if (source->info.role == SourceRole::kCollector && source->clock != kHostClock) {
+      clocks_.map(source->clock)->hint_stop(when);
+    }
+    update_hold(*source);
+    pass_over(*source, "paused", when);
+  }
+}
+
+ClockId MergeEngine::add_clock(const ClockSpec& spec, ClockId parent, Nanos not_before) {
+  return clocks_.add(spec, parent, not_before);
+}
+
+bool MergeEngine::runs_on(const SourceState& source, ClockId clock) const {
+  for (ClockId step = source.clock; step != kHostClock; step = clocks_.parent(step)) {
+    if (step == clock) return true;
+  }
+  return false;
+}
+
+void MergeEngine::add_samples(ClockId clock, std::span<const ClockSample> samples) {
+  ClockMap* map = clocks_.map(clock);
+  if (map == nullptr) return;
+  const Ticks old_frontier = map->frontier();
+  const std::vector<ClockBreak> breaks = map->add_round(samples);
+  // The first source on a clock speaks for it: for a guest's clock, that is its collector.
+  const auto owner =
+      std::find_if(live_.begin(), live_.end(), [&](auto* source) { return source->clock == clock; });
+  if (owner == live_.end() || map->frontier() == old_frontier) return;
+  const SourceId source = (*owner)->info.id;
+
+  const Ticks knot{raw(map->frontier()) - 1};
+  const Estimate at_knot = map->convert(knot);
+  define(ClockKnot{source, knot, at_knot.time, std::min(at_knot.error(), kNever)});
+  for (const ClockBreak& found : breaks) {
+    const ClockId parent = clocks_.parent(clock);
+    const Nanos time = clocks_.calibrated(parent) ? clocks_.floor_of(parent, as_ticks(found.time)) : horizon_;
+    mark(source, Marker::kClockBreak, time, {name_of(found.cause), found.gap});
+    for (SourceState* other : live_) other->status.clock_breaks += runs_on(*other, clock) ? 1U : 0U;
+  }
+}
+
+SourceId MergeEngine::add_source(SourceInfo info, ClockId clock, Nanos now) {
+  info.id = SourceId{static_cast<uint32_t>(sources_.size())};
+  define(info);
+  sources_.push_back(std::make_unique<SourceState>(SourceState{.info = info,
+                                                               .clock = clock,
+                                                               .promised = horizon_,
+                                                               .holds_at = horizon_,
+                                                               .joined = now,
+                                                               .status = {info.id}}));
+  live_.push_back(sources_.back().get());
+  add_lane(info.id, {LaneKind::kMarkers});
+  return info.id;
+}
+
+LaneId MergeEngine::add_lane(SourceId source, const LaneSpec& spec) {
+  const LaneId id{static_cast<uint32_t>(lanes_.size())};
+  std::vector<LaneState>& lanes = state_of(source).lanes;
+  lanes_.push_back({source, lanes.size()});
+  lanes.push_back({id});
+  define(LaneInfo{id, source, spec});
+  return id;
+}
+
+bool MergeEngine::add_schema(SourceId source, LocalSchemaId id, const Schema& schema) {
+  std::vector<Shape>& shapes = state_of(source).shapes;
+  if (!schema.valid() || is_marker(schema)) return false;
+  if (raw(id) >= shapes.size()) shapes.resize(size_t{raw(id)} + 1);
+  if (shapes[raw(id)].defined) return false;
+  shapes[raw(id)] = Shape::of(intern(schema), schema);
+  return true;
+}
+
+void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now) {
+  SourceState& source = state_of(lanes_[raw(lane)].source);
+  std::vector<Event> spare;
+  // A small chunk would be charged for a large buffer.
+  if (!spare_events_.empty() && chunk.count * 2 >= spare_events_.back().capacity()) {
+    spare = std::move(spare_events_.back());
+    spare_events_.pop_back();
+  }
+  const uint64_t claimed = chunk.count;
+  Run run = check_chunk(std::move(chunk), lane, source.shapes, std::move(spare));
+  run.arrival = now;
+  Ledger& ledger = source.status.ledger;
+  ledger.produced += claimed + run.lost;
+  ledger.lost += run.lost;
+  ledger.malformed += claimed - run.events.size();
+  held_bytes_ += run.bytes;
+
+  LaneState& state = source.lanes[lanes_[raw(lane)].index];
+  if (state.waiting.empty() && clocks_.covers(source.clock, run.newest)) {
+    // At once, while the chunk is still in the cache.
+    normalizer_.normalize(source, state, run, horizon_);
+    state.ready.push_back(std::move(run));
+  } else {
+    state.waiting.push_back(std::move(run));
+  }
+}
+
+void MergeEngine::count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now) {
+  Ledger& ledger = state_of(source).status.ledger;
+  ledger.produced += count;
+  ledger.lost += count;
+  mark(source, Marker::kLost, now, {count, cause});
+}
+
+void MergeEngine::set_watermark(SourceId source, Watermark watermark) {
+  // The one that it replaces may have become convertible since the last advance.
+  update_hold(state_of(source));
+  state_of(source).watermark = watermark;
+}
+
+void MergeEngine::end_source(SourceId source, Ending ending, Nanos now) {
+  state_of(source).status.ending = ending;
+  state_of(source).ended_at = now;
+}
+
+void MergeEngine::mark(SourceId source, Marker marker, Nanos time, std::initializer_list<Value> values) {
+  markers_.add(marker, state_of(source).lanes.front().id, std::max(time, horizon_), 0ns, values);
+}
+
+void MergeEngine::observe(HostTime time) {
+  const SleepMap::Sleep sleep = sleeps_.observe(time.now, time.asleep, time.slack);
+  if (sleep.length == 0ns || live_.empty()) return;
+  mark(live_.front()->info.id, Marker::kClockBreak, sleep.start, {"host slept", sleep.length});
+}
+
+void MergeEngine::normalize(SourceState& source, Nanos now, bool force) {
+  force |=
+      source.ended() && (!count_is_known(source.status.ending) || now - source.ended_at > kLastSamplesWait);
+  for (LaneState& lane : source.lanes) {
+    while (!lane.waiting.empty()) {
+      Run& run = lane.waiting.front();
+      const bool overdue =
+          sleeps_.to_absolute(now).time - sleeps_.to_absolute(run.arrival).time > options_.max_delay;
+      if (!force && !overdue && !clocks_.covers(source.clock, run.newest)) break;
+      normalizer_.normalize(source, lane, run, horizon_);
+      lane.ready.splice(lane.ready.end(), lane.waiting, lane.waiting.begin());
+    }
+  }
+}
+
+void MergeEngine::update_hold(SourceState& source) {
+  if (source.watermark && clocks_.calibrated(source.watermark->clock)) {
+    source.promised =
+        std::max(source.promised, clocks_.floor_of(source.watermark->clock, source.watermark->ticks));
+  }
+  Ticks oldest{UINT64_MAX};
+  for (const LaneState& lane : source.lanes) {
+    for (const Run& run : lane.waiting) oldest = std::min(oldest, run.oldest);
+  }
+  const Nanos promised = source.ended() ? kNever : source.promised;
+  if (oldest == Ticks{UINT64_MAX}) {
+    source.holds_at = promised;
+  } else if (clocks_.calibrated(source.clock)) {
+    source.holds_at = std::min(promised, clocks_.floor_of(source.clock, oldest));
+  }
+}
+
+void MergeEngine::pass_over(SourceState& source, std::string_view cause, Nanos now) {
+  if (source.standing == Standing::kPassedOver) return;
+  // What it has delivered can still go into the ordered stream, with wider bounds.
+  normalize(source, now, true);
+  update_hold(source);
+  source.standing = Standing::kPassedOver;
+  source.passed_over_at = source.holds_at;
+  if (!source.ended()) mark(source.info.id, Marker::kStalled, source.holds_at, {cause});
+}
+
+void MergeEngine::update_standing(SourceState& source, Nanos now) {
+  // Time that the host slept is nobody's delay.
+  const Nanos since = std::min(now, std::max(source.holds_at, source.joined));
+  const Nanos delay = sleeps_.to_absolute(now).time - sleeps_.to_absolute(since).time;
+  if (delay > options_.max_delay) {
+    pass_over(source, "no answer within --max-delay", now);
+  } else if (source.standing == Standing::kPassedOver && source.holds_at > source.passed_over_at) {
+    source.standing = Standing::kCatchingUp;
+  }
+  if (source.standing == Standing::kCatchingUp && source.holds_at >= horizon_)
+    source.standing = Standing::kInStep;
+}
+
+SourceState* MergeEngine::lowest_holder() {
+  SourceState* lowest = nullptr;
+  for (SourceState* source : live_) {
+    if (source->standing == Standing::kPassedOver || source->holds_at == kNever) continue;
+    if (lowest == nullptr || source->holds_at < lowest->holds_at) lowest = source;
+  }
+  return lowest;
+}
+
+void MergeEngine::emit_before(Nanos horizon) {
+  horizon_ = std::max(horizon_, horizon);
+  for (SourceState* source : live_) {
+    for (const LaneState& lane : source->lanes) {
+      if (lane.ready.empty()) continue;
+      interleaver_.add_input();
+      for (const Run& run : lane.ready) {
+        interleaver_.add_piece({run.events.data() + run.next, count_before(run, horizon_)});
+      }
+    }
+  }
+  interleaver_.add_input();
+  interleaver_.add_piece(markers_.take_before(horizon_));
+  interleaver_.drain(sink_);
+
+  // Only now has the sink taken them.
+  for (SourceState* source : live_) {
+    for (LaneState& lane : source->lanes) {
+      while (!lane.ready.empty()) {
+        Run& run = lane.ready.front();
+        const size_t taken = count_before(run, horizon_);
+        source->status.ledger.written += taken;
+        run.next += taken;
+        if (run.next < run.events.size()) break;
+        held_bytes_ -= run.bytes;
+        if (spare_events_.size() < kMaxSpareBuffers) spare_events_.push_back(std::move(run.events));
+        lane.ready.pop_front();
+      }
+    }
+  }
+}
+
+void MergeEngine::report(SourceState& source) {
+  SourceStatus& status = source.status;
+  const ClockMap* map = clocks_.map(source.clock);
+  status.max_error = source.errors.max();
+  status.median_error = map == nullptr ? 0ns : source.errors.median();
+  status.drift_ppb = map == nullptr ? 0 : map->drift_ppb();
+  status.clock_method = map == nullptr       ? "host clock"
+                        : !map->calibrated() ? "uncalibrated"
+                        : map->one_sided()   ? "one-sided"
+                                             : "measured";
+  if (status == source.reported) return;
+  source.reported = status;
+  define(status);
+}
+
+void MergeEngine::retire_ended() {
+  const auto drained = [](const LaneState& lane) { return lane.waiting.empty() && lane.ready.empty(); };
+  std::vector<ClockId> released;
+  std::erase_if(live_, [&](SourceState* source) {
+    if (!source->ended() || !std::all_of(source->lanes.begin(), source->lanes.end(), drained)) return false;
+    released.push_back(source->clock);
+    sources_[raw(source->info.id)].reset();
+    return true;
+  });
+  for (ClockId clock : released) {
+    const auto uses = [&](const SourceState* source) { return runs_on(*source, clock); };
+    for (; clock != kHostClock && std::none_of(live_.begin(), live_.end(), uses);
+         clock = clocks_.parent(clock)) {
+      clocks_.retire(clock);
+    }
+  }
+}
+
+void MergeEngine::advance(HostTime time) {
+  observe(time);
+  for (SourceState* source : live_) {
+    normalize(*source, time.now, false);
+    update_hold(*source);
+    update_standing(*source, time.now);
+  }
+  while (true) {
+    SourceState* holder = lowest_holder();
+    emit_before(holder == nullptr ? time.now : std::min(time.now, holder->holds_at));
+    if (held_bytes_ <= options_.memory_budget) break;
+    if (holder == nullptr || holder->holds_at >= time.now) {
+      // The rest waits for clock samples, not for the horizon.
+      for (SourceState* source : live_) normalize(*source, time.now, true);
+      emit_before(time.now);
+      break;
+    }
+    pass_over(*holder, "memory budget spent", time.now);
+  }
+  for (SourceState* source : live_) report(*source);
+  retire_ended();
+}
+
+void MergeEngine::finish(HostTime time) {
+  observe(time);
+  for (SourceState* source : live_) {
+    if (!source->ended()) end_source(source->info.id, Ending::kStopped, time.now);
+    normalize(*source, time.now, true);
+  }
+  emit_before(Nanos::max());
+  for (SourceState* source : live_) report(*source);
+  sink_.finish();
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,116 @@
+// The merge engine. It has no I/O, thread or clock of its own: the caller gives it the time, always on the
+// host's continuous clock, and one thread makes all calls.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "clock/sleep_map.hpp"
+#include "merge/interleaver.hpp"
+#include "merge/normalizer.hpp"
+#include "record/catalog.hpp"
+
+namespace hvtrace {
+
+struct MergeOptions {
+  bool absolute_clock = false;
+  bool drop_late = false;
+  Nanos max_delay = 2s;
+  size_t memory_budget = size_t{128} << 20;  // For records that wait.
+};
+
+// The host's clocks at one moment.
+struct HostTime {
+  Nanos now{};     // Continuous.
+  Nanos asleep{};  // How far the absolute clock is behind,
+  Nanos slack{};   // give or take this.
+};
+
+// Everything before the horizon has gone to the sink. Each advance() moves it up to the lowest point that a
+// source still holds, and emits what it passed, by time; then by source, lane and the order written, with
+// markers last.
+class MergeEngine {
+ public:
+  MergeEngine(const MergeOptions& options, Sink& sink, HostTime start, Nanos wall_clock = 0ns);
+  ~MergeEngine();
+
+  // The first machine is the host.
+  MachineId add_machine(const std::string& name);
+  void describe_machine(MachineId machine, const SystemInfo& system);
+  void name_thread(MachineId machine, const ThreadName& thread);
+  // The hypervisor says that the machine stands still: its sources hold nothing up until they answer again.
+  void machine_paused(MachineId machine, Nanos when);
+
+  // A clock lives until the last source on it, or on a clock below it, has ended.
+  ClockId add_clock(const ClockSpec& spec, ClockId parent, Nanos not_before = 0ns);
+  // One round's samples, taken with the parent clock. Ticks never wrap: see TickExtender.
+  void add_samples(ClockId clock, std::span<const ClockSample> samples);
+
+  // Sets info.id. From here on the source holds the horizon.
+  SourceId add_source(SourceInfo info, ClockId clock, Nanos now);
+  LaneId add_lane(SourceId source, const LaneSpec& spec);
+  // False if the schema is invalid, or the id taken. Records that use it then count as malformed.
+  bool add_schema(SourceId source, LocalSchemaId id, const Schema& schema);
+  // The chunk is untrusted.
+  void submit(LaneId lane, Chunk chunk, Nanos now);
+  // For records that the source dropped before they reached any lane.
+  void count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now);
+  // The source will deliver nothing older, deferred records aside. The clock is its own or one above it.
+  void set_watermark(SourceId source, Watermark watermark);
+  // No call names the source or its lanes after this one.
+  void end_source(SourceId source, Ending ending, Nanos now);
+  void mark(SourceId source, Marker marker, Nanos time, std::initializer_list<Value> values = {});
+
+  void advance(HostTime time);
+  // Ends all sources, emits all that is left, and finishes the sink.
+  void finish(HostTime time);
+
+  // Whether a round should start before its time.
+  bool filling() const { return held_bytes_ > options_.memory_budget / 16; }
+  size_t held_bytes() const { return held_bytes_; }
+  Nanos horizon() const { return horizon_; }
+  // Its statuses are as of the last advance().
+  const Catalog& catalog() const { return catalog_; }
+
+ private:
+  struct LaneAddress {
+    SourceId source;
+    size_t index;
+  };
+
+  void define(const Definition& definition);
+  SchemaId intern(const Schema& schema);
+  SourceState& state_of(SourceId source) { return *sources_[raw(source)]; }
+  bool runs_on(const SourceState& source, ClockId clock) const;
+
+  void observe(HostTime time);
+  void normalize(SourceState& source, Nanos now, bool force);
+  void update_hold(SourceState& source);
+  void update_standing(SourceState& source, Nanos now);
+  void pass_over(SourceState& source, std::string_view cause, Nanos now);
+  SourceState* lowest_holder();
+  void emit_before(Nanos horizon);
+  void report(SourceState& source);
+  void retire_ended();
+
+  MergeOptions options_;
+  SleepMap sleeps_;
+  std::unique_ptr<Sink> to_absolute_;
+  Sink& sink_;
+  Catalog catalog_;
+  ClockTree clocks_;
+  MarkerQueue markers_;
+  Normalizer normalizer_;
+  Interleaver interleaver_;
+
+  std::vector<std::unique_ptr<SourceState>> sources_;  // By id; null once retired.
+  std::vector<SourceState*> live_;                     // The others, in the same order.
+  std::vector<LaneAddress> lanes_;                     // By id.
+  std::multimap<std::string, SchemaId> schemas_by_name_;
+  std::vector<std::vector<Event>> spare_events_;
+  Nanos horizon_;
+  size_t held_bytes_ = 0;
+};
+
+}  // namespace hvtrace

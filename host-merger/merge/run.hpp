@@ -1,0 +1,42 @@
+// A chunk on its way through the merger.
+#pragma once
+
+#include <vector>
+
+#include "record/event.hpp"
+
+namespace hvtrace {
+
+// What checking and converting a record needs to know of its schema.
+struct Shape {
+  SchemaId id{};
+  uint32_t fields = 0;
+  uint64_t tail_mask = 0;
+  uint64_t time_mask = 0;  // Fields of type kTime.
+  bool span = false;
+  bool defined = false;
+
+  static Shape of(SchemaId id, const Schema& schema);
+};
+
+// The events point into `words`. Their times are set once the clocks allow.
+struct Run {
+  std::vector<Word> words;
+  std::vector<Event> events;
+  size_t next = 0;           // The first event that the sink has not taken.
+  Ticks oldest{UINT64_MAX};  // Of the records bound for the ordered stream.
+  Ticks newest{};            // Of all readings in it, the ends of spans included.
+  uint64_t lost = 0;
+  Nanos arrival{};
+  size_t bytes = 0;  // Its share of the memory budget.
+
+  // The record that an event's payload is part of.
+  Word* record_of(const Event& event) { return words.data() + (event.payload - words.data()) - kHeaderWords; }
+};
+
+// The one place where a source's records are checked. It takes at most `chunk.count` of them, skips those
+// that do not fit their schema, and stops at a length that cannot be right.
+// `events` is spare memory to build on.
+Run check_chunk(Chunk chunk, LaneId lane, std::span<const Shape> shapes, std::vector<Event> events = {});
+
+}  // namespace hvtrace

@@ -1,0 +1,69 @@
+// The host's end of the link to a guest's agent. It hides lost bytes, lost connections and silences: numbered
+// reports come out once and in order for as long as the same agent is at the other end.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "wire/frame_channel.hpp"
+
+namespace hvtrace {
+
+// Opens a stream towards an agent. Throws Error, with the cause and the remedy.
+using Dialer = std::function<Fd()>;
+
+class AgentLink {
+ public:
+  // Called from the loop. They may call send() and restart(), but not destroy the link.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    // An agent answered. If `resumed` it is the same as before, and requests may have been lost meanwhile.
+    virtual void on_greeting(const wire::Greeting& greeting, bool resumed) = 0;
+    // May throw ProtocolError.
+    virtual void on_report(wire::Report& report, Nanos arrival) = 0;
+    // The stream ended and cannot be opened again, or the agent broke the protocol.
+    virtual void on_broken(Ending ending, const std::string& cause) = 0;
+  };
+
+  AgentLink(EventLoop& loop, Dialer dial, Listener& listener);
+  // Tells the agent that the link is over.
+  ~AgentLink();
+
+  // Dropped if no agent has answered on the present stream.
+  void send(const wire::Request& request);
+  // Forgets the agent, so that the next greeting is a new one.
+  void restart();
+  // Tries now what it would otherwise try soon.
+  void nudge();
+
+  bool has_stream() const { return channel_.has_value(); }
+  // Why no agent has answered, if more is known than silence.
+  const std::string& problem() const { return problem_; }
+
+ private:
+  bool dial();
+  void say_hello();
+  void on_frame(const wire::Frame& frame);
+  void on_greeting(const wire::Greeting& greeting);
+  void on_closed();
+  void check();
+  void send_frame(const wire::Request& request);
+
+  EventLoop& loop_;
+  Dialer dial_;
+  Listener& listener_;
+  std::optional<wire::FrameChannel> channel_;
+  wire::LinkId id_{wire::random_id()};
+  wire::AgentId agent_{};
+  bool greeted_ = false;  // On the present stream.
+  bool expelled_ = false;
+  uint64_t received_ = 0;
+  size_t unacknowledged_bytes_ = 0;
+  Nanos heard_{};
+  Nanos hello_sent_ = -kNever;
+  std::string problem_;
+  EventLoop::Handle timer_;
+};
+
+}  // namespace hvtrace

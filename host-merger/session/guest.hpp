@@ -1,0 +1,92 @@
+// One guest's part in a recording: attaching to its agent, rounds, clock samples, and coming and going.
+#pragma once
+
+#include "session/agent_link.hpp"
+#include "session/machine_feed.hpp"
+
+namespace hvtrace {
+
+class Guest final : private AgentLink::Listener {
+ public:
+  // What a guest needs of the recording that it is in.
+  struct Context {
+    EventLoop& loop;
+    MergeEngine& engine;
+    std::function<void(const std::string&)> warn;
+    std::function<void()> on_round_done;
+  };
+
+  // Starts to look for the agent. `request` has the patterns of the whole recording.
+  Guest(Context& context, const std::string& name, Dialer dial, wire::Start request);
+
+  const std::string& name() const { return name_; }
+  MachineId machine() const { return machine_; }
+  AgentLink& link() { return link_; }
+  // Why its agent refused to record, if it did.
+  const std::string& refusal() const { return refusal_; }
+
+  bool synchronized() const { return phase_ > Phase::kSynchronizing; }
+  bool recording() const { return phase_ == Phase::kRecording; }
+  bool attached() const { return feed_.has_value(); }
+  // Whether an answer in the present round can still be expected soon.
+  bool in_round() const { return attached() && !paused_ && (flush_.has_value() || pings_left_ > 0); }
+
+  // From here on, every agent that answers is asked to record.
+  void start();
+  void flush(uint64_t round);
+  // It is no longer attached once the agent has delivered the rest.
+  void stop();
+  // Gives up on what the agent has not delivered.
+  void detach(Ending ending, std::string_view cause);
+
+  // What the hypervisor says. While `saved`, the guest's process is gone but its state is not.
+  void paused(Nanos when, bool saved = false);
+  void resumed();
+  bool is_paused() const { return paused_; }
+
+ private:
+  enum class Phase : uint8_t {
+    kAbsent,
+    kSynchronizing,
+    kReady,
+    kStarting,
+    kRecording,
+    kStopping,
+    kLastSamples
+  };
+  struct Exchange {
+    uint64_t number;
+    Nanos sent;
+  };
+
+  void on_greeting(const wire::Greeting& greeting, bool resumed) override;
+  void on_report(wire::Report& report, Nanos arrival) override;
+  void on_broken(Ending ending, const std::string& cause) override;
+
+  void on_started(const wire::Started& started);
+  void on_flushed(const wire::Flushed& flushed, Nanos arrival);
+  void on_pong(const wire::Pong& pong, Nanos arrival);
+  void begin_burst();
+  void ping();
+  void end_burst();
+  void send_request();
+
+  Context& context_;
+  std::string name_;
+  MachineId machine_;
+  wire::Start request_;
+  Phase phase_ = Phase::kAbsent;
+  bool wanted_ = false;
+  bool over_ = false;
+  bool paused_ = false;
+  bool saved_ = false;
+  std::string refusal_;
+  std::optional<MachineFeed> feed_;
+  std::optional<Exchange> flush_;
+  Exchange ping_{};
+  int pings_left_ = 0;
+  std::vector<ClockSample> samples_;
+  AgentLink link_;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,50 @@
+// Takes one collector's reports into the merge engine. A guest's collector is untrusted: its ids mean nothing
+// outside this feed, it cannot name its machine, and what it may define is limited.
+#pragma once
+
+#include <map>
+
+#include "merge/engine.hpp"
+#include "wire/messages.hpp"
+
+namespace hvtrace {
+
+class MachineFeed {
+ public:
+  // `clock` is the machine's continuous clock.
+  MachineFeed(MergeEngine& engine, MachineId machine, ClockId clock, Nanos now);
+
+  // Ignores reports that are not about sources. Throws ProtocolError.
+  void handle(wire::Report& report, Nanos now);
+  // Ends the sources that are left. No call follows this one.
+  void end(Ending ending, Nanos now);
+
+  // The source that stands for the machine as a whole.
+  SourceId collector() const { return collector_; }
+  ClockId clock() const { return clock_; }
+
+ private:
+  struct Source {
+    SourceId id{};
+    ClockId clock{};
+    std::map<LocalLaneId, LaneId> lanes{};
+  };
+
+  Source& source(LocalSourceId id);
+  void add_source(const wire::SourceAdded& added, Nanos now);
+  void add_schema(const wire::SchemaAdded& added);
+  void add_lane(const wire::LaneAdded& added);
+  void name_threads(std::vector<ThreadName>& threads);
+  void submit(wire::Records& records, Nanos now);
+  void end_source(const wire::SourceEnded& ended, Nanos now);
+  void charge(size_t bytes);
+
+  MergeEngine& engine_;
+  MachineId machine_;
+  ClockId clock_;
+  SourceId collector_;
+  std::map<LocalSourceId, Source> sources_;
+  size_t definition_bytes_ = 0;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,77 @@
+// An OpenCL device as a source with its own clock.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "profile.hpp"
+
+namespace hvtrace::opencl {
+
+// Commands are polled, never given completion callbacks: those run on any thread, at times under the driver's
+// own lock, and can be slow to register.
+//
+// Any thread may call the public functions. Lock order: collecting_, then mutex_. The driver is never called
+// under mutex_, because a program's callback can enqueue from under the driver's lock; for the same reason a
+// program's thread only ever tries collecting_.
+class Device {
+ public:
+  explicit Device(cl_device_id id);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  bool recording() const { return hvt_source_enabled(source_) != 0; }
+  // Collects what has finished, counts the rest as lost, and leaves the recording for good.
+  void close();
+
+  std::shared_ptr<Lane> open_lane();
+  // The first queue's context also gets a private queue for probes, until its last queue is gone.
+  void add_queue(cl_context context);
+  void remove_queue(cl_context context);
+
+  // Sets the span's event and name. The name is the kernel's if there is one.
+  void name(Command& command, const char* operation);
+  void track(Command command);
+  // Whether the layer holds a reference to the program's event.
+  bool holds(cl_event event);
+
+ private:
+  struct Finished {
+    const Command* command;
+    Profile profile;
+  };
+  struct Context {
+    size_t queues = 0;
+    std::shared_ptr<_cl_command_queue> probe_queue;
+  };
+
+  void flush();
+  void abandon_pending();
+  void probe();
+  void collect();
+  bool examine(const Command& command, std::vector<Finished>& finished);
+  void write(const Finished& finished);
+
+  cl_device_id id_;
+
+  std::mutex mutex_;
+  std::vector<Command> arrived_;
+  std::vector<std::shared_ptr<Lane>> lanes_;
+  std::map<cl_context, Context> contexts_;
+  std::map<std::pair<std::string, Work::Kind>, const hvt_event*> spans_;
+
+  std::mutex collecting_;
+  std::vector<Command> pending_;
+  ProfileChecker checker_;
+  size_t probes_pending_ = 0;
+  uint64_t newest_sample_ = 0;
+  uint64_t newest_end_ = 0;
+  MachineTime newest_end_seen_{};
+  MachineTime promised_{};  // The watermark.
+  MachineTime previous_flush_{};
+
+  hvt_source* source_ = nullptr;
+};
+
+}  // namespace hvtrace::opencl

@@ -8,13 +8,15 @@ option(HVTRACE_WERROR "Treat warnings as errors" OFF)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 
+# All but the tests.
+add_custom_target(product)
+
 add_subdirectory(hvtrace)
 add_subdirectory(guest-agent)
 add_subdirectory(coproc)
 add_subdirectory(vm-images)
 add_subdirectory(host-merger)
-add_custom_target(product)
-add_dependencies(product hvtrace hvtrace-agent hvtrace-opencl hvtrace-demo-client hvtrace-demo-server)
+add_dependencies(product hvtrace hvtrace-agent)
 
 if(HVTRACE_TESTS)
   enable_testing()

@@ -9,11 +9,13 @@ target_link_libraries(hvtrace-opencl PRIVATE hvtrace::sdk)
 target_link_options(hvtrace-opencl PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/opencl/exports.map LINKER:-z,nodelete)
 
-add_executable(hvtrace-demo-client demo/client.cpp)
-target_link_libraries(hvtrace-demo-client PRIVATE hvtrace::sdk_static)
-target_link_options(hvtrace-demo-client PRIVATE -static)
+add_executable(demo-client demo/client.cpp)
+target_link_libraries(demo-client PRIVATE hvtrace::sdk_static)
+target_link_options(demo-client PRIVATE -static)
 
-add_executable(hvtrace-demo-server demo/server.cpp)
-target_compile_definitions(hvtrace-demo-server PRIVATE
+add_executable(demo-server demo/server.cpp)
+target_compile_definitions(demo-server PRIVATE
   CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS)
-target_link_libraries(hvtrace-demo-server PRIVATE hvtrace::sdk OpenCL::OpenCL)
+target_link_libraries(demo-server PRIVATE hvtrace::sdk OpenCL::OpenCL)
+
+add_dependencies(product hvtrace-opencl demo-client demo-server)

@@ -11,7 +11,9 @@ hvtrace_library(hvtrace_session
 hvtrace_library(hvtrace_qemu demo/qemu_guest.cpp USES hvtrace_base)
 
 add_executable(hvtrace
-  cli/demo.cpp cli/dump.cpp cli/info.cpp cli/list.cpp cli/main.cpp cli/record.cpp cli/recording.cpp
+  cli/demo.cpp cli/dsp_options.cpp cli/info.cpp cli/list.cpp cli/main.cpp cli/record.cpp cli/recording.cpp
   cli/summary.cpp)
 target_link_libraries(hvtrace PRIVATE
   hvtrace_command_line hvtrace_export hvtrace_qemu hvtrace_session fmt::fmt nlohmann_json::nlohmann_json)
+
+include(FileCommands.cmake)

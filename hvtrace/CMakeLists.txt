@@ -44,17 +44,10 @@ hvtrace_library(hvtrace_collector
   USES hvtrace_wire PRIVATELY traceevent)
 target_include_directories(hvtrace_collector PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-hvtrace_library(hvtrace_file
-  file/block_file.cpp file/blocks.cpp file/column_decoder.cpp file/column_encoder.cpp
-  file/definition_codec.cpp file/open_state.cpp file/trace_file.cpp file/trace_writer.cpp
-  USES hvtrace_base PRIVATELY PkgConfig::zstd ${HVTRACE_XXHASH})
-
-hvtrace_library(hvtrace_export
-  export/filter_sink.cpp export/outputs.cpp export/perfetto_sink.cpp export/text_sink.cpp
-  export/perfetto/kernel_events.cpp export/perfetto/track_events.cpp export/perfetto/tracks.cpp
-  USES hvtrace_file)
-
 hvtrace_library(hvtrace_command_line base/command_line.cpp USES hvtrace_base PRIVATELY CLI11::CLI11)
 target_compile_definitions(hvtrace_command_line PRIVATE HVTRACE_VERSION="${PROJECT_VERSION}")
 # It runs once, and takes half as long to compile like this.
 target_compile_options(hvtrace_command_line PRIVATE -O0)
+
+include(Traces.cmake)
+include(textlog/TextLog.cmake OPTIONAL)

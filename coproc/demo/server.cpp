@@ -1,5 +1,5 @@
 // The demo's host program: it serves each of the guest's requests by running an OpenCL kernel.
-//   hvtrace-demo-server SOCKET COUNT [FIRST_ID [PAUSE_US]]
+//   demo-server SOCKET COUNT [FIRST_ID [PAUSE_US]]
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -9,6 +9,7 @@ void add_demo(Command program);
 void add_record(Command program);
 void add_list(Command program);
 void add_info(Command program);
-void add_dump_and_export(Command program);
+// dump, export, and the other commands that work on trace files.
+void add_file_commands(Command program);
 
 }  // namespace hvtrace::cli

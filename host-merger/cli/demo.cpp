@@ -37,8 +37,7 @@ int run(const Arguments& arguments) {
 
   inform("building the guest (the first time, this downloads Debian's kernel)");
   const TempFolder folder;
-  const GuestImage image(folder.path(),
-                         {"--file", find_part("hvtrace-demo-client") + "=/services/demo-client"});
+  const GuestImage image(folder.path(), {"--file", find_part("demo-client") + "=/services/demo-client"});
   inform("booting it");
   const QemuGuest guest(image, {.ports = {kRequestPort}, .while_booting = [&] { interruption.check(); }});
   inform("recording " + format_count(arguments.requests) + " requests, with the guest under " +
@@ -46,7 +45,7 @@ int run(const Arguments& arguments) {
   if (const auto caller = sudo_caller()) guest.share_port(kRequestPort, *caller);
 
   plan.vms = {"demo=unix:" + guest.agent_socket()};
-  plan.command = {find_part("hvtrace-demo-server"), guest.socket_of(kRequestPort),
+  plan.command = {find_part("demo-server"), guest.socket_of(kRequestPort),
                   std::to_string(arguments.requests)};
   // Or PoCL would compile the kernel again during the first request.
   plan.environment = {"POCL_WORK_GROUP_SPECIALIZATION=0"};

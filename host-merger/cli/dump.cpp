@@ -74,7 +74,7 @@ int export_to_files(const Arguments& arguments) {
 
 }  // namespace
 
-void add_dump_and_export(Command program) {
+void add_file_commands(Command program) {
   const auto arguments = std::make_shared<Arguments>();
   Command printing = program.subcommand("dump", "Print a trace's records in order of time");
   add_selection(printing, *arguments)

@@ -46,8 +46,9 @@ int run(Arguments& arguments) {
 void add_record(Command program) {
   const auto arguments = std::make_shared<Arguments>();
   RecordingPlan& plan = arguments->plan;
-  program.subcommand("record", "Record until Ctrl-C, for a time, or while the command after -- runs")
-      .example("sudo hvtrace record -d 10s -o host.pftrace")
+  Command command =
+      program.subcommand("record", "Record until Ctrl-C, for a time, or while the command after -- runs");
+  command.example("sudo hvtrace record -d 10s -o host.pftrace")
       .example("hvtrace record --vm web1=unix:/run/web1.sock -e default -e 'web1/block:*'")
       .example("hvtrace record --opencl -- clpeak --kernel-latency")
       .option("-o,--output", "FILE", plan.outputs, "Where to write; the extension is the format [trace.hvt]")
@@ -60,8 +61,9 @@ void add_record(Command program) {
       .group("Sources")
       .option("--vm", "VM", plan.vms, "A guest: [NAME=]unix:PATH")
       .flag("--no-kernel", arguments->no_kernel, "Leave out all kernels' events")
-      .flag("--opencl", plan.opencl, "Trace the command's OpenCL calls and devices")
-      .group("Events")
+      .flag("--opencl", plan.opencl, "Trace the command's OpenCL calls and devices");
+  add_dsp_options(command, plan.dsp);
+  command.group("Events")
       .option("-e,--event", "PATTERN", plan.session.sources.patterns,
               "A glob over [machine/]category:name; ! excludes [default]")
       .option(

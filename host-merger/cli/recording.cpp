@@ -124,6 +124,7 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
       .command = plan.command, .environment = plan.environment, .account = sudo_caller(), .helper = false};
   if (!plan.command.empty()) require_runnable(plan.command.front());
   if (plan.opencl) command.environment.push_back(opencl_layer_setting());
+  check(plan.dsp);
   Outputs outputs(plan.outputs);
   const LiveSink* live = nullptr;
   if (plan.live) {
@@ -136,6 +137,7 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
   Session session(loop, plan.session, outputs.sink(), warn);
   attach_guests(session, interruption, plan.vms);
   session.start();
+  DspHelpers dsp_helpers(loop, plan.dsp, session);
 
   std::optional<Child> child;
   bool exited = false;
@@ -165,6 +167,7 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
     child->signal(SIGKILL);
   }
   session.stop();
+  dsp_helpers.finish();
 
   if (!live || !live->reader_gone()) {
     std::fputs(source_table(session.catalog()).c_str(), stderr);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "cli/dsp_options.hpp"
 #include "session/session.hpp"
 
 namespace hvtrace::cli {
@@ -16,6 +17,7 @@ struct RecordingPlan {
   bool opencl = false;
   bool live = false;
   std::string live_format = "text";
+  DspPlan dsp;
   SessionOptions session;
 };
 

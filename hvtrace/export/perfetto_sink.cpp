@@ -113,7 +113,10 @@ class PerfettoSink final : public Sink {
         Message process(tree, kProcess);
         process.add_int32(kId, raw(thread.pid));
         process.add_int32(kParent, 0);
-        add_text(process, kCommandLine, tracks_.qualified(machine, thread.name));
+        // Perfetto cuts this at its first space.
+        std::string name = tracks_.qualified(machine, thread.name);
+        std::replace(name.begin(), name.end(), ' ', '_');
+        add_text(process, kCommandLine, name);
       }
       Message entry(tree, kThread);
       entry.add_int32(kId, raw(thread.tid));

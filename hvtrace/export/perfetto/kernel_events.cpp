@@ -9,7 +9,7 @@ constexpr uint32_t kMaxCpus = 1024;
 constexpr size_t kFullBundleBytes = size_t{64} << 10;
 
 enum BundleField : protozero::pbf_tag_type { kCpu = 1, kEvent = 2, kLostEvents = 3 };
-enum EventField : protozero::pbf_tag_type { kTimestamp = 1, kThread = 2, kGeneric = 327 };
+enum EventField : protozero::pbf_tag_type { kTimestamp = 1, kThread = 2, kSwitch = 4, kGeneric = 327 };
 enum GenericField : protozero::pbf_tag_type { kEventName = 1, kField = 2 };
 enum ValueField : protozero::pbf_tag_type { kName = 1, kString = 3, kInt = 4, kUint = 5 };
 
@@ -20,7 +20,7 @@ struct Known {
   std::string_view fields;
 };
 constexpr std::array<Known, 11> kKnown{{
-    {"sched:sched_switch", 4, "prev_comm prev_pid prev_prio prev_state next_comm next_pid next_prio"},
+    {"sched:sched_switch", kSwitch, "prev_comm prev_pid prev_prio prev_state next_comm next_pid next_prio"},
     {"power:cpu_frequency", 11, "state cpu_id"},
     {"power:cpu_idle", 13, "state cpu_id"},
     {"sched:sched_waking", 20, "comm pid prio - target_cpu"},
@@ -32,6 +32,8 @@ constexpr std::array<Known, 11> kKnown{{
     {"task:task_rename", 236, "pid oldcomm newcomm oom_score_adj"},
     {"sched:sched_process_free", 240, "comm pid prio"},
 }};
+
+constexpr size_t kNextPidIndex = 5;
 
 void add_generic(Message& message, const Event& event, const Schema& schema) {
   Message generic(message, kGeneric);
@@ -79,10 +81,47 @@ const KernelEvents::Native& KernelEvents::native_of(SchemaId schema) {
   return natives_[raw(schema)];
 }
 
+// Some kernels keep a thread's own events from tracers, its switches away included. The next switch on the
+// CPU then comes from a thread that was never switched to, which Perfetto takes for an error.
+void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
+  enum SwitchField : protozero::pbf_tag_type {
+    kPrevComm = 1,
+    kPrevPid = 2,
+    kPrevState = 4,
+    kNextComm = 5,
+    kNextPid = 6
+  };
+  const auto name_of = [&](Tid tid) {
+    const ThreadName* known = catalog_.thread(catalog_.source_of(event.lane).machine, tid);
+    return known != nullptr ? std::string_view(known->name) : std::string_view();
+  };
+  Message events(bundle.events);
+  for (const bool note : {false, true}) {
+    Message message(events, kEvent);
+    message.add_uint64(kTimestamp, timestamp_of(std::max(bundle.last_time, event.time - 1ns)));
+    message.add_uint32(kThread, static_cast<uint32_t>(bundle.running));
+    Message payload(message, note ? kGeneric : kSwitch);
+    if (note) {
+      payload.add_string(kEventName, "hvtrace_inferred_switch");
+      continue;
+    }
+    add_text(payload, kPrevComm, name_of(bundle.running));
+    payload.add_int32(kPrevPid, raw(bundle.running));
+    payload.add_int64(kPrevState, 1);
+    add_text(payload, kNextComm, name_of(event.tid));
+    payload.add_int32(kNextPid, raw(event.tid));
+  }
+}
+
 void KernelEvents::add(const Event& event) {
   const Schema& schema = catalog_.schema(event.schema);
   const Native& native = native_of(event.schema);
   Bundle& bundle = bundles_[event.lane];
+  if (native.payload == kSwitch) {
+    if (bundle.running != kNoTid && bundle.running != event.tid) bridge_missing_switch(bundle, event);
+    bundle.running = Tid{static_cast<int32_t>(event.integer(native.fields[kNextPidIndex].second))};
+  }
+  bundle.last_time = event.time;
   {
     Message events(bundle.events);
     Message message(events, kEvent);
@@ -109,6 +148,7 @@ void KernelEvents::note_gap(LaneId lane) {
   if (bundle == bundles_.end()) return;
   flush(lane, bundle->second);
   bundle->second.after_gap = true;
+  bundle->second.running = kNoTid;
 }
 
 void KernelEvents::flush(LaneId lane, Bundle& bundle) {

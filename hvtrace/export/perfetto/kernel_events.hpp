@@ -28,9 +28,12 @@ class KernelEvents {
   struct Bundle {
     std::string events;
     bool after_gap = false;
+    Tid running = kNoTid;  // As of the last switch.
+    Nanos last_time{};
   };
 
   const Native& native_of(SchemaId schema);
+  void bridge_missing_switch(Bundle& bundle, const Event& event);
   void flush(LaneId lane, Bundle& bundle);
 
   const Catalog& catalog_;

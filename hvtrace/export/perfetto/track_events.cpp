@@ -10,6 +10,7 @@ using Tag = protozero::pbf_tag_type;
 enum EventField : Tag {
   kCategoryIid = 3,
   kAnnotation = 4,
+  kLegacyEvent = 6,
   kType = 9,
   kNameIid = 10,
   kTrackUuid = 11,
@@ -29,6 +30,7 @@ enum AnnotationField : Tag {
   kPointer = 7,
   kKey = 10
 };
+enum LegacyField : Tag { kPidOverride = 18, kTidOverride = 19 };
 enum InternedField : Tag { kCategories = 1, kNames = 2, kKeys = 3 };
 enum SequenceFlag : uint32_t { kStateCleared = 1, kNeedsState = 2 };
 
@@ -72,7 +74,13 @@ void TrackEvents::emit(Track track, Type type, Nanos time, Fill fill) {
     body.add_uint64(packet::kTimestamp, timestamp_of(time));
     Message message(body, packet::kTrackEvent);
     message.add_enum(kType, raw(type));
-    message.add_uint64(kTrackUuid, raw(track.uuid));
+    if (track.tid == kNoTid) {
+      message.add_uint64(kTrackUuid, raw(track.uuid));
+    } else {
+      Message thread(message, kLegacyEvent);
+      thread.add_int32(kPidOverride, raw(track.pid));
+      thread.add_int32(kTidOverride, raw(track.tid));
+    }
     fill(message);
   });
 }

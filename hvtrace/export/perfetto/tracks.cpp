@@ -7,11 +7,10 @@ enum DescriptorField : protozero::pbf_tag_type {
   kUuid = 1,
   kName = 2,
   kProcess = 3,
-  kThread = 4,
   kParentUuid = 5,
   kCounter = 8,
 };
-enum OwnerField : protozero::pbf_tag_type { kPid = 1, kTid = 2, kThreadName = 5, kProcessName = 6 };
+enum OwnerField : protozero::pbf_tag_type { kPid = 1, kProcessName = 6 };
 
 constexpr auto kNothingMore = [](Message&) {};
 
@@ -43,7 +42,7 @@ TrackUuid Tracks::add(MachineId machine, std::string name, TrackUuid parent, Mor
 }
 
 std::string Tracks::qualified(MachineId machine, const std::string& name) const {
-  return machine == kHostMachine ? name : catalog_.machine(machine).name + ": " + name;
+  return machine == kHostMachine ? name : catalog_.machine(machine).name + ":" + name;
 }
 
 std::string Tracks::place_of(const Event& event) const {
@@ -71,19 +70,14 @@ Track Tracks::own(const Event& event) {
       return add(source.machine, qualified(source.machine, place_of(event)), {}, kNothingMore);
     });
   }
-  return find(source.machine, {Kind::kThread, thread_key(source.machine, event.tid), raw(source.pid)}, [&] {
-    const TrackUuid parent = process(source).uuid;
-    const TrackUuid uuid = add(source.machine, "", {}, [&](Message& descriptor) {
-      Message owner(descriptor, kThread);
-      owner.add_int32(kPid, raw(source.pid));
-      owner.add_int32(kTid, raw(event.tid));
-      if (const ThreadName* known = catalog_.thread(source.machine, event.tid))
-        add_text(owner, kThreadName, known->name);
-    });
-    // Where further rows go.
-    described_.back() = {place_of(event), parent};
-    return uuid;
-  });
+  const Track track =
+      find(source.machine, {Kind::kThread, thread_key(source.machine, event.tid), raw(source.pid)}, [&] {
+        // Further rows go under the process.
+        const TrackUuid parent = process(source).uuid;
+        described_.push_back({place_of(event), parent});
+        return TrackUuid{described_.size()};
+      });
+  return {track.machine, track.uuid, source.pid, event.tid};
 }
 
 Track Tracks::mirror(const Event& event) {
@@ -123,7 +117,7 @@ Track Tracks::row_for(Track track, Nanos start, Nanos end) {
     if (!row.open_ends.empty() && (end > row.open_ends.back() || row.open_ends.size() >= 256)) continue;
     row.last_start = start;
     row.open_ends.push_back(end);
-    return {track.machine, row.uuid};
+    return row.uuid == track.uuid ? track : Track{track.machine, row.uuid};
   }
   const TrackUuid uuid = add(track.machine, described_[index].name, described_[index].parent, kNothingMore);
   described_[index].rows.push_back({uuid, start, {end}});

@@ -15,6 +15,10 @@ enum class TrackUuid : uint64_t {};
 struct Track {
   MachineId machine{};
   TrackUuid uuid{};
+  // A thread's own track is named by these in each event, and has no descriptor: with several machines,
+  // Perfetto v47 mixes up the arguments of described thread tracks, and its UI then fails to load the trace.
+  Pid pid = kNoPid;
+  Tid tid = kNoTid;
 };
 
 class Tracks {

@@ -6,7 +6,8 @@ include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-hvtrace_library(test_support support/programs.cpp support/trace.cpp USES hvtrace_file hvtrace_collector)
+hvtrace_library(test_support support/programs.cpp support/requests.cpp support/trace.cpp
+  USES hvtrace_file hvtrace_collector)
 set_source_files_properties(support/programs.cpp PROPERTIES COMPILE_DEFINITIONS
   "HVTRACE_BUILD_DIR=\"${PROJECT_BINARY_DIR}\";HVTRACE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
@@ -22,9 +23,20 @@ function(hvtrace_test name)
 endfunction()
 
 # One program has all benchmarks. Each folder adds its own with target_sources.
-add_executable(hvtrace-bench bench/main.cpp)
+add_executable(hvtrace-bench bench/demo_bench.cpp bench/main.cpp)
 target_link_libraries(hvtrace-bench PRIVATE test_support benchmark::benchmark)
 add_dependencies(hvtrace-bench product)
+
+hvtrace_library(test_world simulation/world.cpp USES hvtrace_merge)
+hvtrace_test(unit-tests
+  simulation/simulation_test.cpp
+  unit/clock_test.cpp unit/engine_test.cpp unit/file_test.cpp unit/names_test.cpp unit/transport_test.cpp
+  USES test_world GTest::gmock ${HVTRACE_RAPIDCHECK})
+
+add_executable(traced-app programs/traced_app.cpp)
+target_link_libraries(traced-app PRIVATE hvtrace::sdk)
+hvtrace_test(integration-tests integration/demo_test.cpp integration/record_test.cpp USES GTest::gmock)
+add_dependencies(integration-tests traced-app)
 
 add_subdirectory(devices)
 add_subdirectory(files)

@@ -134,7 +134,11 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
     outputs.add(std::move(sink));
   }
 
-  Session session(loop, plan.session, outputs.sink(), warn);
+  Fanout sinks;
+  sinks.add(outputs.sink());
+  if (plan.extra_sink != nullptr) sinks.add(*plan.extra_sink);
+
+  Session session(loop, plan.session, sinks, warn);
   attach_guests(session, interruption, plan.vms);
   session.start();
   DspHelpers dsp_helpers(loop, plan.dsp, session);

@@ -17,6 +17,7 @@ struct RecordingPlan {
   bool opencl = false;
   bool live = false;
   std::string live_format = "text";
+  Sink* extra_sink = nullptr;  // Also gets the merged stream.
   DspPlan dsp;
   SessionOptions session;
 };

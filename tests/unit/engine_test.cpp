@@ -1,0 +1,263 @@
+#include "merge/engine.hpp"
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "support/trace.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class Engine : public testing::Test {
+ protected:
+  struct Writer {
+    SourceId source;
+    LaneId lane;
+  };
+
+  void start(const MergeOptions& options = {}) {
+    engine.emplace(options, trace, HostTime{});
+    engine->add_machine("host");
+  }
+  Writer add(const std::string& name, ClockId clock = kHostClock) {
+    if (!engine) start();
+    const SourceId source = engine->add_source({{}, kHostMachine, name}, clock, 0ns);
+    engine->add_schema(source, {}, {"t", "e", EventKind::kInstant, {{"n"}}});
+    return {source, engine->add_lane(source, {})};
+  }
+  static Chunk chunk_of(std::initializer_list<Nanos> times, bool deferred = false) {
+    Chunk chunk;
+    for (const Nanos time : times)
+      chunk.append(as_ticks(time), {.deferred = deferred}, std::array{Value(chunk.count)});
+    return chunk;
+  }
+  void submit(LaneId lane, std::initializer_list<Nanos> times) { engine->submit(lane, chunk_of(times), 1h); }
+  void promise(const Writer& writer, Nanos time) {
+    engine->set_watermark(writer.source, {kHostClock, as_ticks(time)});
+  }
+  std::vector<Nanos> times(const std::string& pattern = "t:e") const {
+    std::vector<Nanos> result;
+    for (const Record& record : trace.find(pattern)) result.push_back(record.time);
+    return result;
+  }
+
+  Trace trace;
+  std::optional<MergeEngine> engine;
+};
+
+TEST_F(Engine, EmitsOnlyBelowTheLowestWatermark) {
+  const Writer a = add("a");
+  const Writer b = add("b");
+  submit(a.lane, {10ns, 30ns, 50ns});
+  submit(b.lane, {20ns});
+  promise(a, 60ns);
+  promise(b, 30ns);
+  engine->advance({1ms});
+  EXPECT_THAT(times(), ElementsAre(10ns, 20ns));
+  EXPECT_EQ(trace.status("host/a").ledger.in_flight(), 2U);
+}
+
+TEST_F(Engine, ALaneThatIsWrittenAfterItsDrainStillComesFirst) {
+  const Writer a = add("source");
+  const LaneId b = engine->add_lane(a.source, {});
+  // The clock is read at 100. A is drained; A gets 101 and B gets 102; B is drained.
+  submit(a.lane, {90ns});
+  submit(b, {102ns});
+  promise(a, 100ns);
+  engine->advance({1ms});
+  submit(a.lane, {101ns});
+  engine->finish({2ms});
+  EXPECT_THAT(times(), ElementsAre(90ns, 101ns, 102ns));
+  EXPECT_THAT(trace.find("hvtrace:*"), IsEmpty());
+}
+
+TEST_F(Engine, TiesGoBySourceThenLaneThenWritingThenMarkers) {
+  const Writer a = add("a");
+  const Writer b = add("b");
+  const LaneId second_of_a = engine->add_lane(a.source, {});
+  engine->mark(a.source, Marker::kAttach, 5ns);
+  submit(b.lane, {5ns});
+  submit(second_of_a, {5ns});
+  submit(a.lane, {5ns, 5ns});
+  engine->finish({1ms});
+  ASSERT_EQ(trace.records.size(), 5U);
+  EXPECT_EQ(trace.records[0].lane, a.lane);
+  EXPECT_EQ(trace.records[1].numbers["n"], 1);
+  EXPECT_EQ(trace.records[2].lane, second_of_a);
+  EXPECT_EQ(trace.records[3].lane, b.lane);
+  EXPECT_EQ(trace.records[4].name, "hvtrace:attach");
+}
+
+TEST_F(Engine, PassesOverASilentSourceKeepsItsLateRecordsAndLetsItRejoin) {
+  const Writer prompt = add("prompt");
+  const Writer silent = add("silent");
+  submit(prompt.lane, {1s});
+  promise(prompt, 1900ms);
+  engine->advance({1900ms});
+  EXPECT_THAT(times(), IsEmpty());
+  promise(prompt, 2100ms);
+  engine->advance({2100ms});
+  EXPECT_THAT(times(), ElementsAre(1s));
+  EXPECT_EQ(trace.find("hvtrace:stalled").at(0).source, "silent");
+
+  submit(silent.lane, {500ms, 700ms, 2150ms});
+  promise(silent, 2200ms);
+  promise(prompt, 3s);
+  engine->advance({3s});
+  EXPECT_EQ(engine->horizon(), 2200ms);
+  EXPECT_THAT(times(), ElementsAre(1s, 500ms, 700ms, 2150ms));
+  const Record late = trace.find("hvtrace:late").at(0);
+  EXPECT_EQ(late.numbers.at("count"), 2);
+  EXPECT_EQ(Nanos{late.numbers.at("newest")}, 700ms);
+  EXPECT_EQ(trace.status("host/silent").ledger, (Ledger{.produced = 3, .written = 3, .late = 2}));
+}
+
+TEST_F(Engine, DeferredRecordsAreNeverLateOrDropped) {
+  start({.drop_late = true});
+  const Writer a = add("a");
+  promise(a, 1s);
+  engine->advance({1s});
+  engine->submit(a.lane, chunk_of({5ms}, true), 1s);
+  submit(a.lane, {6ms});
+  engine->finish({2s});
+  EXPECT_THAT(times(), ElementsAre(5ms));
+  EXPECT_EQ(trace.status("host/a").ledger,
+            (Ledger{.produced = 2, .written = 1, .dropped_late = 1, .late = 1, .deferred = 1}));
+}
+
+TEST_F(Engine, ARetrogradeRecordTakesItsLanesPreviousTime) {
+  const Writer a = add("a");
+  submit(a.lane, {100ns, 60ns, 110ns});
+  engine->finish({1s});
+  EXPECT_THAT(times(), ElementsAre(100ns, 100ns, 110ns));
+  EXPECT_EQ(trace.find("t:e")[1].error, 40ns);
+  EXPECT_EQ(trace.find("hvtrace:retrograde").at(0).numbers.at("original"), 60);
+}
+
+TEST_F(Engine, ASpentBudgetPassesOverTheHolder) {
+  start({.memory_budget = 4096});
+  const Writer busy = add("busy");
+  add("holder");
+  for (int i = 1; i <= 100; ++i) submit(busy.lane, {Nanos{i}});
+  promise(busy, 1ms);
+  engine->advance({1ms});
+  EXPECT_EQ(times().size(), 100U);
+  EXPECT_EQ(engine->held_bytes(), 0U);
+  EXPECT_EQ(trace.find("hvtrace:stalled").at(0).texts.at("cause"), "memory budget spent");
+}
+
+TEST_F(Engine, RejectsRecordsFromTheFutureAndKeepsTheLane) {
+  const Writer a = add("a");
+  submit(a.lane, {1s, 24h * 365, 2s});
+  engine->finish({1h});
+  EXPECT_THAT(times(), ElementsAre(1s, 2s));
+  EXPECT_EQ(trace.status("host/a").ledger.malformed, 1U);
+}
+
+TEST_F(Engine, NoSourceCanWriteMarkers) {
+  const Writer a = add("a");
+  EXPECT_FALSE(engine->add_schema(a.source, LocalSchemaId{1}, {"hvtrace", "lost"}));
+}
+
+TEST_F(Engine, GarbageSpoilsOnlyItsOwnSourceAndIsAllCounted) {
+  const Writer good = add("good");
+  const Writer bad = add("bad");
+  engine->add_schema(
+      bad.source, LocalSchemaId{1},
+      {"t", "s", EventKind::kSpan, {{"dur", FieldType::kDuration}, {"text", FieldType::kString}}});
+  std::mt19937_64 random(1);
+  for (int round = 1; round <= 3000; ++round) {
+    Chunk chunk = chunk_of({Nanos{round}});
+    chunk.append(as_ticks(Nanos{round}), {.schema = LocalSchemaId{1}}, std::array<Value, 2>{5, "some text"});
+    chunk.words[random() % chunk.words.size()] ^= random() % 2 == 0 ? random() : Word{1} << random() % 64;
+    engine->submit(bad.lane, chunk, 1h);
+    submit(good.lane, {Nanos{round}});
+  }
+  engine->finish({1h});
+  EXPECT_EQ(trace.status("host/good").ledger, (Ledger{.produced = 3000, .written = 3000}));
+  EXPECT_GT(trace.status("host/bad").ledger.malformed, 1000U);
+  EXPECT_EQ(trace.status("host/bad").ledger.in_flight(), 0U);
+}
+
+TEST_F(Engine, RecordsOfASleepCollapseInOrderOnTheAbsoluteClock) {
+  start({.absolute_clock = true});
+  const Writer a = add("a");
+  const Writer b = add("b");
+  engine->advance({1s});
+  submit(a.lane, {4s, 11'200ms});
+  submit(b.lane, {3s});
+  engine->finish({11'300ms, 10s});
+  const auto records = trace.find("t:e");
+  ASSERT_EQ(records.size(), 3U);
+  EXPECT_EQ(records[0].source, "b");
+  EXPECT_EQ(records[0].time, records[1].time);
+  EXPECT_EQ(records[2].time, 1200ms);
+  EXPECT_THAT(times("hvtrace:clock_break"), ElementsAre(records[0].time));
+}
+
+TEST_F(Engine, APausedMachineHoldsNobodyUp) {
+  const Writer host = add("host");
+  const MachineId guest = engine->add_machine("guest");
+  engine->add_source({{}, guest, "kernel"}, engine->add_clock({}, kHostClock), 0ns);
+  engine->machine_paused(guest, 50ms);
+  submit(host.lane, {60ms});
+  promise(host, 100ms);
+  engine->advance({100ms});
+  EXPECT_THAT(times(), ElementsAre(60ms));
+}
+
+TEST(Interleaver, AgreesWithAStableSort) {
+  std::mt19937_64 random(2);
+  for (const size_t inputs : {1U, 2U, 3U, 17U, 1030U}) {
+    std::vector<std::vector<Event>> lanes(inputs);
+    std::vector<Event> expected;
+    Interleaver interleaver;
+    for (uint32_t lane = 0; lane < inputs; ++lane) {
+      // Ties, and steps too long for one pass of the tree.
+      Nanos time{-5};
+      for (size_t left = random() % 40; left > 0; --left) {
+        time += Nanos{static_cast<int64_t>(random() % 16 == 0 ? random() >> 8 : random() % 3)};
+        lanes[lane].push_back({time, 0ns, nullptr, LaneId{lane}, {}, Tid{static_cast<int32_t>(left)}});
+      }
+      expected.insert(expected.end(), lanes[lane].begin(), lanes[lane].end());
+      interleaver.add_input();
+      interleaver.add_piece(std::span(lanes[lane]).first(lanes[lane].size() / 2));
+      interleaver.add_piece(std::span(lanes[lane]).subspan(lanes[lane].size() / 2));
+    }
+    sort_by_time(expected);
+    struct Keeper final : Sink {
+      void define(const Definition& /*definition*/) override {}
+      void write(std::span<const Event> more) override {
+        events.insert(events.end(), more.begin(), more.end());
+      }
+      void write_side(std::span<const Event> /*events*/) override {}
+      void flush() override {}
+      void finish() override {}
+      std::vector<Event> events;
+    } merged;
+    interleaver.drain(merged);
+    EXPECT_TRUE(std::equal(expected.begin(), expected.end(), merged.events.begin(), merged.events.end(),
+                           [](const Event& a, const Event& b) { return a.lane == b.lane && a.tid == b.tid; }))
+        << inputs;
+  }
+}
+
+TEST(ErrorTally, RoundsUpByAtMostAThirtySecond) {
+  std::mt19937_64 random(3);
+  for (int i = 0; i < 2000; ++i) {
+    const Nanos error{static_cast<int64_t>(random() >> (2 + random() % 62))};
+    ErrorTally tally;
+    const Nanos rounded = tally.add(error);
+    ASSERT_GE(rounded, error);
+    ASSERT_LE(rounded - error, error / 32);
+    ASSERT_EQ(tally.max(), rounded);
+    ASSERT_EQ(tally.median(), rounded);
+  }
+}
+
+}  // namespace
+}  // namespace hvtrace::test

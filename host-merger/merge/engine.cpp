@@ -173,6 +173,17 @@ void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now) {
   }
 }
 
+void MergeEngine::submit_placed(SourceId source, Run run) {
+  std::erase_if(run.events, [&](const Event& event) {
+    const bool marker = is_marker(catalog_.schema(event.schema));
+    if (marker) markers_.add(event);
+    return marker;
+  });
+  state_of(source).status.ledger.produced += run.events.size();
+  held_bytes_ += run.bytes;
+  state_of(source).lanes.front().ready.push_back(std::move(run));
+}
+
 void MergeEngine::count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now) {
   Ledger& ledger = state_of(source).status.ledger;
   ledger.produced += count;

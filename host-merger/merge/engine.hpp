@@ -54,6 +54,11 @@ class MergeEngine {
   bool add_schema(SourceId source, LocalSchemaId id, const Schema& schema);
   // The chunk is untrusted.
   void submit(LaneId lane, Chunk chunk, Nanos now);
+  // For records from files, which bring their own bounds and markers. The events are checked, in order, on
+  // the trace's clock, not before the source's watermark, and on any of its lanes. Their schemas are from
+  // intern().
+  void submit_placed(SourceId source, Run run);
+  SchemaId intern(const Schema& schema);
   // For records that the source dropped before they reached any lane.
   void count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now);
   // The source will deliver nothing older, deferred records aside. The clock is its own or one above it.
@@ -80,7 +85,6 @@ class MergeEngine {
   };
 
   void define(const Definition& definition);
-  SchemaId intern(const Schema& schema);
   SourceState& state_of(SourceId source) { return *sources_[raw(source)]; }
   bool runs_on(const SourceState& source, ClockId clock) const;
 

@@ -14,6 +14,7 @@ class MarkerQueue {
   void add(Marker marker, LaneId lane, Nanos time, Nanos error, std::initializer_list<Value> values) {
     waiting_.push({time, error, nullptr, lane, SchemaId{raw(marker)}, kNoTid, 0, Route::kOrdered}, values);
   }
+  void add(const Event& marker) { waiting_.push(marker); }
 
   // Removes those before `horizon` and returns them by time, then age. Valid until the next call.
   std::span<const Event> take_before(Nanos horizon) {

@@ -85,6 +85,11 @@ Command& Command::required() {
   return *this;
 }
 
+Command& Command::repeatable() {
+  shared_.last->trigger_on_parse();
+  return *this;
+}
+
 Command& Command::argument(const std::string& name, std::string& value, const std::string& help) {
   return option(name, "", value, help);
 }

@@ -35,6 +35,8 @@ class Command {
                   const std::string& help);
   // Makes the last option one that must be given.
   Command& required();
+  // Lets the last option be repeated. Its parser is called for each, in the order of the command line.
+  Command& repeatable();
   Command& argument(const std::string& name, std::string& value, const std::string& help);
   // The words after "--", verbatim.
   Command& trailing(std::vector<std::string>& values);

@@ -26,6 +26,8 @@ target_link_options(hvtrace_sdk PRIVATE
 add_library(hvtrace::sdk ALIAS hvtrace_sdk)
 add_library(hvtrace::sdk_static ALIAS hvtrace_sdk_static)
 
+hvtrace_library(hvtrace_vcpus analysis/vcpu_states.cpp USES hvtrace_records)
+
 hvtrace_library(hvtrace_base
   base/child.cpp base/event_loop.cpp base/installation.cpp base/output_file.cpp base/text.cpp
   USES hvtrace_records PRIVATELY fmt::fmt-header-only)
@@ -50,4 +52,5 @@ target_compile_definitions(hvtrace_command_line PRIVATE HVTRACE_VERSION="${PROJE
 target_compile_options(hvtrace_command_line PRIVATE -O0)
 
 include(Traces.cmake)
+target_link_libraries(hvtrace_export PUBLIC hvtrace_vcpus)
 include(textlog/TextLog.cmake OPTIONAL)

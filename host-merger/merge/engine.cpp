@@ -70,6 +70,12 @@ void MergeEngine::name_thread(MachineId machine, const ThreadName& thread) {
   if (known == nullptr || *known != thread) define(ThreadInfo{machine, thread});
 }
 
+void MergeEngine::map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated) {
+  const VcpuInfo info{machine, index, host_thread, emulated};
+  if (std::find(catalog_.vcpus().begin(), catalog_.vcpus().end(), info) == catalog_.vcpus().end())
+    define(info);
+}
+
 void MergeEngine::machine_paused(MachineId machine, Nanos when) {
   for (SourceState* source : live_) {
     if (source->info.machine != machine || source->ended()) continue;

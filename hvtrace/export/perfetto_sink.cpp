@@ -2,7 +2,7 @@
 
 #include "base/overloaded.hpp"
 #include "export/perfetto/kernel_events.hpp"
-#include "export/perfetto/track_events.hpp"
+#include "export/perfetto/vcpu_slices.hpp"
 #include "record/markers.hpp"
 
 namespace hvtrace {
@@ -29,6 +29,7 @@ class PerfettoSink final : public Sink {
   }
 
   void write(std::span<const Event> events) override {
+    vcpus_.update(events);
     for (const Event& event : events) {
       if (kernel_.takes(event)) {
         kernel_.add(event);
@@ -48,7 +49,10 @@ class PerfettoSink final : public Sink {
     kernel_.flush();
     write_out();
   }
-  void finish() override { flush(); }
+  void finish() override {
+    vcpus_.finish();
+    flush();
+  }
 
  private:
   void write_out() {
@@ -131,6 +135,8 @@ class PerfettoSink final : public Sink {
   Tracks tracks_{catalog_, packets_};
   KernelEvents kernel_{catalog_, packets_};
   TrackEvents track_events_{catalog_, packets_, tracks_};
+  VcpuTracker vcpus_{
+      catalog_, [this](const VcpuInterval& interval) { draw(interval, catalog_, tracks_, track_events_); }};
 };
 
 }  // namespace

@@ -48,6 +48,10 @@ void Catalog::apply(const Definition& definition) {
                    require(raw(status.source) < sources_.size(), "ledger");
                    statuses_[raw(status.source)] = status;
                  },
+                 [&](const VcpuInfo& info) {
+                   require(raw(info.machine) < machines_.size(), "virtual CPU");
+                   vcpus_.push_back(info);
+                 },
                  [&](const ClockKnot& knot) { require(raw(knot.source) < sources_.size(), "clock map"); },
              },
              definition);

@@ -19,6 +19,7 @@ class Catalog {
   const std::vector<SourceInfo>& sources() const { return sources_; }
   const std::vector<LaneInfo>& lanes() const { return lanes_; }
   const std::vector<Schema>& schemas() const { return schemas_; }
+  const std::vector<VcpuInfo>& vcpus() const { return vcpus_; }
 
   const MachineInfo& machine(MachineId id) const { return machines_[raw(id)]; }
   const SourceInfo& source(SourceId id) const { return sources_[raw(id)]; }
@@ -38,6 +39,7 @@ class Catalog {
   std::vector<SourceStatus> statuses_;
   std::vector<LaneInfo> lanes_;
   std::vector<Schema> schemas_;
+  std::vector<VcpuInfo> vcpus_;
   std::unordered_map<uint64_t, ThreadName> threads_;
 };
 

@@ -166,11 +166,13 @@ struct SourceStatus {
   std::string clock_method{};
   int64_t drift_ppb = 0;  // How much faster than declared its clock ran.
   uint64_t clock_breaks = 0;
+  // Where KVM's exact offset was known too: how far round trips alone put the clock from it, as a median.
+  Nanos measuring_error{};
 
   bool operator==(const SourceStatus&) const = default;
   static void members(auto& self, auto&& visit) {
     visit(self.source, self.ledger, self.ending, self.max_error, self.median_error, self.clock_method,
-          self.drift_ppb, self.clock_breaks);
+          self.drift_ppb, self.clock_breaks, self.measuring_error);
   }
 };
 
@@ -184,8 +186,21 @@ struct ClockKnot {
   static void members(auto& self, auto&& visit) { visit(self.source, self.ticks, self.time, self.error); }
 };
 
+// The host thread that runs one of a guest's CPUs. A guest that is started again has new ones.
+struct VcpuInfo {
+  MachineId machine{};
+  uint32_t index = 0;  // From 0 with no gaps, as the guest numbers its CPUs; KVM's own ids can be sparse.
+  Tid thread{};
+  bool emulated = false;  // It has no KVM entries and exits.
+
+  bool operator==(const VcpuInfo&) const = default;
+  static void members(auto& self, auto&& visit) {
+    visit(self.machine, self.index, self.thread, self.emulated);
+  }
+};
+
 // The order is part of the file format: only append.
 using Definition = std::variant<TraceInfo, MachineInfo, SourceInfo, LaneInfo, SchemaInfo, ThreadInfo,
-                                SourceStatus, ClockKnot>;
+                                SourceStatus, ClockKnot, VcpuInfo>;
 
 }  // namespace hvtrace

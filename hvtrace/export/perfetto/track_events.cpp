@@ -183,6 +183,15 @@ void TrackEvents::add_counters(const Event& event) {
   }
 }
 
+void TrackEvents::add_derived(Track track, const char* category, const std::string& name, Nanos start,
+                              Nanos end) {
+  emit(track, Type::kBegin, start, [&](Message& message) {
+    message.add_string(kCategory, category);
+    add_text(message, kName, name);
+  });
+  emit(track, Type::kEnd, end, [](Message&) {});
+}
+
 void TrackEvents::add(const Event& event) {
   const Schema& schema = catalog_.schema(event.schema);
   const MachineId machine = catalog_.source_of(event.lane).machine;

@@ -11,6 +11,8 @@ class TrackEvents {
       : catalog_(catalog), packets_(packets), tracks_(tracks) {}
 
   void add(const Event& event);
+  // A slice that is no record of the trace.
+  void add_derived(Track track, const char* category, const std::string& name, Nanos start, Nanos end);
 
  private:
   enum class Type : uint8_t { kBegin = 1, kEnd = 2, kInstant = 3, kCounter = 4 };

@@ -107,6 +107,14 @@ Track Tracks::markers(MachineId machine) {
   });
 }
 
+Track Tracks::vcpu(const VcpuInfo& info) {
+  return find(kHostMachine, {Kind::kVcpu, raw(info.machine), info.index}, [&] {
+    const std::string name =
+        "guest " + catalog_.machine(info.machine).name + ": vCPU " + std::to_string(info.index);
+    return add(kHostMachine, name, {}, kNothingMore);
+  });
+}
+
 Track Tracks::row_for(Track track, Nanos start, Nanos end) {
   const size_t index = raw(track.uuid) - 1;
   if (described_[index].rows.empty()) described_[index].rows.push_back({track.uuid});

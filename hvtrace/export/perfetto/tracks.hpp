@@ -31,6 +31,7 @@ class Tracks {
   Track mirror(const Event& event);
   Track counter(const Event& event, size_t field);
   Track markers(MachineId machine);
+  Track vcpu(const VcpuInfo& info);
   // A track is a stack, so spans that overlap without nesting get further rows. Returns one that is free.
   Track row_for(Track track, Nanos start, Nanos end);
 
@@ -38,7 +39,7 @@ class Tracks {
   std::string qualified(MachineId machine, const std::string& name) const;
 
  private:
-  enum class Kind : uint8_t { kProcess, kThread, kLane, kMirror, kCounter, kMarkers };
+  enum class Kind : uint8_t { kProcess, kThread, kLane, kMirror, kCounter, kMarkers, kVcpu };
   using Key = std::tuple<Kind, uint64_t, uint64_t>;
   struct Row {
     TrackUuid uuid{};

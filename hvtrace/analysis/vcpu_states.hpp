@@ -1,0 +1,67 @@
+// What each virtual CPU was doing, from the host's scheduler and KVM events alone.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "record/catalog.hpp"
+
+namespace hvtrace {
+
+enum class VcpuState : uint8_t {
+  kInGuest,     // An emulated vCPU is here whenever its thread runs.
+  kHypervisor,  // Its thread runs, outside the guest.
+  kPreempted,   // Its thread could run, and does not.
+  kIdle,
+};
+
+struct VcpuInterval {
+  VcpuInfo vcpu;
+  VcpuState state = VcpuState::kIdle;
+  Nanos start{};
+  Nanos end{};
+  std::string exit_reason{};  // For kHypervisor: of the last exit, if one was seen.
+  Tid preempted_by = kNoTid;  // For kPreempted: the host thread on its CPU. 0 is the idle task.
+};
+
+class VcpuTracker {
+ public:
+  // `on_interval` gets each vCPU's intervals in order, as they end. The caller keeps the catalog current.
+  VcpuTracker(const Catalog& catalog, std::function<void(const VcpuInterval&)> on_interval)
+      : catalog_(catalog), on_interval_(std::move(on_interval)) {}
+
+  // Takes the whole ordered stream. After lost host events, states are unknown until the next event tells.
+  void update(std::span<const Event> events);
+  // Ends the open intervals at the last host event.
+  void finish();
+
+ private:
+  enum class Role : uint8_t { kNone, kSwitch, kWaking, kEntry, kExit, kLost };
+  struct Plan {
+    Role role = Role::kNone;
+    size_t first = 0;   // next_pid, pid or exit_reason.
+    size_t second = 0;  // prev_state or target_cpu.
+  };
+  struct Vcpu {
+    VcpuInterval open;
+    bool known = false;
+    uint32_t cpu = 0;
+  };
+
+  void catch_up();
+  Vcpu* vcpu_of(Tid thread);
+  void enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by = kNoTid);
+  void close(Vcpu& vcpu, Nanos time);
+  void on_switch(const Event& event, const Plan& plan);
+  void on_waking(const Event& event, const Plan& plan);
+
+  const Catalog& catalog_;
+  std::function<void(const VcpuInterval&)> on_interval_;
+  std::vector<Plan> plans_;  // By schema.
+  size_t vcpus_seen_ = 0;
+  std::unordered_map<Tid, Vcpu> vcpus_;
+  std::unordered_map<uint32_t, Tid> running_;  // By host CPU.
+  Nanos last_time_{};
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,30 @@
+// A track for each virtual CPU, of what it was doing. Perfetto derives nothing from KVM's events by itself.
+#pragma once
+
+#include "analysis/vcpu_states.hpp"
+#include "export/perfetto/track_events.hpp"
+
+namespace hvtrace::perfetto {
+
+inline std::string label_of(const VcpuInterval& interval, const Catalog& catalog) {
+  if (interval.state == VcpuState::kInGuest) return "in guest";
+  if (interval.state == VcpuState::kIdle) return "idle";
+  if (interval.state == VcpuState::kHypervisor) {
+    return interval.exit_reason.empty() ? "hypervisor" : "hypervisor: " + interval.exit_reason;
+  }
+  if (interval.preempted_by == Tid{0}) return "waking up";
+  for (const VcpuInfo& other : catalog.vcpus()) {
+    if (other.thread != interval.preempted_by) continue;
+    return "preempted by " + catalog.machine(other.machine).name + " vCPU " + std::to_string(other.index);
+  }
+  const ThreadName* thread = catalog.thread(kHostMachine, interval.preempted_by);
+  return "preempted by " +
+         (thread != nullptr ? thread->name : "thread " + std::to_string(raw(interval.preempted_by)));
+}
+
+inline void draw(const VcpuInterval& interval, const Catalog& catalog, Tracks& tracks, TrackEvents& events) {
+  events.add_derived(tracks.vcpu(interval.vcpu), "hvtrace.vcpu", label_of(interval, catalog), interval.start,
+                     interval.end);
+}
+
+}  // namespace hvtrace::perfetto

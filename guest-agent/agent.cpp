@@ -1,5 +1,6 @@
 #include "agent.hpp"
 
+#include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/overloaded.hpp"
@@ -16,7 +17,17 @@ constexpr Nanos kLeaseDisconnected = 10s;
 constexpr Nanos kTakeOverAfter = 2s;
 // Hellos pile up while a guest is paused; one resending answers them all.
 constexpr Nanos kRewindPause = 250ms;
+constexpr Nanos kNextPingPatience = 500us;
 constexpr size_t kMaxConnections = 16;
+
+void defer(Chunk& chunk) {
+  for (size_t at = 0; at + kHeaderWords <= chunk.words.size();) {
+    RecordHeader header = RecordHeader::unpack(chunk.words[at + 1]);
+    header.deferred = true;
+    chunk.words[at + 1] = header.pack();
+    at += std::max(header.words, kHeaderWords);
+  }
+}
 
 void send_unnumbered(wire::FrameChannel& channel, wire::LinkId id, const wire::Report& report) {
   if (channel.unsent_bytes() < 2 * kOutboxBytes)
@@ -25,8 +36,10 @@ void send_unnumbered(wire::FrameChannel& channel, wire::LinkId id, const wire::R
 
 }  // namespace
 
-Agent::Agent(EventLoop& loop)
-    : loop_(loop), collector_(loop, [this](const wire::Report& news) { report(news); }) {}
+Agent::Agent(EventLoop& loop, const std::string& source_socket)
+    : loop_(loop),
+      collector_(
+          loop, [this](wire::Report news) { report(std::move(news)); }, source_socket) {}
 
 void Agent::connect(Fd stream, std::function<void()> on_closed) {
   if (connections_.size() >= kMaxConnections && !on_closed) return;
@@ -51,15 +64,17 @@ void Agent::connect(Fd stream, std::function<void()> on_closed) {
 void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& request) {
   if (const auto* hello = std::get_if<wire::Hello>(&request)) return greet(from, id, *hello);
   if (!link_ || link_->id != id || link_->connection != &from) return;
-  const Nanos now = continuous_now();
   if (const auto* ping = std::get_if<wire::Ping>(&request)) {
-    return send_unnumbered(*from.channel, id, wire::Pong{link_->agent, ping->number, now});
+    if (ping->more) from.channel->expect_more(kNextPingPatience);
+    return send_unnumbered(
+        *from.channel, id,
+        wire::Pong{link_->agent, ping->number, from.channel->received_at(), read_clock_with_cycles()});
   }
   link_->heard = absolute_now();
   // The host repeats what may have been lost, so each of these acts once.
   std::visit(Overloaded{
-                 [&](const wire::Start& start) {
-                   if (!std::exchange(link_->started, true)) collector_.start(start);
+                 [&](const wire::Start& wanted) {
+                   if (!std::exchange(link_->started, true)) start(wanted);
                  },
                  [&](wire::Stop) {
                    if (!std::exchange(link_->stopped, true)) collector_.stop();
@@ -69,7 +84,7 @@ void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& reque
                  },
                  [&](wire::Flush flush) { collector_.flush(flush.round); },
                  [&](wire::Ack ack) { acknowledge(ack.received); },
-                 [&](wire::Bye) { end_link(); },
+                 [&](wire::Bye) { release_link(); },
                  [](const auto&) {},
              },
              request);
@@ -77,6 +92,12 @@ void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& reque
 
 void Agent::greet(Connection& from, wire::LinkId id, const wire::Hello& hello) {
   const Nanos now = absolute_now();
+  if (link_ && link_->id != id && link_->deferring) release_link();
+  if (link_ && link_->unclaimed) {
+    link_->id = id;
+    link_->unclaimed = false;
+    lease_timer_ = loop_.every(1s, [this] { check_lease(); });
+  }
   if (link_ && link_->id != id) {
     if (link_->connection != nullptr && link_->connection != &from && now - link_->heard < kTakeOverAfter) {
       return send_unnumbered(*from.channel, id, wire::Greeting{.busy = true});
@@ -98,16 +119,61 @@ void Agent::greet(Connection& from, wire::LinkId id, const wire::Hello& hello) {
   }
 }
 
-void Agent::report(const wire::Report& report) {
+void Agent::record_boot(const wire::Start& request) {
+  link_ = Link{.agent = wire::AgentId{wire::random_id()}, .unclaimed = true, .deferring = true};
+  update_hold();
+  collector_.start(request);
+  collector_.take_early_events();
+}
+
+// A host that never started it leaves a boot recording for the next one.
+void Agent::release_link() {
+  if (!link_->deferring) return end_link();
+  link_->unclaimed = true;
+  link_->connection = nullptr;
+  link_->listed = false;
+  lease_timer_.reset();
+}
+
+void Agent::start(const wire::Start& request) {
+  if (link_->deferring) {
+    collector_.hold(false);
+    collector_.flush(0);
+    link_->deferring = false;
+  }
+  collector_.start(request);
+}
+
+void Agent::say_farewell() {
+  if (!link_ || !link_->started || link_->connection == nullptr) return end_link();
+  if (!std::exchange(link_->stopped, true)) collector_.stop();
+}
+
+void Agent::update_hold() {
+  collector_.hold((link_->deferring && !link_->started) ||
+                  (!link_->deferring && link_->outbox.bytes() > kOutboxBytes));
+}
+
+void Agent::report(wire::Report report) {
   if (!link_) return;
+  if (link_->deferring && !link_->started) {
+    // The answer to our own start is no news for the host.
+    if (const auto* started = std::get_if<wire::Started>(&report)) {
+      if (!started->error.empty()) warn("boot tracing: " + started->error);
+      return;
+    }
+  }
+  if (auto* records = std::get_if<wire::Records>(&report); records != nullptr && link_->deferring)
+    defer(records->chunk);
   link_->outbox.push(report);
-  collector_.hold(link_->outbox.bytes() > kOutboxBytes);
+  update_hold();
   if (link_->connection != nullptr) link_->outbox.send(*link_->connection->channel, link_->id);
 }
 
 void Agent::acknowledge(uint64_t number) {
-  link_->outbox.acknowledge(number);
-  collector_.hold(link_->outbox.bytes() > kOutboxBytes);
+  // Until a host has started it, a boot recording is kept whole for the next one.
+  if (!link_->deferring) link_->outbox.acknowledge(number);
+  update_hold();
 }
 
 void Agent::end_link() {
@@ -119,7 +185,7 @@ void Agent::end_link() {
 
 void Agent::check_lease() {
   if (absolute_now() - link_->heard > (link_->connection != nullptr ? kLeaseConnected : kLeaseDisconnected))
-    end_link();
+    release_link();
 }
 
 }  // namespace hvtrace::agent

@@ -11,10 +11,17 @@ namespace hvtrace::agent {
 
 class Agent {
  public:
-  explicit Agent(EventLoop& loop);
+  // `source_socket` is empty for the usual place.
+  Agent(EventLoop& loop, const std::string& source_socket);
 
   // Takes a stream that a host may speak on. `on_closed` runs when it ends.
   void connect(Fd stream, std::function<void()> on_closed = nullptr);
+
+  // Records with no host, into the sources' own buffers, until one claims the recording. Throws Error.
+  void record_boot(const wire::Start& request);
+  // Ends the recording in good order. The link is over once the host has it all.
+  void say_farewell();
+  bool linked() const { return link_.has_value(); }
 
  private:
   struct Connection {
@@ -31,12 +38,17 @@ class Agent {
     bool started = false;
     bool stopped = false;
     bool listed = false;
+    bool unclaimed = false;  // A boot recording that no host has asked for yet.
+    bool deferring = false;  // Its records are older than the host's horizon.
   };
 
   void handle(Connection& from, wire::LinkId id, const wire::Request& request);
   void greet(Connection& from, wire::LinkId id, const wire::Hello& hello);
-  void report(const wire::Report& report);
+  void report(wire::Report report);
+  void start(const wire::Start& request);
+  void update_hold();
   void acknowledge(uint64_t number);
+  void release_link();
   void end_link();
   void check_lease();
 

@@ -2,11 +2,16 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+
+// After <sys/socket.h>, which it needs.
+#include <linux/vm_sockets.h>
 
 #include <cstdio>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "base/unix_socket.hpp"
 
 namespace hvtrace::agent {
@@ -46,30 +51,45 @@ void SerialPort::try_open() {
   if ((state.revents & POLLHUP) == 0) {
     return agent_.connect(std::move(port_), [this] { retry(kHostSearchPeriod); });
   }
-  // An unplugged port gives a hang-up too, and only a read tells the two apart.
-  char byte = 0;
-  if (::read(port_.get(), &byte, 0) < 0 && errno == ENODEV) port_.reset();
+  // An unplugged port gives a hang-up too, so it is looked for anew each time.
+  port_.reset();
   retry(kHostSearchPeriod);
 }
 
 SocketListener::SocketListener(EventLoop& loop, Agent& agent, const std::string& address) {
-  if (!address.starts_with("unix:")) throw UsageError("cannot listen at '" + address + "'; give unix:PATH");
-  listen_at_path(address.substr(5));
+  if (address.starts_with("unix:")) {
+    listen_at_path(address.substr(5));
+  } else {
+    listen_on_vsock(address);
+  }
   accepting_ = loop.on_readable(listener_.get(), [this, &agent] {
-    Fd stream{::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
-    if (stream) agent.connect(std::move(stream));
+    sockaddr_vm peer{};
+    socklen_t size = sizeof peer;
+    Fd stream{
+        ::accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_NONBLOCK | SOCK_CLOEXEC)};
+    // Over vsock, the guest's own programs and its nested guests could connect too.
+    if (stream && (peer.svm_family != AF_VSOCK || peer.svm_cid == VMADDR_CID_HOST))
+      agent.connect(std::move(stream));
   });
+}
+
+void SocketListener::listen_on_vsock(const std::string& address) {
+  std::optional<uint32_t> port = wire::kAgentVsockPort;
+  if (address != "vsock")
+    port = address.starts_with("vsock:") ? parse_integer<uint32_t>(address.substr(6)) : std::nullopt;
+  if (!port) throw UsageError("cannot listen at '" + address + "'; give serial, vsock[:PORT] or unix:PATH");
+  const sockaddr_vm any{.svm_family = AF_VSOCK, .svm_port = *port, .svm_cid = VMADDR_CID_ANY};
+  listener_.reset(::socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!listener_ || ::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&any), sizeof any) != 0 ||
+      ::listen(listener_.get(), SOMAXCONN) != 0) {
+    throw_errno("cannot listen on vsock", "give the VM a vsock device, and check that no other agent runs");
+  }
 }
 
 // For the agent's own user alone: whoever connects can read the kernel's events.
 void SocketListener::listen_at_path(const std::string& path) {
-  struct stat info {};
-  if (::lstat(path.c_str(), &info) == 0 && S_ISSOCK(info.st_mode) && !connect_unix(path, SOCK_STREAM) &&
-      errno == ECONNREFUSED) {
-    ::unlink(path.c_str());
-  }
   const mode_t mask = ::umask(0077);
-  listener_ = listen_unix(path, SOCK_STREAM);
+  listener_ = listen_unix_anew(path, SOCK_STREAM);
   ::umask(mask);
   if (!listener_) throw_errno("cannot listen at '" + path + "'", "choose a new path in a writable folder");
   path_ = path;

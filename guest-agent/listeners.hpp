@@ -25,13 +25,14 @@ class SerialPort {
 
 class SocketListener {
  public:
-  // `address` is unix:PATH. Throws UsageError or Error.
+  // `address` is vsock[:PORT] or unix:PATH. Throws UsageError or Error.
   SocketListener(EventLoop& loop, Agent& agent, const std::string& address);
   SocketListener(const SocketListener&) = delete;
   SocketListener& operator=(const SocketListener&) = delete;
   ~SocketListener();
 
  private:
+  void listen_on_vsock(const std::string& address);
   void listen_at_path(const std::string& path);
 
   std::string path_;

@@ -4,16 +4,31 @@ hvtrace_library(hvtrace_merge
   USES hvtrace_clock hvtrace_records)
 
 hvtrace_library(hvtrace_session
-  session/agent_link.cpp session/guest.cpp session/machine_feed.cpp session/session.cpp
-  vm/address.cpp
+  session/agent_link.cpp session/guest.cpp session/guest_clock.cpp session/machine_feed.cpp
+  session/session.cpp session/vcpu_activity.cpp
   USES hvtrace_merge hvtrace_collector)
+
+pkg_check_modules(libvirt REQUIRED IMPORTED_TARGET libvirt libvirt-qemu)
+find_package(pugixml REQUIRED)
+find_library(HVTRACE_B64 b64 REQUIRED)
+hvtrace_library(hvtrace_vm
+  vm/attachments.cpp vm/finder.cpp vm/hypervisor_process.cpp vm/qmp.cpp vm/socket_vm.cpp vm/transports.cpp
+  vm/libvirt/channel_stream.cpp vm/libvirt/devices.cpp vm/libvirt/domain_vm.cpp vm/libvirt/hypervisor.cpp
+  vm/libvirt/qemu_agent.cpp
+  USES hvtrace_session hvtrace_command_line
+  PRIVATELY PkgConfig::libvirt pugixml::pugixml nlohmann_json::nlohmann_json ${HVTRACE_B64})
+
+add_executable(opencl-probe cli/opencl_probe.cpp)
+target_link_libraries(opencl-probe PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(opencl-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
+add_dependencies(product opencl-probe)
 
 hvtrace_library(hvtrace_qemu demo/qemu_guest.cpp USES hvtrace_base)
 
 add_executable(hvtrace
-  cli/demo.cpp cli/dsp_options.cpp cli/info.cpp cli/list.cpp cli/main.cpp cli/record.cpp cli/recording.cpp
+  cli/demo.cpp cli/doctor.cpp cli/dsp_options.cpp cli/info.cpp cli/list.cpp cli/main.cpp cli/record.cpp cli/recording.cpp
   cli/summary.cpp)
 target_link_libraries(hvtrace PRIVATE
-  hvtrace_command_line hvtrace_export hvtrace_qemu hvtrace_session fmt::fmt nlohmann_json::nlohmann_json)
+  hvtrace_command_line hvtrace_export hvtrace_qemu hvtrace_vm fmt::fmt nlohmann_json::nlohmann_json)
 
 include(FileCommands.cmake)

@@ -41,8 +41,9 @@ include(${PROJECT_SOURCE_DIR}/cmake/SystemCalls.cmake)
 hvtrace_write_system_calls(${CMAKE_CURRENT_BINARY_DIR}/generated/system_calls.inc)
 hvtrace_library(hvtrace_collector
   collector/arena_reader.cpp collector/collector.cpp collector/local_source.cpp collector/source_socket.cpp
-  kernel/cpu_buffer.cpp kernel/kernel_source.cpp kernel/selection.cpp kernel/symbols.cpp
-  kernel/thread_table.cpp kernel/tracefs.cpp kernel/tracepoint.cpp
+  kernel/cpu_buffer.cpp kernel/device_tap.cpp kernel/early_events.cpp kernel/kernel_source.cpp
+  kernel/selection.cpp kernel/symbols.cpp
+  kernel/thread_table.cpp kernel/tracefs.cpp kernel/tracepoint.cpp kernel/tracepoint_reader.cpp
   USES hvtrace_wire PRIVATELY traceevent)
 target_include_directories(hvtrace_collector PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 

@@ -38,5 +38,6 @@ target_link_libraries(traced-app PRIVATE hvtrace::sdk)
 hvtrace_test(integration-tests integration/demo_test.cpp integration/record_test.cpp USES GTest::gmock)
 add_dependencies(integration-tests traced-app)
 
+add_subdirectory(vm)
 add_subdirectory(devices)
 add_subdirectory(files)

@@ -8,6 +8,7 @@ namespace hvtrace::cli {
 void add_demo(Command program);
 void add_record(Command program);
 void add_list(Command program);
+void add_doctor(Command program);
 void add_info(Command program);
 // dump, export, and the other commands that work on trace files.
 void add_file_commands(Command program);

@@ -54,14 +54,16 @@ Json describe(const TraceFile& trace, const Catalog& catalog, const SourceInfo& 
              {"produced", known ? Json(status.ledger.produced) : Json()},
              {"records", status.ledger.written}};
   for (const Fate& fate : kFates) entry[std::string(fate.key)] = status.ledger.*fate.count;
-  entry.update({{"late", status.ledger.late},
-                {"deferred", status.ledger.deferred},
-                {"median_err_ns", status.median_error.count()},
-                {"max_err_ns", status.max_error.count()},
-                {"clock_method", status.clock_method},
-                {"drift_ppb", status.drift_ppb},
-                {"clock_breaks", status.clock_breaks},
-                {"ended", name_of(status.ending)}});
+  entry.update(
+      {{"late", status.ledger.late},
+       {"deferred", status.ledger.deferred},
+       {"median_err_ns", status.median_error.count()},
+       {"max_err_ns", status.max_error.count()},
+       {"clock_method", status.clock_method},
+       {"drift_ppb", status.drift_ppb},
+       {"clock_breaks", status.clock_breaks},
+       {"measuring_err_ns", status.measuring_error == 0ns ? Json() : Json(status.measuring_error.count())},
+       {"ended", name_of(status.ending)}});
   return entry;
 }
 

@@ -1,46 +1,23 @@
 #include <algorithm>
-#include <list>
 
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/vm_options.hpp"
 #include "collector/collector.hpp"
 #include "record/patterns.hpp"
-#include "vm/address.hpp"
+#include "vm/agent_query.hpp"
 
 namespace hvtrace::cli {
 namespace {
 
 // Running programs look for a collector once a second.
 constexpr Nanos kDiscoveryTime = 1100ms;
-constexpr Nanos kAnswerPatience = 5s;
 
 struct Arguments {
-  std::vector<std::string> vms;
+  VmChoice choice;
   std::string pattern = "*";
-};
-
-struct Inventory {
-  void take(wire::Report& report) {
-    if (auto* listing = std::get_if<wire::Listing>(&report)) sources.push_back(std::move(*listing));
-    complete |= std::holds_alternative<wire::Listed>(report);
-  }
-
-  std::vector<wire::Listing> sources;
-  bool complete = false;
-};
-
-struct GuestInventory final : AgentLink::Listener {
-  GuestInventory(EventLoop& loop, const std::string& vm) : address(vm), link(loop, address.dialer(), *this) {}
-
-  void on_greeting(const wire::Greeting& /*greeting*/, bool /*resumed*/) override { link.send(wire::List{}); }
-  void on_report(wire::Report& report, Nanos /*arrival*/) override { inventory.take(report); }
-  void on_broken(Ending /*ending*/, const std::string& /*cause*/) override {}
-
-  VmAddress address;
-  Inventory inventory;
-  AgentLink link;
 };
 
 std::string format(const std::string& machine, const Inventory& inventory, const std::string& pattern) {
@@ -64,18 +41,16 @@ int run(const Arguments& arguments) {
   EventLoop loop;
   Inventory host;
   Collector collector(loop, [&](wire::Report report) { host.take(report); });
-  std::list<GuestInventory> guests;
-  for (const std::string& vm : arguments.vms) guests.emplace_back(loop, vm);
+  const VmFinder finder(loop, arguments.choice);
+  for (const std::string& which : finder.absent()) warn("no VM that matches '" + which + "' is running");
   loop.run_until([] { return false; }, kDiscoveryTime);
   collector.list();
   loop.run_until([&] { return host.complete; });
 
   std::string text = format("host", host, arguments.pattern);
-  for (const GuestInventory& guest : guests) {
-    loop.run_until([&] { return guest.inventory.complete || !guest.link.problem().empty(); },
-                   kAnswerPatience);
-    if (!guest.inventory.complete) throw Error(guest.address.no_answer(guest.link));
-    text += format(guest.address.name, guest.inventory, arguments.pattern);
+  for (size_t i = 0; i < finder.vms().size(); ++i) {
+    Vm& vm = *finder.vms()[i];
+    text += format(vm.name(), AgentQuery(loop, vm).inventory, arguments.pattern);
   }
   if (text.empty()) warn("no event matches '" + arguments.pattern + "'");
   OutputFile("-").write(text);
@@ -86,10 +61,10 @@ int run(const Arguments& arguments) {
 
 void add_list(Command program) {
   const auto arguments = std::make_shared<Arguments>();
-  program.subcommand("list", "Show the sources that can be recorded now, and their events")
+  Command command = program.subcommand("list", "Show the sources that can be recorded now, and their events");
+  add_vm_options(command, arguments->choice.addresses, arguments->choice.libvirt_uri)
       .example("sudo hvtrace list 'sched:*'")
       .argument("PATTERN", arguments->pattern, "A glob over [machine/]category:name")
-      .option("--vm", "VM", arguments->vms, "A guest, as for record")
       .run([arguments] { return run(*arguments); });
 }
 

@@ -14,12 +14,11 @@
 #include "export/filter_sink.hpp"
 #include "export/outputs.hpp"
 #include "export/text_sink.hpp"
-#include "vm/address.hpp"
+#include "vm/attachments.hpp"
 
 namespace hvtrace::cli {
 namespace {
 
-constexpr Nanos kAgentPatience = 5s;
 // For a command to end by itself once it has been signalled.
 constexpr Nanos kCommandPatience = 2s;
 
@@ -80,22 +79,6 @@ class LiveSink final : public Sink {
   bool reader_gone_ = false;
 };
 
-void attach_guests(Session& session, Interruption& interruption, const std::vector<std::string>& vms) {
-  std::vector<std::pair<VmAddress, Guest*>> guests;
-  for (const std::string& vm : vms) {
-    const VmAddress address(vm);
-    guests.emplace_back(address, &session.add_guest(address.name, address.dialer()));
-  }
-  const Nanos deadline = absolute_now() + kAgentPatience;
-  for (auto& [address, guest] : guests) {
-    while (!session.await(*guest, 50ms)) {
-      interruption.check();
-      if (!guest->link().problem().empty() || absolute_now() > deadline)
-        throw Error(address.no_answer(guest->link()));
-    }
-  }
-}
-
 void warn_of_what_is_missing(const RecordingPlan& plan, const Catalog& catalog) {
   for (const std::string& pattern : unmatched_patterns(plan.session.sources.patterns, catalog)) {
     warn("no event matched '" + pattern + "'; `hvtrace list` shows what there is");
@@ -138,8 +121,9 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
   sinks.add(outputs.sink());
   if (plan.extra_sink != nullptr) sinks.add(*plan.extra_sink);
 
+  VmAttachments vms(loop, {plan.vms, plan.libvirt_uri}, plan.install_agent);
   Session session(loop, plan.session, sinks, warn);
-  attach_guests(session, interruption, plan.vms);
+  vms.attach(session, [&] { interruption.check(); });
   session.start();
   DspHelpers dsp_helpers(loop, plan.dsp, session);
 
@@ -171,6 +155,7 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
     child->signal(SIGKILL);
   }
   session.stop();
+  vms.release();
   dsp_helpers.finish();
 
   if (!live || !live->reader_gone()) {

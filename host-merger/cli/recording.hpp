@@ -11,6 +11,8 @@ namespace hvtrace::cli {
 struct RecordingPlan {
   std::vector<std::string> outputs;
   std::vector<std::string> vms;
+  std::string libvirt_uri;
+  bool install_agent = false;
   std::vector<std::string> command;
   std::vector<std::string> environment;
   Nanos duration = kNever;

@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kReady = "hvtrace guest is up";
 // A guest that boots under KVM at all takes about a second.
 constexpr Nanos kKvmPatience = 6s;
-constexpr Nanos kEmulationPatience = 120s;
+constexpr Nanos kEmulationPatience = 300s;
 
 std::string last_line(std::string_view text) {
   const auto lines = split(text, "\r\n");
@@ -26,7 +26,7 @@ std::string last_line(std::string_view text) {
 }  // namespace
 
 GuestImage::GuestImage(const std::string& folder, const std::vector<std::string>& arguments)
-    : kernel(folder + "/vmlinuz"), initramfs(folder + "/initramfs") {
+    : GuestImage(folder) {
   ChildOptions build{.command = {find_part("vm-images/build-guest"), "--output", folder, "--cache",
                                  cache_folder(), "--file",
                                  find_program("hvtrace-agent") + "=/bin/hvtrace-agent"}};
@@ -41,11 +41,12 @@ QemuGuest::QemuGuest(const GuestImage& image, const QemuOptions& options) {
   // as long as the host runs this kernel.
   const std::string verdict = cache_folder() + "/kvm-fails-on";
   const std::string host = read_line("/proc/version");
-  if (options.try_kvm && ::access("/dev/kvm", R_OK | W_OK) == 0 && read_line(verdict) != host) {
+  if (options.accelerator == Accelerator::kBest && ::access("/dev/kvm", R_OK | W_OK) == 0 &&
+      read_line(verdict) != host) {
     uses_kvm_ = true;
     if (boot(image, options, kKvmPatience)) return;
   }
-  const bool kvm_failed = std::exchange(uses_kvm_, false);
+  const bool kvm_failed = std::exchange(uses_kvm_, options.accelerator == Accelerator::kKvm);
   if (!boot(image, options, kEmulationPatience)) {
     throw Error("the guest did not boot: " +
                 last_line(console() + read_file(folder_ / "qemu.log").value_or("")));

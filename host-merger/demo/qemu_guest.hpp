@@ -15,9 +15,15 @@ struct GuestImage {
   // Builds it in `folder` with vm-images/build-guest, whose further `arguments` add files and modules.
   GuestImage(const std::string& folder, const std::vector<std::string>& arguments);
 
+  // One that is there already.
+  explicit GuestImage(const std::string& folder)
+      : kernel(folder + "/vmlinuz"), initramfs(folder + "/initramfs") {}
+
   std::string kernel;
   std::string initramfs;
 };
+
+enum class Accelerator : uint8_t { kBest, kKvm, kEmulation };
 
 struct QemuOptions {
   int cpus = 1;
@@ -25,7 +31,7 @@ struct QemuOptions {
   std::vector<std::string> ports{};  // Virtio-serial ports, beside the agent's.
   std::string kernel_arguments{};
   std::vector<std::string> extra{};
-  bool try_kvm = true;
+  Accelerator accelerator = Accelerator::kBest;
   std::function<void()> while_booting{};  // Called often. It may throw, to give up.
 };
 

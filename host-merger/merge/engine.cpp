@@ -91,6 +91,14 @@ ClockId MergeEngine::add_clock(const ClockSpec& spec, ClockId parent, Nanos not_
   return clocks_.add(spec, parent, not_before);
 }
 
+void MergeEngine::describe_clock(ClockId clock, const std::string& method, Nanos measuring_error) {
+  for (SourceState* source : live_) {
+    if (source->clock != clock) continue;
+    source->clock_method = method;
+    source->status.measuring_error = measuring_error;
+  }
+}
+
 bool MergeEngine::runs_on(const SourceState& source, ClockId clock) const {
   for (ClockId step = source.clock; step != kHostClock; step = clocks_.parent(step)) {
     if (step == clock) return true;
@@ -323,7 +331,7 @@ void MergeEngine::report(SourceState& source) {
   status.clock_method = map == nullptr       ? "host clock"
                         : !map->calibrated() ? "uncalibrated"
                         : map->one_sided()   ? "one-sided"
-                                             : "measured";
+                                             : source.clock_method;
   if (status == source.reported) return;
   source.reported = status;
   define(status);

@@ -45,6 +45,10 @@ class MergeEngine {
 
   // A clock lives until the last source on it, or on a clock below it, has ended.
   ClockId add_clock(const ClockSpec& spec, ClockId parent, Nanos not_before = 0ns);
+  // For hints. Null once the clock has gone.
+  ClockMap* clock_map(ClockId clock) { return clocks_.map(clock); }
+  // How the samples are had, for the statuses of the sources on the clock.
+  void describe_clock(ClockId clock, const std::string& method, Nanos measuring_error);
   // One round's samples, taken with the parent clock. Ticks never wrap: see TickExtender.
   void add_samples(ClockId clock, std::span<const ClockSample> samples);
 

@@ -77,12 +77,20 @@ void Normalizer::normalize_with(Convert convert, SourceState& source, LaneState&
   if (late > 0) markers_.add(Marker::kLate, lane.id, horizon, 0ns, {late, newest_late});
   ledger.late += late;
   if (drop_late_) ledger.dropped_late += late;
-  if (run.lost > 0) {
-    const Nanos time = std::max(lane.last_time, horizon);
-    markers_.add(Marker::kLost, lane.id, time, 0ns, {run.lost, "buffer full"});
-  }
   if (!side_.empty()) sink_.write_side(side_);
   ledger.written += side_.size();
+  if (run.lost == 0) return;
+  const std::array<Value, 2> loss{run.lost, "buffer full"};
+  if (kept == 0 && !side_.empty() && side_.back().route == Route::kDeferred) {
+    // The gap is where the deferred records end, behind the horizon.
+    EventBuffer marker;
+    marker.push({side_.back().time, side_.back().error, nullptr, lane.id, SchemaId{raw(Marker::kLost)},
+                 kNoTid, 0, Route::kDeferred},
+                loss);
+    sink_.write_side(marker.events());
+  } else {
+    markers_.add(Marker::kLost, lane.id, std::max(lane.last_time, horizon), 0ns, {loss[0], loss[1]});
+  }
 }
 
 void Normalizer::normalize(SourceState& source, LaneState& lane, Run& run, Nanos horizon) {

@@ -47,6 +47,7 @@ struct SourceState {
   Nanos passed_over_at{};  // `holds_at` at that moment.
   Standing standing = Standing::kInStep;
 
+  std::string clock_method = "measured";
   SourceStatus status{};
   SourceStatus reported{};
   ErrorTally errors{};

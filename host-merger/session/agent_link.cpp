@@ -9,6 +9,8 @@ namespace {
 constexpr Nanos kCheckPeriod = 100ms;
 // Rounds come every 100 ms, so this much silence means that something was lost, or that the guest is paused.
 constexpr Nanos kSilence = 500ms;
+// A vsock stream can stay open, and dead, after its guest was restored. A new one costs nothing.
+constexpr Nanos kDeadStream = 10s;
 constexpr Nanos kHelloPause = 300ms;
 constexpr size_t kAcknowledgeBytes = size_t{1} << 20;
 // A guest that reads nothing must not make us keep requests for it without end.
@@ -35,6 +37,7 @@ bool AgentLink::dial() {
     return false;
   }
   problem_.clear();
+  dialled_ = absolute_now();
   say_hello();
   return true;
 }
@@ -50,6 +53,13 @@ void AgentLink::send(const wire::Request& request) {
     send_frame(wire::Ack{received_});
   }
   send_frame(request);
+}
+
+CycleReading AgentLink::send_timed(const wire::Ping& ping) {
+  const std::string frame = wire::encode_frame({id_, 0, wire::encode(ping)});
+  const CycleReading now = read_clock_with_cycles();
+  if (greeted_) channel_->send(frame);
+  return now;
 }
 
 void AgentLink::say_hello() {
@@ -75,6 +85,7 @@ void AgentLink::nudge() {
 
 void AgentLink::check() {
   const Nanos now = absolute_now();
+  if (channel_ && now - std::max(heard_, dialled_) > kDeadStream) on_closed();
   if (!channel_ || ((!greeted_ || now - heard_ > kSilence) && now - hello_sent_ > kHelloPause)) nudge();
 }
 

@@ -32,6 +32,8 @@ class AgentLink {
 
   // Dropped if no agent has answered on the present stream.
   void send(const wire::Request& request);
+  // Returns the time just before it left.
+  CycleReading send_timed(const wire::Ping& ping);
   // Forgets the agent, so that the next greeting is a new one.
   void restart();
   // Tries now what it would otherwise try soon.
@@ -61,6 +63,7 @@ class AgentLink {
   uint64_t received_ = 0;
   size_t unacknowledged_bytes_ = 0;
   Nanos heard_{};
+  Nanos dialled_{};
   Nanos hello_sent_ = -kNever;
   std::string problem_;
   EventLoop::Handle timer_;

@@ -10,19 +10,26 @@ constexpr int kPingsInBurst = 8;
 
 }  // namespace
 
+wire::Start request_for(const std::string& machine, wire::Start request) {
+  request.patterns = EventFilter::for_machine(request.patterns, machine);
+  std::erase_if(request.devices, [&](const wire::DeviceSpec& device) {
+    const Pattern pattern(device.pattern);
+    return pattern.machine.empty() ? machine != "host" : !pattern.covers_machine(machine);
+  });
+  return request;
+}
+
 Guest::Guest(Context& context, const std::string& name, Dialer dial, wire::Start request)
     : context_(context),
       name_(name),
       machine_(context.engine.add_machine(name)),
-      request_(std::move(request)),
-      link_(context.loop, std::move(dial), *this) {
-  request_.patterns = EventFilter::for_machine(request_.patterns, name);
-}
+      request_(request_for(name, std::move(request))),
+      link_(context.loop, std::move(dial), *this) {}
 
 void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
   if (resumed) {
     // Either may have been lost. An answer that is only slow is still taken.
-    if (pings_left_ > 0) link_.send(wire::Ping{ping_.number});
+    if (pings_left_ > 0) link_.send(wire::Ping{ping_number_});
     if (flush_) link_.send(wire::Flush{flush_->number});
     return send_request();
   }
@@ -32,9 +39,10 @@ void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
   const SystemInfo& system = greeting.system;
   context_.engine.describe_machine(machine_, {system.release.substr(0, kMaxNameBytes),
                                               system.architecture.substr(0, kMaxNameBytes), system.cpus});
-  feed_.emplace(context_.engine, machine_, context_.engine.add_clock({}, kHostClock), now);
+  feed_.emplace(context_.engine, machine_, clock_.emplace(context_.engine, facts_, context_.exact_sync).id(),
+                now);
   context_.engine.mark(feed_->collector(), Marker::kAttach, now);
-  paused_ = saved_ = false;
+  paused_ = false;
   phase_ = Phase::kSynchronizing;
   begin_burst();
 }
@@ -55,18 +63,24 @@ void Guest::on_started(const wire::Started& started) {
   if (phase_ != Phase::kStarting) return;
   phase_ = Phase::kRecording;
   refusal_ = started.error;
+  if (!refusal_.empty() && late_) context_.warn(name_ + ": " + refusal_);
   for (const std::string& warning : started.warnings) context_.warn(name_ + ": " + warning);
 }
 
 void Guest::flush(uint64_t round) {
-  if (phase_ < Phase::kReady || phase_ > Phase::kRecording || flush_ || pings_left_ > 0) return;
+  late_ = true;
+  if (phase_ < Phase::kReady || phase_ > Phase::kRecording || flush_) return;
   flush_ = {round, continuous_now()};
   link_.send(wire::Flush{round});
 }
 
+void Guest::sample_clock() {
+  if (phase_ == Phase::kRecording && !flush_ && pings_left_ == 0 && !paused_) begin_burst();
+}
+
 void Guest::on_flushed(const wire::Flushed& flushed, Nanos arrival) {
   if (!flush_ || flush_->number != flushed.round) return;
-  samples_.push_back({flush_->sent, as_ticks(flushed.clock), arrival});
+  clock_->add({flush_->sent, as_ticks(flushed.clock), arrival});
   flush_.reset();
   if (pings_left_ == 0) begin_burst();
 }
@@ -76,25 +90,26 @@ void Guest::begin_burst() {
   ping();
 }
 
-void Guest::ping() {
-  ping_ = {ping_.number + 1, continuous_now()};
-  link_.send(wire::Ping{ping_.number});
-}
+void Guest::ping() { ping_sent_ = link_.send_timed(wire::Ping{++ping_number_, pings_left_ > 1}); }
 
 void Guest::on_pong(const wire::Pong& pong, Nanos arrival) {
-  if (pings_left_ == 0 || pong.number != ping_.number) return;
-  samples_.push_back({ping_.sent, as_ticks(pong.clock), arrival});
+  if (pings_left_ == 0 || pong.number != ping_number_) return;
+  clock_->add(ping_sent_, pong, arrival);
   if (--pings_left_ > 0) return ping();
   end_burst();
 }
 
 void Guest::end_burst() {
-  context_.engine.add_samples(feed_->clock(), std::exchange(samples_, {}));
+  clock_->end_round();
   if (phase_ == Phase::kSynchronizing) {
     phase_ = Phase::kReady;
     if (wanted_) start();
   } else if (phase_ == Phase::kLastSamples) {
+    if (!over_)
+      context_.engine.mark(feed_->collector(), Marker::kDetach, continuous_now(), {"its agent was stopped"});
     detach(Ending::kStopped, {});
+    link_.send(wire::Bye{});
+    link_.restart();
   }
   context_.on_round_done();
 }
@@ -105,7 +120,7 @@ void Guest::on_report(wire::Report& report, Nanos arrival) {
   feed_->handle(report, arrival);
   if (const auto* flushed = std::get_if<wire::Flushed>(&report)) on_flushed(*flushed, arrival);
   if (const auto* started = std::get_if<wire::Started>(&report)) on_started(*started);
-  if (std::holds_alternative<wire::Stopped>(report) && phase_ == Phase::kStopping) {
+  if (std::holds_alternative<wire::Stopped>(report)) {
     phase_ = Phase::kLastSamples;
     begin_burst();
   }
@@ -114,6 +129,7 @@ void Guest::on_report(wire::Report& report, Nanos arrival) {
 void Guest::stop() {
   over_ = true;
   if (phase_ < Phase::kStarting) return detach(Ending::kStopped, {});
+  if (phase_ == Phase::kLastSamples) return;
   phase_ = Phase::kStopping;
   send_request();
 }
@@ -121,7 +137,7 @@ void Guest::stop() {
 void Guest::detach(Ending ending, std::string_view cause) {
   if (!feed_) return;
   const Nanos now = continuous_now();
-  context_.engine.add_samples(feed_->clock(), std::exchange(samples_, {}));
+  clock_->end_round();
   // Its records are all here once it has said that it stopped.
   if (phase_ == Phase::kLastSamples) ending = Ending::kStopped;
   if (ending != Ending::kStopped) context_.engine.mark(feed_->collector(), Marker::kDetach, now, {cause});
@@ -133,19 +149,24 @@ void Guest::detach(Ending ending, std::string_view cause) {
 }
 
 void Guest::on_broken(Ending ending, const std::string& cause) {
-  if (saved_ && ending == Ending::kVanished) return;
+  // The hypervisor will say whether it is gone for good.
+  if (paused_ && ending == Ending::kVanished) return;
   if (ending == Ending::kExpelled) context_.warn(name_ + ": " + cause);
   detach(ending, cause);
   link_.restart();
 }
 
-void Guest::paused(Nanos when, bool saved) {
-  saved_ |= saved;
+void Guest::gone(const std::string& cause) {
+  paused_ = false;
+  on_broken(Ending::kVanished, cause);
+}
+
+void Guest::paused(Nanos when) {
   if (!std::exchange(paused_, true)) context_.engine.machine_paused(machine_, when);
 }
 
 void Guest::resumed() {
-  paused_ = saved_ = false;
+  paused_ = false;
   if (!link_.has_stream()) link_.nudge();
 }
 

@@ -2,9 +2,13 @@
 #pragma once
 
 #include "session/agent_link.hpp"
+#include "session/guest_clock.hpp"
 #include "session/machine_feed.hpp"
 
 namespace hvtrace {
+
+// The part of a recording's request that is for one machine. A device with no machine named is the host's.
+wire::Start request_for(const std::string& machine, wire::Start request);
 
 class Guest final : private AgentLink::Listener {
  public:
@@ -14,6 +18,7 @@ class Guest final : private AgentLink::Listener {
     MergeEngine& engine;
     std::function<void(const std::string&)> warn;
     std::function<void()> on_round_done;
+    bool exact_sync = true;
   };
 
   // Starts to look for the agent. `request` has the patterns of the whole recording.
@@ -34,14 +39,19 @@ class Guest final : private AgentLink::Listener {
   // From here on, every agent that answers is asked to record.
   void start();
   void flush(uint64_t round);
+  // Takes more clock samples, between rounds.
+  void sample_clock();
   // It is no longer attached once the agent has delivered the rest.
   void stop();
   // Gives up on what the agent has not delivered.
   void detach(Ending ending, std::string_view cause);
 
-  // What the hypervisor says. While `saved`, the guest's process is gone but its state is not.
-  void paused(Nanos when, bool saved = false);
+  // What the hypervisor says. A guest that is saved to a file counts as paused.
+  void paused(Nanos when);
   void resumed();
+  // It was shut down, killed or reset. The next agent that answers is a new one.
+  void gone(const std::string& cause);
+  ClockFacts& clock_facts() { return facts_; }
   bool is_paused() const { return paused_; }
 
  private:
@@ -77,15 +87,17 @@ class Guest final : private AgentLink::Listener {
   wire::Start request_;
   Phase phase_ = Phase::kAbsent;
   bool wanted_ = false;
+  bool late_ = false;  // The recording is under way, so a refusal cannot end it.
   bool over_ = false;
   bool paused_ = false;
-  bool saved_ = false;
   std::string refusal_;
   std::optional<MachineFeed> feed_;
   std::optional<Exchange> flush_;
-  Exchange ping_{};
+  uint64_t ping_number_ = 0;
+  CycleReading ping_sent_;
   int pings_left_ = 0;
-  std::vector<ClockSample> samples_;
+  ClockFacts facts_;
+  std::optional<GuestClock> clock_;
   AgentLink link_;
 };
 

@@ -1,10 +1,10 @@
 #include "session/session.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
-#include "record/patterns.hpp"
 
 namespace hvtrace {
 namespace {
@@ -41,7 +41,7 @@ Session::Session(EventLoop& loop, const SessionOptions& options, Sink& sink,
       options_(options),
       sink_(sink),
       engine_(options.merge, sink, host_time(), read_clock(CLOCK_REALTIME)),
-      context_{loop, engine_, std::move(warn), [this] { end_round_if_done(); }},
+      context_{loop, engine_, std::move(warn), [this] { end_round_if_done(); }, options.exact_sync},
       host_(engine_, engine_.add_machine("host"), kHostClock, continuous_now()),
       collector_(loop, [this](wire::Report report) { on_host_report(std::move(report)); }) {
   engine_.describe_machine(kHostMachine, this_system());
@@ -55,8 +55,31 @@ Guest& Session::add_guest(const std::string& name, Dialer dial) {
       throw UsageError("two machines are named '" + name + "'; rename one with --vm NAME=VM");
   }
   Guest& guest = guests_.emplace_back(context_, name, std::move(dial), options_.sources);
+  guest.clock_facts().find_standstill = [this, machine = guest.machine()](Nanos since) {
+    if (continuous_now() - since > 2 * kRoundPeriod) collector_.drain_kernel();
+    return activity_.find_standstill(machine, since);
+  };
   if (running_) guest.start();
   return guest;
+}
+
+void Session::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated) {
+  const size_t known = catalog().vcpus().size();
+  engine_.map_vcpu(guest.machine(), index, thread, emulated);
+  activity_.watch(guest.machine(), thread);
+  if (catalog().vcpus().size() != known) limit_kvm_events();
+}
+
+// To the named VMs, unless there are none, or the threads of one are not known.
+void Session::limit_kvm_events() {
+  std::vector<Tid> threads;
+  std::set<MachineId> mapped;
+  for (const VcpuInfo& vcpu : catalog().vcpus()) {
+    threads.push_back(vcpu.thread);
+    mapped.insert(vcpu.machine);
+  }
+  const bool all_known = !guests_.empty() && mapped.size() == guests_.size();
+  collector_.limit_kvm_events(all_known ? std::optional(threads) : std::nullopt);
 }
 
 bool Session::await(Guest& guest, Nanos patience) {
@@ -64,6 +87,7 @@ bool Session::await(Guest& guest, Nanos patience) {
 }
 
 void Session::on_host_report(wire::Report report) {
+  activity_.observe(report);
   host_.handle(report, continuous_now());
   if (auto* started = std::get_if<wire::Started>(&report)) host_started_ = std::move(*started);
   if (std::holds_alternative<wire::Stopped>(report)) host_stopped_ = true;
@@ -84,9 +108,8 @@ void Session::start() {
     if (!guest.refusal().empty()) throw Error(guest.name() + ": " + guest.refusal());
   }
 
-  wire::Start request = options_.sources;
-  request.patterns = EventFilter::for_machine(request.patterns, "host");
-  collector_.start(request);
+  collector_.start(request_for("host", options_.sources));
+  limit_kvm_events();
   loop_.run_until([&] { return host_started_.has_value(); });
   if (!host_started_->error.empty()) throw Error(host_started_->error);
   for (const std::string& warning : host_started_->warnings) context_.warn(warning);
@@ -94,14 +117,23 @@ void Session::start() {
   running_ = true;
   sink_.flush();
   begin_round();
-  next_round_ = loop_.every(10ms, [this] {
-    if (!round_deadline_ && (absolute_now() - round_began_ >= kRoundPeriod - 5ms || engine_.filling()))
-      begin_round();
-  });
+  next_round_ = loop_.every(10ms, [this] { tick(); });
+}
+
+void Session::tick() {
+  if (round_deadline_) return;
+  const Nanos since = absolute_now() - round_began_;
+  if (since >= kRoundPeriod - 5ms || engine_.filling()) {
+    begin_round();
+  } else if (since >= kRoundPeriod / 2 && !std::exchange(sampled_between_, true)) {
+    // A bound grows with the distance to the nearest samples, and this halves it.
+    for (Guest& guest : guests_) guest.sample_clock();
+  }
 }
 
 void Session::begin_round() {
   ++round_;
+  sampled_between_ = false;
   round_began_ = absolute_now();
   round_deadline_ = loop_.after(kRoundPatience, [this] { end_round(); });
   host_flushing_ = true;

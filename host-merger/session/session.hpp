@@ -5,12 +5,14 @@
 
 #include "collector/collector.hpp"
 #include "session/guest.hpp"
+#include "session/vcpu_activity.hpp"
 
 namespace hvtrace {
 
 struct SessionOptions {
   wire::Start sources;
   MergeOptions merge;
+  bool exact_sync = true;  // Use KVM's TSC offset where it can be read.
 };
 
 // start() and stop() run the loop; in between the caller does. A sink's errors come out of the loop.
@@ -22,6 +24,7 @@ class Session {
 
   // A guest added after start() joins when its agent answers.
   Guest& add_guest(const std::string& name, Dialer dial);
+  void map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated);
   // Runs the loop until the guest's agent has answered and its clock is known. False after `patience`.
   bool await(Guest& guest, Nanos patience);
 
@@ -35,6 +38,8 @@ class Session {
 
  private:
   void on_host_report(wire::Report report);
+  void limit_kvm_events();
+  void tick();
   void begin_round();
   void end_round_if_done();
   void end_round();
@@ -44,6 +49,7 @@ class Session {
   Sink& sink_;
   MergeEngine engine_;
   Guest::Context context_;
+  VcpuActivity activity_;
   MachineFeed host_;
   Collector collector_;
   std::list<Guest> guests_;
@@ -52,6 +58,7 @@ class Session {
   bool host_flushing_ = false;
   bool host_stopped_ = false;
   bool running_ = false;
+  bool sampled_between_ = false;
   uint64_t round_ = 0;
   Nanos round_began_{};
   Nanos sink_flushed_{};

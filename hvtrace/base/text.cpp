@@ -122,6 +122,17 @@ uint64_t parse_size(std::string_view text) {
   return static_cast<uint64_t>(*value);
 }
 
+uint64_t parse_millihertz(std::string_view text) {
+  const auto value = parse_quantity(
+      text,
+      {{"", 1000}, {"hz", 1000}, {"khz", 1'000'000}, {"mhz", 1'000'000'000}, {"ghz", 1'000'000'000'000}});
+  if (value.value_or(0) == 0) {
+    throw UsageError(fmt::format(
+        "'{}' is not a rate; give a number and a unit (Hz, kHz, MHz, GHz), such as 19.2MHz", text));
+  }
+  return static_cast<uint64_t>(*value);
+}
+
 std::string format_duration(Nanos duration) {
   if (duration < 0ns) return "-" + format_duration(-duration);
   const auto nanos = static_cast<double>(duration.count());

@@ -29,6 +29,9 @@ std::string_view word_after(std::string_view text, std::string_view label);
 Nanos parse_duration(std::string_view text);
 uint64_t parse_size(std::string_view text);
 
+// "19.2MHz", "32768Hz", in thousandths of a hertz. Throws UsageError.
+uint64_t parse_millihertz(std::string_view text);
+
 std::string format_duration(Nanos duration);  // "1.50 ms"
 std::string format_size(uint64_t bytes);      // "12.3 MiB"
 std::string format_count(uint64_t count);     // "20,002"

@@ -1,5 +1,6 @@
 #include "base/unix_socket.hpp"
 
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <array>
@@ -45,6 +46,15 @@ Fd listen_unix(const std::string& path, int type) {
   Fd socket = open_at(path, type, ::bind);
   if (socket && ::listen(socket.get(), SOMAXCONN) != 0) return {};
   return socket;
+}
+
+Fd listen_unix_anew(const std::string& path, int type) {
+  struct stat info {};
+  if (::lstat(path.c_str(), &info) == 0 && S_ISSOCK(info.st_mode) && !connect_unix(path, type) &&
+      errno == ECONNREFUSED) {
+    ::unlink(path.c_str());
+  }
+  return listen_unix(path, type);
 }
 
 ucred peer_of(const Fd& socket) {

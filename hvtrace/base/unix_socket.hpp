@@ -13,6 +13,8 @@ namespace hvtrace {
 // Both give an empty Fd on failure, with errno set. `type` is SOCK_STREAM or SOCK_SEQPACKET.
 Fd connect_unix(const std::string& path, int type);
 Fd listen_unix(const std::string& path, int type);
+// First removes a socket there that nothing listens on.
+Fd listen_unix_anew(const std::string& path, int type);
 
 // The process at the other end, as the kernel vouches for it. Its pid is 0 if that cannot be seen.
 ucred peer_of(const Fd& socket);

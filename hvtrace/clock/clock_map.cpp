@@ -139,13 +139,17 @@ ClockBreak ClockMap::add_break(ClockBreak::Cause cause, Knot to, std::span<const
   const Nanos asked = from.x + std::max(0ns, inside.front().before - from.time);
   Nanos x = asked < inside.front().x ? asked + (inside.front().x - asked) / 2 : inside.front().x;
   const Nanos gap = (to.time - from.time) - (to.x - from.x);
-  if (const auto hint = std::exchange(stop_hint_, std::nullopt);
-      hint > from.time && hint < to.time && gap > 0ns) {
-    x = std::min(x, from.x + (*hint - from.time));
+  segment.side_slope_ppb = slope_ppb_;
+  const Line before{from.x, from.time, slope_ppb_};
+  std::optional<StopHint> hint = std::exchange(stop_hint_, std::nullopt);
+  if (hint && (hint->time <= from.time || hint->time >= to.time)) hint.reset();
+  if (hint) {
+    const Nanos at_hint = std::min(Line{from.time, from.x, -slope_ppb_}.at(hint->time), to.x);
+    x = hint->exact ? at_hint : gap > 0ns ? std::min(x, at_hint) : x;
   }
   // Neither side's guesses may pass this time. After a jump they share out the time that there is.
-  Nanos time = from.time + (x - from.x);
-  if (gap < 0ns) {
+  Nanos time = std::min(before.at(x), to.time);
+  if (gap < 0ns && !(hint && hint->exact)) {
     const Nanos middle = from.time + (to.time - from.time) / 2;
     time =
         std::clamp(cause == ClockBreak::Cause::kRestarted ? inside.front().before : middle, middle, to.time);
@@ -188,7 +192,9 @@ std::vector<ClockBreak> ClockMap::add_round(std::span<const ClockSample> samples
     Nanos missed = 0ns;
     for (; next < points.size(); ++next) {
       missed = miss(envelope, points[next]);
-      if (next >= least && (missed != 0ns || sorted[next].restarted)) break;
+      // A sleep that the clock happened to get nearly right would otherwise be smeared over its neighbours.
+      const bool hinted = !cause && calibrated() && stop_hint_ && points[next].before > stop_hint_->time;
+      if (next >= least && (missed != 0ns || sorted[next].restarted || hinted)) break;
       narrow(envelope, points[next]);
     }
     size_t end = next;
@@ -204,19 +210,23 @@ std::vector<ClockBreak> ClockMap::add_round(std::span<const ClockSample> samples
       if (cause) {
         breaks.push_back(add_break(*cause, head, points.subspan(start, first + 1 - start), run.subspan(1)));
       } else if (!calibrated()) {
-        add_segment(head, run.first(1), run.subspan(1), false);
+        Segment& earliest = add_segment(head, run.first(1), run.subspan(1), false);
+        // A clock that is older than its supposed birth came from elsewhere, as a restored guest's does.
+        const Nanos key = birth_.value_or(0ns) - slow(to_x(Ticks{}));
+        if (birth_ && slow(head.x) + key < head.time) earliest.lower.front().key = key;
       }
       if (run.size() > rest)
         add_segment({run.back().x, guess_at(run.back().x, run)}, run.subspan(rest), {}, false);
     }
     if (next < points.size()) {
       cause = sorted[next].restarted ? ClockBreak::Cause::kRestarted
-              : missed > 0ns         ? ClockBreak::Cause::kStopped
+              : missed >= 0ns        ? ClockBreak::Cause::kStopped
                                      : ClockBreak::Cause::kJumped;
     }
     start = end;
     first = next;
   }
+  if (stop_hint_ && stop_hint_->time <= segments_.back().to.time) stop_hint_.reset();
   while (segments_.size() > kMaxSegments) forget_oldest();
   recent_ = nullptr;
   return breaks;
@@ -256,7 +266,7 @@ Estimate ClockMap::convert(Ticks reading) const {
   const Nanos x = to_x(reading);
   if (const Knot& last = segments_.back().to; x >= last.x) {
     // A jump may lie ahead, unseen, so only the order of readings says how early this one can be.
-    return {last.time + (x - last.x), x > last.x ? last_before_ : not_before_, kNever};
+    return {Line{last.x, last.time, slope_ppb_}.at(x), x > last.x ? last_before_ : not_before_, kNever};
   }
   const Segment& segment = segment_at(x);
   Nanos time{};
@@ -266,9 +276,10 @@ Estimate ClockMap::convert(Ticks reading) const {
     time = segment.from.time +
            Nanos{static_cast<int64_t>(((x - segment.from.x).count() * segment.slope) >> kSlopeBits)};
   } else if (x < segment.step->x) {
-    time = std::min(segment.from.time + (x - segment.from.x), segment.step->time);
+    time =
+        std::min(Line{segment.from.x, segment.from.time, segment.side_slope_ppb}.at(x), segment.step->time);
   } else {
-    time = std::max(segment.to.time - (segment.to.x - x), segment.step->time);
+    time = std::max(Line{segment.to.x, segment.to.time, segment.side_slope_ppb}.at(x), segment.step->time);
   }
 
   const auto lower = std::partition_point(segment.lower.begin(), segment.lower.end(),

@@ -39,8 +39,13 @@ class ClockMap {
 
   // Takes one round of samples, in any order, and fixes the map up to the newest.
   std::vector<ClockBreak> add_round(std::span<const ClockSample> samples);
-  // Someone saw the clock's machine stop at about this time. It improves guesses, never bounds.
-  void hint_stop(Nanos time) { stop_hint_ = time; }
+  // The clock's machine was seen to stop at about this time or, if `exact`, ran nothing after it. That makes
+  // a break, and improves the guesses around it. It never narrows a bound.
+  void hint_stop(Nanos time, bool exact = false) {
+    if (exact || !stop_hint_) stop_hint_ = {time, exact};
+  }
+  // The clock began at 0, no earlier than this. It bounds readings from before the first sample.
+  void set_birth(Nanos time) { birth_ = time; }
 
   bool calibrated() const { return !segments_.empty(); }
   // The newest reading that was sampled. What lies before it is interpolated, and final.
@@ -67,12 +72,17 @@ class ClockMap {
     Knot to;
     Int128 slope = 0;            // Time per x, with 40 fraction bits.
     std::optional<Knot> step{};  // Where guesses change sides, in a break.
+    int64_t side_slope_ppb = 0;  // Of the guesses on each side of the step.
     bool jumped = false;         // The assumption failed here: the fences hold plain times.
     std::vector<Fence> lower{};  // Each holds for greater x. Keys rise.
     std::vector<Fence> upper{};  // Each holds for smaller x. Keys rise.
   };
   // A sample, on the x axis.
   using Point = Bracket;
+  struct StopHint {
+    Nanos time;
+    bool exact;
+  };
   struct Envelope {
     Nanos slow_key = -kNever;
     Nanos fast_key = kNever;
@@ -108,7 +118,8 @@ class ClockMap {
   Line line_;
   int64_t slope_ppb_ = 0;
   bool has_lower_side_ = false;
-  std::optional<Nanos> stop_hint_;
+  std::optional<StopHint> stop_hint_;
+  std::optional<Nanos> birth_;
   std::deque<Segment> segments_;
   mutable const Segment* recent_ = nullptr;
 };

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
+#include "kernel/early_events.hpp"
 #include "kernel/kernel_source.hpp"
 
 namespace hvtrace {
@@ -30,8 +31,9 @@ SystemInfo this_system() {
   return {names.release, names.machine, static_cast<uint32_t>(::sysconf(_SC_NPROCESSORS_CONF))};
 }
 
-Collector::Collector(EventLoop& loop, Reporter report)
+Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket_path)
     : context_{loop, std::move(report), [this] { on_change(); }},
+      socket_(socket_path),
       accepting_(loop.on_readable(socket_.fd(), [this] { accept(); })) {}
 
 Collector::~Collector() = default;
@@ -70,11 +72,12 @@ void Collector::start(const wire::Start& request) {
   wire::Started answer;
   const size_t buffer_bytes =
       std::bit_ceil(std::clamp<size_t>(request.buffer_bytes, kMinRingBytes, kMaxRingBytes));
-  const EventFilter filter(request.patterns);
   try {
-    if (request.kernel) {
-      kernel_ = KernelSource::start(filter, buffer_bytes, LocalSourceId{context_.next_source++},
-                                    context_.report, answer.warnings);
+    if (kernel_) {
+      kernel_->change(request, answer.warnings);
+    } else if (request.kernel || !request.devices.empty()) {
+      const auto next_id = [this] { return LocalSourceId{context_.next_source++}; };
+      kernel_ = KernelSource::start(request, buffer_bytes, next_id, context_.report, answer.warnings);
     }
   } catch (const Error& error) {
     context_.report(wire::Started{error.what()});
@@ -86,6 +89,18 @@ void Collector::start(const wire::Start& request) {
       control_wait_, kConfirmPatience,
       [](const LocalSource& source) { return !source.closed() && !source.registered(); },
       [this, answer] { context_.report(answer); });
+}
+
+void Collector::take_early_events() {
+  report_early_events(LocalSourceId{context_.next_source++}, context_.report);
+}
+
+void Collector::limit_kvm_events(const std::optional<std::vector<Tid>>& threads) {
+  if (kernel_) kernel_->limit_kvm_events(threads);
+}
+
+void Collector::drain_kernel() {
+  if (kernel_) kernel_->drain();
 }
 
 void Collector::poll() {

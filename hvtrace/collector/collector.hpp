@@ -16,19 +16,27 @@ SystemInfo this_system();
 
 class Collector {
  public:
-  Collector(EventLoop& loop, Reporter report);
+  Collector(EventLoop& loop, Reporter report, const std::string& socket_path = {});
   ~Collector();
 
   const std::string& socket_path() const { return socket_.path(); }
   bool recording() const { return configuration_.recording; }
 
   // Each is answered by a report: Started, Flushed, Stopped, Listed. Sources get a short time to confirm.
+  // Starting again changes what is recorded, with no gap.
   void start(const wire::Start& request);
   void flush(uint64_t round);
   void stop();
   void list();
   // Ends the recording at once, when nobody is left to hear of it.
   void abort();
+
+  // Right after the first start(): adds what the kernel has recorded since boot, if it was told to.
+  void take_early_events();
+  // The threads whose KVM events belong to the default set. Nothing for all.
+  void limit_kvm_events(const std::optional<std::vector<Tid>>& threads);
+  // Takes what the kernel has now, between flushes.
+  void drain_kernel();
 
   // While held it takes no records, so that they pile up, and are counted, at their sources.
   void hold(bool held) { held_ = held; }

@@ -9,7 +9,12 @@
 
 namespace hvtrace {
 
-SourceSocket::SourceSocket() {
+SourceSocket::SourceSocket(const std::string& path) : path_(path) {
+  if (!path.empty()) {
+    listener_ = listen_unix_anew(path, SOCK_SEQPACKET);
+    if (!listener_) throw_errno("cannot listen at '" + path + "'", "choose a new path in a writable folder");
+    return;
+  }
   const char* runtime = std::getenv("XDG_RUNTIME_DIR");
   if (::geteuid() == 0 && listen_in(local::kSystemFolder)) return;
   if (runtime != nullptr && *runtime != 0 && listen_in(std::string(runtime) + "/hvtrace")) return;

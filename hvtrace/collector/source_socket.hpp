@@ -12,7 +12,8 @@ class SourceSocket {
  public:
   // Root listens in /run/hvtrace/ for all users; others in $XDG_RUNTIME_DIR/hvtrace/. Failing that it is a
   // temporary folder, which only programs told of path() find. Throws Error.
-  SourceSocket();
+  // A `path` overrides all that.
+  explicit SourceSocket(const std::string& path = {});
   SourceSocket(const SourceSocket&) = delete;
   SourceSocket& operator=(const SourceSocket&) = delete;
   ~SourceSocket();

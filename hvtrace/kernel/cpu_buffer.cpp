@@ -10,7 +10,7 @@ extern "C" {
 
 namespace hvtrace {
 
-CpuBuffer::CpuBuffer(const TracefsInstance& instance, const std::string& folder)
+CpuBuffer::CpuBuffer(const TraceBuffers& instance, const std::string& folder)
     : pipe_(instance.open(folder + "/trace_pipe_raw")),
       stats_(instance.open(folder + "/stats")),
       parser_(kbuffer_alloc(KBUFFER_LSIZE_SAME_AS_HOST, KBUFFER_ENDIAN_SAME_AS_HOST), kbuffer_free),

@@ -20,7 +20,7 @@ class CpuBuffer {
   };
 
   // `folder` is the CPU's, within the instance.
-  CpuBuffer(const TracefsInstance& instance, const std::string& folder);
+  CpuBuffer(const TraceBuffers& instance, const std::string& folder);
 
   // Takes the next page, even a partly filled one. False if the buffer is empty.
   bool read_page();

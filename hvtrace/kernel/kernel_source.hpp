@@ -1,28 +1,32 @@
 // This machine's tracepoints as a source, with a lane for each CPU.
 #pragma once
 
-#include <memory>
+#include <list>
+#include <set>
 
-#include "collector/reporter.hpp"
-#include "kernel/cpu_buffer.hpp"
-#include "kernel/thread_table.hpp"
-#include "kernel/tracepoint.hpp"
-#include "record/patterns.hpp"
+#include "kernel/tracepoint_reader.hpp"
 
 namespace hvtrace {
 
 class KernelSource {
  public:
-  // Null if the filter wants no tracepoint, or, with a warning, if the kernel cannot be traced. Throws Error
-  // if the filter names a tracepoint that cannot be had. `report` must outlive the source.
-  static std::unique_ptr<KernelSource> start(const EventFilter& filter, size_t buffer_bytes, LocalSourceId id,
-                                             const Reporter& report, std::vector<std::string>& warnings);
+  using NextId = std::function<LocalSourceId()>;
+
+  // Null if no tracepoint is wanted, or, with a warning, if the kernel cannot be traced. Throws Error if the
+  // request names a tracepoint that cannot be had. `report` must outlive the source.
+  static std::unique_ptr<KernelSource> start(const wire::Start& request, size_t buffer_bytes,
+                                             const NextId& next_id, const Reporter& report,
+                                             std::vector<std::string>& warnings);
   static wire::Listing list();
 
-  KernelSource(const std::string& tracefs, LocalSourceId id, const Reporter& report)
-      : instance_(tracefs), id_(id), report_(report) {}
+  KernelSource(const std::string& tracefs, size_t buffer_bytes, NextId next_id, const Reporter& report);
 
-  // Drains the buffers if that is due. Returns whether one was filling fast.
+  // Records what `request` wants from now on. Throws Error, as start() does.
+  void change(const wire::Start& request, std::vector<std::string>& warnings);
+  void limit_kvm_events(const std::optional<std::vector<Tid>>& threads);
+
+  // Both return whether a buffer was filling fast. poll() drains only if that is due.
+  bool drain();
   bool poll();
   // `now` was read before the call.
   void flush(Nanos now);
@@ -32,35 +36,20 @@ class KernelSource {
   void finish();
 
  private:
-  // Tracepoints that name threads are on even if the filter does not want their records.
-  enum class Naming : uint8_t { kNone, kCreation, kRename };
-  struct Enabled {
-    Tracepoint tracepoint;
-    std::optional<LocalSchemaId> schema;
-    Naming naming = Naming::kNone;
-  };
-  struct Cpu {
-    LocalLaneId lane;
-    CpuBuffer buffer;
-  };
+  Tracepoint describe(const std::string& name) const;
+  void add_device(const wire::DeviceSpec& spec, const std::vector<std::string>& available);
 
-  void enable(const std::string& name, bool wanted);
-  void begin(size_t buffer_bytes);
-  bool drain_all();
-  bool drain(Cpu& cpu);
-  void append(const CpuBuffer::Entry& entry, Chunk& chunk);
-  void learn_name(const Enabled& event, Ticks when, Tid running);
-  void report_names();
-
+  std::string tracefs_;
   TracefsInstance instance_;
+  size_t buffer_pages_;
+  NextId next_id_;
   LocalSourceId id_;
   const Reporter& report_;
-  std::vector<Cpu> cpus_;
-  std::vector<std::unique_ptr<Enabled>> by_type_;
-  size_t schemas_ = 0;
-  size_t buffer_pages_ = 0;
-  ThreadTable threads_;
-  std::vector<Value> values_;
+  std::list<DeviceTap> devices_;
+  std::optional<TracepointReader> reader_;
+  std::vector<std::string> chosen_;  // Sorted.
+  std::set<std::string> for_devices_;
+  EventFilter filter_;
   Nanos previous_flush_{};
   Nanos next_poll_{};
 };

@@ -24,7 +24,10 @@ constexpr std::string_view kPrefix = "hvtrace-";
   throw_errno(what, denied ? "run as root, for example with sudo" : "use a kernel with CONFIG_EVENT_TRACING");
 }
 
-void remove_orphans(const std::string& instances) {
+}  // namespace
+
+void remove_orphaned_instances(const std::string& tracefs) {
+  const std::string instances = tracefs + "/instances/";
   for (const std::string& name : list_folder(instances)) {
     const auto words = split(name, "-");
     const auto owner =
@@ -35,8 +38,6 @@ void remove_orphans(const std::string& instances) {
     }
   }
 }
-
-}  // namespace
 
 std::string find_tracefs() {
   struct statfs info {};
@@ -58,9 +59,9 @@ std::vector<std::string> available_tracepoints(const std::string& tracefs) {
   return names;
 }
 
-TracefsInstance::TracefsInstance(const std::string& tracefs) {
+TracefsInstance::TracefsInstance(const std::string& tracefs) : TraceBuffers(tracefs) {
   const std::string instances = tracefs + "/instances/";
-  remove_orphans(instances);
+  remove_orphaned_instances(tracefs);
   for (int attempt = 0;; ++attempt) {
     path_ = instances + std::string(kPrefix) + std::to_string(::getpid()) + "-" + std::to_string(attempt);
     if (::mkdir(path_.c_str(), 0700) == 0) break;
@@ -81,26 +82,26 @@ TracefsInstance::~TracefsInstance() {
   ::rmdir(path_.c_str());
 }
 
-void TracefsInstance::set(const std::string& file, std::string_view value) const {
+void TraceBuffers::set(const std::string& file, std::string_view value) const {
   if (!write_file(path_ + "/" + file, value)) {
     throw_errno("the kernel refused '" + std::string(value) + "' for " + file,
                 errno == ENOMEM ? "lower --buffer" : "");
   }
 }
 
-std::string TracefsInstance::get(const std::string& file) const {
+std::string TraceBuffers::get(const std::string& file) const {
   auto text = read_file(path_ + "/" + file);
   if (!text) throw_errno("cannot read " + file + " in tracefs");
   return std::move(*text);
 }
 
-Fd TracefsInstance::open(const std::string& file) const {
+Fd TraceBuffers::open(const std::string& file) const {
   Fd fd{::open((path_ + "/" + file).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
   if (!fd) throw_errno("cannot open " + file + " in tracefs");
   return fd;
 }
 
-std::vector<uint32_t> TracefsInstance::cpus() const {
+std::vector<uint32_t> TraceBuffers::cpus() const {
   std::vector<uint32_t> cpus;
   for (const std::string_view name : list_folder(path_ + "/per_cpu")) {
     if (const auto cpu = parse_integer<uint32_t>(name.substr(3))) cpus.push_back(*cpu);

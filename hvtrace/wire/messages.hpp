@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/cycle_counter.hpp"
 #include "record/definitions.hpp"
 #include "record/record.hpp"
 
@@ -16,6 +17,8 @@ namespace hvtrace::wire {
 inline constexpr uint32_t kVersion = 1;
 
 inline constexpr std::string_view kAgentPortName = "org.hvtrace.agent.0";
+
+inline constexpr uint32_t kAgentVsockPort = 4856;
 
 // Random numbers that name a recording's link to one guest, and the agent's part in it.
 enum class LinkId : uint64_t {};
@@ -32,12 +35,25 @@ struct Hello {
   static void members(auto& self, auto&& visit) { visit(self.version, self.agent, self.received); }
 };
 
+// Tracepoints whose field `field` holds a device's ticks.
+struct DeviceSpec {
+  std::string name;
+  std::string pattern;
+  std::string field;
+  ClockSpec clock{ClockOwner::kSource};
+
+  static void members(auto& self, auto&& visit) { visit(self.name, self.pattern, self.field, self.clock); }
+};
+
 struct Start {
   std::vector<std::string> patterns;
   bool kernel = true;
   uint64_t buffer_bytes = uint64_t{4} << 20;  // For each CPU, and each thread of an application.
+  std::vector<DeviceSpec> devices{};
 
-  static void members(auto& self, auto&& visit) { visit(self.patterns, self.kernel, self.buffer_bytes); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.patterns, self.kernel, self.buffer_bytes, self.devices);
+  }
 };
 
 struct Flush {
@@ -48,8 +64,9 @@ struct Flush {
 
 struct Ping {
   uint64_t number = 0;
+  bool more = false;  // Another follows its answer at once.
 
-  static void members(auto& self, auto&& visit) { visit(self.number); }
+  static void members(auto& self, auto&& visit) { visit(self.number, self.more); }
 };
 
 // The agent may forget numbered frames up to this one.
@@ -81,9 +98,13 @@ struct Greeting {
 struct Pong {
   AgentId agent{};
   uint64_t number = 0;
-  Nanos clock{};  // The machine's continuous clock.
+  // The machine's continuous clock, as soon as the ping had come and just before the answer left.
+  Nanos received{};
+  CycleReading answered{};
 
-  static void members(auto& self, auto&& visit) { visit(self.agent, self.number, self.clock); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.agent, self.number, self.received, self.answered);
+  }
 };
 
 struct Started {

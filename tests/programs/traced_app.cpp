@@ -1,11 +1,18 @@
 // An application for the tests to record.
 //   traced-app SCENE [COUNT]
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+// After <sys/socket.h>, which it needs.
+#include <linux/vm_sockets.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <hvtrace/trace.hpp>
 #include <map>
 #include <string>
@@ -77,12 +84,40 @@ void steady(int count) {
   }
 }
 
+// Stands in for a driver whose tracepoint carries the ticks of a 24-bit counter at 19.2 MHz, mostly long
+// after the fact. Nothing else calls readahead.
+void driver(int count) {
+  HVT_INSTANT("app", "start");
+  for (int i = 0; i < count; ++i) {
+    HVT_INSTANT("app", "interrupt");
+    const int64_t ticks = hvt_now() * 192 / 10'000 & 0xffffff;
+    if (i % 5 != 0) std::this_thread::sleep_for(10ms);
+    ::readahead(-1, ticks, static_cast<size_t>(i));
+    std::this_thread::sleep_for(5ms);
+  }
+}
+
+// Connects to a vsock port of its own machine, which must be a guest of the tests, and says whether it is
+// kept.
+void local_vsock(int port) {
+  std::string parameters;
+  std::getline(std::ifstream("/proc/cmdline"), parameters);
+  if (parameters.find("agent=vsock") == std::string::npos) return;
+  const sockaddr_vm address{
+      .svm_family = AF_VSOCK, .svm_port = static_cast<unsigned>(port), .svm_cid = VMADDR_CID_LOCAL};
+  pollfd stream{::socket(AF_VSOCK, SOCK_STREAM, 0), POLLIN, 0};
+  const bool connected =
+      ::connect(stream.fd, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  std::puts(!connected ? "refused" : ::poll(&stream, 1, 20'000) > 0 ? "closed" : "kept");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(int)> scenes{
-      {"count", count_up}, {"kinds", all_kinds}, {"threads", threads}, {"fork", forks},
-      {"crash", crashes},  {"signals", signals}, {"steady", steady}};
+      {"count", count_up}, {"kinds", all_kinds}, {"threads", threads},
+      {"fork", forks},     {"crash", crashes},   {"signals", signals},
+      {"steady", steady},  {"driver", driver},   {"vsock", local_vsock}};
   if (argc < 2) return 2;
   scenes.at(argv[1])(argc > 2 ? std::stoi(argv[2]) : 0);
 }

@@ -1,0 +1,48 @@
+#include "install.hpp"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "base/command_line.hpp"
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "wire/messages.hpp"
+
+namespace hvtrace::agent {
+namespace {
+
+constexpr const char* kProgram = "/usr/local/bin/hvtrace-agent";
+
+// By renaming, which also replaces a program that is running.
+void put(const std::string& path, std::string_view content, mode_t mode) {
+  std::error_code seen_below;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), seen_below);
+  const std::string draft = path + ".new";
+  if (!write_file(draft, content) || ::chmod(draft.c_str(), mode) != 0 ||
+      ::rename(draft.c_str(), path.c_str()) != 0) {
+    throw_errno("cannot write '" + path + "'", "run as root");
+  }
+  inform("wrote " + path);
+}
+
+}  // namespace
+
+void install(const std::string& root, bool vsock) {
+  const auto self = read_file("/proc/self/exe");
+  if (!self) throw_errno("cannot read this program");
+  put(root + kProgram, *self, 0755);
+  put(root + "/etc/systemd/system/hvtrace-agent.service",
+      std::string("[Unit]\nDescription=hvtrace guest agent\n\n[Service]\nExecStart=") + kProgram +
+          (vsock ? " --listen serial --listen vsock" : "") +
+          "\nRestart=on-failure\n\n[Install]\nWantedBy=multi-user.target\n",
+      0644);
+  put(root + "/etc/udev/rules.d/99-hvtrace-agent.rules",
+      R"(SUBSYSTEM=="virtio-ports", ATTR{name}==")" + std::string(wire::kAgentPortName) +
+          R"(", TAG+="systemd", ENV{SYSTEMD_WANTS}="hvtrace-agent.service")" + "\n",
+      0644);
+  inform(std::string("now run: systemctl daemon-reload && udevadm control --reload && systemctl ") +
+         (vsock ? "enable --now" : "start") + " hvtrace-agent");
+}
+
+}  // namespace hvtrace::agent

@@ -1,0 +1,152 @@
+// What works here, and how to mend the rest.
+#include <algorithm>
+#include <cstdio>
+
+#include "base/child.hpp"
+#include "base/installation.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/vm_options.hpp"
+#include "kernel/tracefs.hpp"
+#include "vm/agent_query.hpp"
+#include "vm/hypervisor_process.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+// A fault in what the user named, or in what every recording needs, fails the command. Others are notes.
+enum class Need : uint8_t { kRequired, kOptional };
+
+class Checklist {
+ public:
+  // `look` returns what it found, or throws Error with the cause and the remedy.
+  bool check(const std::string& subject, Need need, const std::function<std::string()>& look) {
+    std::string verdict = "ok";
+    std::string text;
+    try {
+      text = look();
+    } catch (const UsageError&) {
+      throw;
+    } catch (const Error& error) {
+      verdict = need == Need::kRequired ? "FAULT" : "note";
+      failed_ |= need == Need::kRequired;
+      text = error.what();
+    }
+    text = printable(text);
+    if (const size_t remedy = text.find("; "); verdict != "ok" && remedy != std::string::npos) {
+      text.replace(remedy, 2, "\n" + std::string(kIndent, ' ') + "to mend: ");
+    }
+    std::printf("%-6s %-*s %s\n", verdict.c_str(), kIndent - 8, printable(subject).c_str(), text.c_str());
+    std::fflush(stdout);
+    return verdict == "ok";
+  }
+  bool failed() const { return failed_; }
+
+ private:
+  static constexpr int kIndent = 26;
+  bool failed_ = false;
+};
+
+std::string check_tracefs() {
+  const std::string tracefs = find_tracefs();
+  const TracefsInstance instance(tracefs);
+  instance.set("trace_clock", "boot");
+  return format_count(available_tracepoints(tracefs).size()) + " tracepoints, and private instances work";
+}
+
+std::string check_kvm_events() {
+  const auto names = available_tracepoints(find_tracefs());
+  if (std::find(names.begin(), names.end(), "kvm:kvm_exit") == names.end()) {
+    throw Error(
+        "this kernel has no KVM tracepoints; run `sudo modprobe kvm_intel` or `sudo modprobe kvm_amd`");
+  }
+  return "entries and exits can be traced";
+}
+
+std::string check_opencl() {
+  const std::string setting = opencl_layer_setting();
+  const Finished probe =
+      run_and_capture({.command = {find_part("opencl-probe")}, .environment = {setting}}, 30s);
+  if (probe.status != 0) throw Error(std::string(split(probe.errors + "the probe crashed", "\n").front()));
+  return probe.output;
+}
+
+void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
+  const bool reachable = list.check(vm.name() + ": channel", Need::kRequired, [&] {
+    vm.dial();
+    return "it opens";
+  });
+  std::optional<AgentQuery> agent;
+  const bool answers = reachable && list.check(vm.name() + ": agent", Need::kRequired, [&] {
+    const wire::Greeting& greeting = agent.emplace(loop, vm).greeting;
+    return "it answers, on Linux " + greeting.system.release;
+  });
+  if (answers) {
+    list.check(vm.name() + ": version", Need::kOptional, [&] {
+      const std::string versions = "the agent speaks protocol " + std::to_string(agent->greeting.version) +
+                                   ", and this hvtrace " + std::to_string(wire::kVersion);
+      if (agent->greeting.version >= wire::kVersion) return versions;
+      throw Error(versions + "; copy " + find_program("hvtrace-agent") +
+                  " into the guest and run it with --install");
+    });
+    list.check(vm.name() + ": tracefs", Need::kRequired, [&] {
+      for (const wire::Listing& source : agent->inventory.sources) {
+        if (!source.problem.empty()) throw Error(source.problem);
+      }
+      return "the agent can trace its kernel";
+    });
+  }
+  const Pid process = vm.process();
+  list.check(vm.name() + ": vCPUs", Need::kOptional, [&] {
+    const size_t count = std::max(find_vcpu_threads(process).size(), vm.known_vcpus().size());
+    if (count == 0)
+      throw Error("their threads cannot be found; start QEMU with `-name NAME,debug-threads=on`");
+    return std::to_string(count) + (uses_kvm(process) ? ", under KVM" : ", emulated");
+  });
+  list.check(vm.name() + ": clock", Need::kOptional, [&] {
+    if (!uses_kvm(process)) return "measured by round trips";
+    if (!read_tsc_rules(find_vcpu_debug_folders(process)).empty()) return "exact, from KVM's TSC offset";
+    throw Error(
+        "KVM's TSC offset cannot be read, so it will be measured; run as root, with debugfs and a stable "
+        "TSC");
+  });
+}
+
+int run(const VmChoice& choice) {
+  EventLoop loop;
+  Checklist list;
+  list.check("privileges", Need::kOptional, [] {
+    if (::geteuid() != 0)
+      throw Error("not root, so this host's kernel cannot be traced; run `sudo hvtrace ...`");
+    return "root";
+  });
+  if (list.check("tracefs", ::geteuid() == 0 ? Need::kRequired : Need::kOptional, check_tracefs)) {
+    list.check("KVM", Need::kOptional, check_kvm_events);
+  }
+  list.check("libvirt", Need::kOptional,
+             [&] { return libvirt::Hypervisor(loop, choice.libvirt_uri, nullptr).uri(); });
+  list.check("OpenCL", Need::kOptional, check_opencl);
+  for (const std::string& address : choice.addresses) {
+    std::optional<VmFinder> finder;
+    const bool found = list.check(address.substr(0, address.find_first_of("=:")), Need::kRequired, [&] {
+      if (finder.emplace(loop, VmChoice{{address}, choice.libvirt_uri}).vms().empty()) {
+        throw Error("it is not running; start it with `virsh start`");
+      }
+      return "found";
+    });
+    for (size_t i = 0; found && i < finder->vms().size(); ++i) check_vm(list, loop, *finder->vms()[i]);
+  }
+  return list.failed() ? 1 : 0;
+}
+
+}  // namespace
+
+void add_doctor(Command program) {
+  const auto choice = std::make_shared<VmChoice>();
+  Command command = program.subcommand("doctor", "Check what works here, and say how to mend the rest");
+  add_vm_options(command, choice->addresses, choice->libvirt_uri)
+      .example("sudo hvtrace doctor --vm web1")
+      .run([choice] { return run(*choice); });
+}
+
+}  // namespace hvtrace::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/command_line.hpp"
+#include "vm/finder.hpp"
+
+namespace hvtrace::cli {
+
+inline Command& add_vm_options(Command& command, std::vector<std::string>& vms, std::string& uri) {
+  return command
+      .option("--vm", "[NAME=]VM", vms,
+              "A libvirt domain's name, UUID or glob; unix:PATH; or vsock:CID[:PORT]")
+      .option("-c,--connect", "URI", uri, "Which libvirt, as for virsh");
+}
+
+}  // namespace hvtrace::cli

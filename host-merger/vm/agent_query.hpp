@@ -1,0 +1,45 @@
+// Asks a guest's agent what it is and what it can record, without starting a recording.
+#pragma once
+
+#include "base/error.hpp"
+#include "vm/vm.hpp"
+
+namespace hvtrace {
+
+struct Inventory {
+  void take(wire::Report& report) {
+    if (auto* listing = std::get_if<wire::Listing>(&report)) sources.push_back(std::move(*listing));
+    complete |= std::holds_alternative<wire::Listed>(report);
+  }
+
+  std::vector<wire::Listing> sources;
+  bool complete = false;
+};
+
+class AgentQuery final : private AgentLink::Listener {
+ public:
+  // Throws Error if no agent answers.
+  AgentQuery(EventLoop& loop, Vm& vm)
+      : link_(
+            loop, [&vm] { return vm.dial(); }, *this) {
+    loop.run_until([&] { return inventory.complete || !link_.problem().empty(); }, kPatience);
+    if (!inventory.complete) throw Error(vm.no_answer(link_));
+  }
+
+  wire::Greeting greeting;
+  Inventory inventory;
+
+ private:
+  static constexpr Nanos kPatience = 5s;
+
+  void on_greeting(const wire::Greeting& answer, bool /*resumed*/) override {
+    greeting = answer;
+    link_.send(wire::List{});
+  }
+  void on_report(wire::Report& report, Nanos /*arrival*/) override { inventory.take(report); }
+  void on_broken(Ending /*ending*/, const std::string& /*cause*/) override {}
+
+  AgentLink link_;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,30 @@
+// Turns what a user gave as --vm into VMs.
+#pragma once
+
+#include <vector>
+
+#include "vm/libvirt/hypervisor.hpp"
+
+namespace hvtrace {
+
+struct VmChoice {
+  std::vector<std::string> addresses;  // Each [NAME=]VM.
+  std::string libvirt_uri;
+};
+
+class VmFinder {
+ public:
+  // Throws UsageError or Error. With `on_new`, wanted domains that start later are added and passed to it.
+  VmFinder(EventLoop& loop, const VmChoice& choice, std::function<void(Vm&)> on_new = nullptr);
+
+  const std::vector<std::unique_ptr<Vm>>& vms() const { return vms_; }
+  // The addresses that led to no running VM.
+  const std::vector<std::string>& absent() const { return absent_; }
+
+ private:
+  std::vector<std::unique_ptr<Vm>> vms_;
+  std::vector<std::string> absent_;
+  std::optional<libvirt::Hypervisor> hypervisor_;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,210 @@
+#include "vm/libvirt/hypervisor.hpp"
+
+#include <fnmatch.h>
+#include <strings.h>
+
+#include <csignal>
+#include <map>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "vm/libvirt/domain_vm.hpp"
+
+namespace hvtrace::libvirt {
+namespace {
+
+// libvirt's event loop is one for the whole process, and cannot be taken down.
+void start_event_thread() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    virSetErrorFunc(nullptr, [](void*, virErrorPtr) {});
+    virEventRegisterDefaultImpl();
+    std::thread([] {
+      sigset_t all;
+      sigfillset(&all);
+      ::pthread_sigmask(SIG_SETMASK, &all, nullptr);
+      while (virEventRunDefaultImpl() == 0) {
+      }
+    }).detach();
+  });
+}
+
+void refuse_remote(const std::string& uri) {
+  const size_t authority = uri.find("://");
+  if (authority == std::string::npos) return;
+  const std::string scheme = uri.substr(0, authority);
+  const bool local_transport = scheme.find('+') == std::string::npos || scheme.ends_with("+unix");
+  if (local_transport && uri.compare(authority + 3, 1, "/") == 0) return;
+  throw Error("'" + uri +
+              "' is remote, and a VM can only be timed against the host that runs it; run hvtrace there");
+}
+
+bool is_glob(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
+
+bool matches(const std::string& which, const Domain& domain) {
+  const char* name = virDomainGetName(domain.get());
+  return which == name || ::fnmatch(which.c_str(), name, 0) == 0 ||
+         ::strcasecmp(which.c_str(), uuid_of(domain.get()).c_str()) == 0;
+}
+
+std::optional<Lifecycle> lifecycle_of(int event, int detail) {
+  switch (event) {
+    case VIR_DOMAIN_EVENT_STARTED:
+      return detail == VIR_DOMAIN_EVENT_STARTED_WAKEUP ? Lifecycle::kResumed : Lifecycle::kStarted;
+    case VIR_DOMAIN_EVENT_SUSPENDED:
+    case VIR_DOMAIN_EVENT_PMSUSPENDED:
+      return Lifecycle::kPaused;
+    case VIR_DOMAIN_EVENT_RESUMED:
+      return Lifecycle::kResumed;
+    case VIR_DOMAIN_EVENT_STOPPED:
+      return detail == VIR_DOMAIN_EVENT_STOPPED_SAVED ? Lifecycle::kPaused : Lifecycle::kEnded;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+struct Hypervisor::State {
+  // What libvirt's thread holds. It may outlive the state, and the loop.
+  struct Mailbox {
+    std::mutex mutex;
+    EventLoop* loop = nullptr;
+    std::weak_ptr<State> state;
+  };
+
+  static void post(void* opaque, virDomainPtr raw_domain, Lifecycle event, bool process_ended);
+  void subscribe();
+  void handle(const Domain& domain, Lifecycle event, bool process_ended, Nanos time);
+  std::unique_ptr<Vm> adopt(const Domain& domain, const std::string& name);
+  std::vector<Domain> all_domains() const;
+
+  Owned<virConnect, virConnectClose> connection;
+  std::string uri;
+  std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
+  std::vector<int> callbacks;
+  std::function<void(std::unique_ptr<Vm>)> on_new;
+  std::vector<std::pair<std::string, std::string>> wanted;  // Which, and under what name.
+  std::map<std::string, DomainVm*> vms;  // By name: a transient domain gets a new UUID at each start.
+};
+
+void Hypervisor::State::post(void* opaque, virDomainPtr raw_domain, Lifecycle event, bool process_ended) {
+  Mailbox& mailbox = **static_cast<std::shared_ptr<Mailbox>*>(opaque);
+  virDomainRef(raw_domain);
+  const Domain domain = own(raw_domain);
+  const std::lock_guard lock(mailbox.mutex);
+  if (mailbox.loop == nullptr) return;
+  mailbox.loop->post([state = mailbox.state, domain, event, process_ended, time = continuous_now()] {
+    if (const auto alive = state.lock()) alive->handle(domain, event, process_ended, time);
+  });
+}
+
+void Hypervisor::State::subscribe() {
+  const virConnectDomainEventCallback on_lifecycle = [](virConnectPtr, virDomainPtr domain, int event,
+                                                        int detail, void* opaque) {
+    if (const auto known = lifecycle_of(event, detail))
+      post(opaque, domain, *known, event == VIR_DOMAIN_EVENT_STOPPED);
+    return 0;
+  };
+  const virConnectDomainEventGenericCallback on_reboot = [](virConnectPtr, virDomainPtr domain,
+                                                            void* opaque) {
+    post(opaque, domain, Lifecycle::kReset, false);
+  };
+  // By way of void (*)(), which is how C's cast between callback types is said without a warning.
+  const auto lifecycle =
+      reinterpret_cast<virConnectDomainEventGenericCallback>(reinterpret_cast<void (*)()>(on_lifecycle));
+  for (const auto& [id, callback] :
+       {std::pair{VIR_DOMAIN_EVENT_ID_LIFECYCLE, lifecycle}, {VIR_DOMAIN_EVENT_ID_REBOOT, on_reboot}}) {
+    callbacks.push_back(virConnectDomainEventRegisterAny(
+        connection.get(), nullptr, id, callback, new std::shared_ptr(mailbox),
+        [](void* opaque) { delete static_cast<std::shared_ptr<Mailbox>*>(opaque); }));
+  }
+}
+
+void Hypervisor::State::handle(const Domain& domain, Lifecycle event, bool process_ended, Nanos time) {
+  if (const auto known = vms.find(virDomainGetName(domain.get())); known != vms.end()) {
+    if (event == Lifecycle::kStarted) known->second->started(domain);
+    if (process_ended) known->second->ended();
+    return known->second->on_lifecycle(event, time);
+  }
+  for (const auto& [which, name] : wanted) {
+    if (event == Lifecycle::kStarted && on_new && matches(which, domain)) return on_new(adopt(domain, name));
+  }
+}
+
+std::unique_ptr<Vm> Hypervisor::State::adopt(const Domain& domain, const std::string& name) {
+  auto vm = std::make_unique<DomainVm>(domain, name.empty() ? virDomainGetName(domain.get()) : name);
+  vms[virDomainGetName(domain.get())] = vm.get();
+  return vm;
+}
+
+std::vector<Domain> Hypervisor::State::all_domains() const {
+  virDomainPtr* listed = nullptr;
+  const int count = virConnectListAllDomains(connection.get(), &listed, 0);
+  if (count < 0)
+    throw Error("cannot list the domains of " + uri + " (" + last_error() + "); check that virsh can");
+  const Owned<virDomainPtr, std::free> array{listed};
+  std::vector<Domain> domains;
+  std::transform(listed, listed + count, std::back_inserter(domains), own);
+  return domains;
+}
+
+Hypervisor::Hypervisor(EventLoop& loop, const std::string& uri,
+                       std::function<void(std::unique_ptr<Vm>)> on_new)
+    : state_(std::make_shared<State>()) {
+  const char* from_environment = std::getenv("LIBVIRT_DEFAULT_URI");
+  refuse_remote(uri.empty() && from_environment != nullptr ? from_environment : uri);
+  start_event_thread();
+  state_->connection.reset(virConnectOpen(uri.empty() ? nullptr : uri.c_str()));
+  if (!state_->connection) {
+    const bool denied = last_error().find("ermission denied") != std::string::npos ||
+                        virGetLastErrorCode() == VIR_ERR_AUTH_UNAVAILABLE;
+    throw Error(
+        "cannot connect to libvirt (" + last_error() + "); " +
+        (denied ? "run `sudo usermod -aG libvirt $USER` and log in again"
+                : "run `sudo systemctl start libvirtd`, or give a plain QEMU's socket as --vm unix:PATH"));
+  }
+  // An alias or a configuration file can lead elsewhere too.
+  state_->uri = take(virConnectGetURI(state_->connection.get()));
+  refuse_remote(state_->uri);
+  state_->on_new = std::move(on_new);
+  state_->mailbox->loop = &loop;
+  state_->mailbox->state = state_;
+  state_->subscribe();
+}
+
+Hypervisor::~Hypervisor() {
+  {
+    const std::lock_guard lock(state_->mailbox->mutex);
+    state_->mailbox->loop = nullptr;
+  }
+  for (const int callback : state_->callbacks)
+    virConnectDomainEventDeregisterAny(state_->connection.get(), callback);
+}
+
+const std::string& Hypervisor::uri() const { return state_->uri; }
+
+std::vector<std::unique_ptr<Vm>> Hypervisor::want(const std::string& which, const std::string& name) {
+  if (is_glob(which) && !name.empty())
+    throw UsageError("'" + name + "' cannot name every VM of a glob; leave NAME= out");
+  state_->wanted.emplace_back(which, name);
+  std::vector<std::unique_ptr<Vm>> running;
+  std::vector<std::string> names;
+  bool exists = false;
+  for (const Domain& domain : state_->all_domains()) {
+    names.emplace_back(virDomainGetName(domain.get()));
+    if (!matches(which, domain)) continue;
+    exists = true;
+    if (virDomainIsActive(domain.get()) == 1 && !state_->vms.contains(names.back()))
+      running.push_back(state_->adopt(domain, name));
+  }
+  if (exists || is_glob(which)) return running;
+  const Suggestion close = nearest(which, names);
+  const char* other = state_->uri.find("/system") != std::string::npos ? "qemu:///session" : "qemu:///system";
+  throw Error(state_->uri + " has no domain '" + which + "'; " +
+              (close.edits <= 2 ? "did you mean '" + close.text + "'?"
+                                : std::string("see `virsh list --all`, or try --connect ") + other));
+}
+
+}  // namespace hvtrace::libvirt

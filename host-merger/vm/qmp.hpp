@@ -1,0 +1,31 @@
+// Follows a plain QEMU's lifecycle through a QMP socket.
+#pragma once
+
+#include "vm/vm.hpp"
+
+namespace hvtrace {
+
+class QmpMonitor {
+ public:
+  // Returns once QEMU has said what state it is in. Throws Error.
+  QmpMonitor(EventLoop& loop, const std::string& path, std::function<void(Lifecycle, Nanos)> on_event);
+
+  Pid process() const { return process_; }
+  const std::vector<Tid>& vcpus() const { return vcpus_; }
+  bool paused() const { return paused_; }
+
+ private:
+  void receive();
+  void handle(std::string_view line);
+
+  std::function<void(Lifecycle, Nanos)> on_event_;
+  Fd socket_;
+  Pid process_;
+  std::string unread_;
+  std::vector<Tid> vcpus_;
+  bool paused_ = false;
+  bool answered_ = false;
+  EventLoop::Handle readable_;
+};
+
+}  // namespace hvtrace

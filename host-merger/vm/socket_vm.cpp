@@ -1,0 +1,94 @@
+#include "vm/socket_vm.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "base/unix_socket.hpp"
+#include "vm/hypervisor_process.hpp"
+#include "vm/qmp.hpp"
+#include "vm/transports.hpp"
+
+namespace hvtrace {
+namespace {
+
+class SocketVm final : public Vm {
+ public:
+  SocketVm(EventLoop& loop, std::string name, const std::string& address) : name_(std::move(name)) {
+    const size_t option = std::min(address.rfind(",qmp="), address.size());
+    const size_t start = address.find(':') + 1;
+    place_ = address.substr(start, option - start);
+    if (address.starts_with("vsock:")) parse_vsock(address);
+    if (place_.empty()) throw UsageError("'" + address + "' names no socket; give unix:PATH or vsock:CID");
+    if (name_.empty()) name_ = cid_ ? "cid" + place_ : std::filesystem::path(place_).stem().string();
+    if (option == address.size()) return;
+    monitor_.emplace(loop, address.substr(option + 5),
+                     [this](Lifecycle event, Nanos time) { on_lifecycle(event, time); });
+  }
+
+  const std::string& name() const override { return name_; }
+
+  Fd dial() override {
+    if (cid_) return dial_vsock(*cid_, *port_);
+    Fd stream = port_ ? dial_hybrid_vsock(place_, *port_) : dial_unix(place_);
+    peer_ = Pid{peer_of(stream).pid};
+    return stream;
+  }
+
+  Pid process() override {
+    if (monitor_) return monitor_->process();
+    if (!cid_) return peer_;
+    return find_process([&](const std::vector<std::string_view>& arguments) {
+      return std::any_of(arguments.begin(), arguments.end(), [&](std::string_view argument) {
+        const auto words = split(argument, ",=:\"{}");
+        const auto key = std::find(words.begin(), words.end(), "guest-cid");
+        return key != words.end() && key + 1 != words.end() && key[1] == place_;
+      });
+    });
+  }
+
+  std::vector<Tid> known_vcpus() override { return monitor_ ? monitor_->vcpus() : std::vector<Tid>{}; }
+  bool paused() override { return monitor_ && monitor_->paused(); }
+
+  std::string silence_remedy() const override {
+    return " on '" + place_ +
+           "'; start hvtrace-agent in the guest, and check that no other program is connected";
+  }
+
+ private:
+  void parse_vsock(const std::string& address) {
+    const size_t colon = place_.rfind(':');
+    port_ = colon == std::string::npos ? wire::kAgentVsockPort
+                                       : parse_integer<uint32_t>(place_.substr(colon + 1));
+    place_ = place_.substr(0, colon);
+    const auto cid = parse_integer<uint32_t>(place_);
+    // 0 to 2 are the hypervisor, this machine and its own host.
+    if (!port_ || (cid && (*cid < 3 || *cid == UINT32_MAX))) {
+      throw UsageError(
+          "'" + address +
+          "' is no guest's address; give vsock:CID[:PORT] with a CID from 3, or vsock:PATH[:PORT]");
+    }
+    if (cid) cid_ = VsockCid{*cid};
+  }
+
+  std::string name_;
+  std::string place_;
+  std::optional<VsockCid> cid_;
+  std::optional<uint32_t> port_;
+  Pid peer_ = kNoPid;
+  std::optional<QmpMonitor> monitor_;
+};
+
+}  // namespace
+
+void Vm::install_agent() {
+  throw Error("--install-agent works through libvirt; name the domain, or start hvtrace-agent by hand");
+}
+
+std::unique_ptr<Vm> open_socket_vm(EventLoop& loop, const std::string& name, const std::string& address) {
+  if (!address.starts_with("unix:") && !address.starts_with("vsock:")) return nullptr;
+  return std::make_unique<SocketVm>(loop, name, address);
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,19 @@
+add_executable(traced-app-static ../programs/traced_app.cpp)
+target_link_libraries(traced-app-static PRIVATE hvtrace::sdk_static)
+target_link_options(traced-app-static PRIVATE -static)
+
+add_executable(opencl-copies ../programs/opencl_copies.cpp)
+target_compile_definitions(opencl-copies PRIVATE CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
+target_link_libraries(opencl-copies PRIVATE OpenCL::OpenCL)
+
+hvtrace_library(test_guests guests.cpp libvirt_daemon.cpp USES test_support hvtrace_qemu)
+target_compile_definitions(test_guests PRIVATE HVTRACE_GUEST_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/guest")
+add_dependencies(test_guests traced-app-static)
+
+add_executable(inside-rig-tests inside_rig_test.cpp)
+target_compile_options(inside-rig-tests PRIVATE -O1)
+target_link_libraries(inside-rig-tests PRIVATE test_guests GTest::gmock GTest::gtest_main)
+
+hvtrace_test(vm-tests breaks_test.cpp libvirt_test.cpp link_test.cpp rig_test.cpp
+  USES test_guests hvtrace_session GTest::gmock)
+add_dependencies(vm-tests inside-rig-tests opencl-copies traced-app)

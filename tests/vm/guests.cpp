@@ -1,0 +1,96 @@
+#include "vm/guests.hpp"
+
+#include <poll.h>
+
+#include <array>
+#include <thread>
+
+#include "base/machine_clock.hpp"
+#include "base/unix_socket.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+// Sends `request`, and reads until `done` holds for the answer.
+std::string converse(const std::string& socket, const std::string& request, Nanos limit,
+                     bool (*done)(const std::string&)) {
+  const Fd stream = connect_unix(socket, SOCK_STREAM);
+  std::string answer;
+  if (!stream || ::send(stream.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) return answer;
+  for (const Nanos deadline = absolute_now() + limit; !done(answer) && absolute_now() < deadline;) {
+    pollfd ready{stream.get(), POLLIN, 0};
+    std::array<char, 4096> buffer;
+    if (::poll(&ready, 1, 50) <= 0) continue;
+    const ssize_t got = ::read(stream.get(), buffer.data(), buffer.size());
+    if (got <= 0) break;
+    answer.append(buffer.data(), static_cast<size_t>(got));
+  }
+  return answer;
+}
+
+QemuOptions with_test_devices(QemuOptions options, const TempFolder& monitors) {
+  options.ports.insert(options.ports.end(), {"shell", kDemoPort});
+  for (const char* monitor : {"test", "hvtrace"}) {
+    options.extra = options.extra + Words{"-qmp", "unix:" + monitors / monitor + ",server=on,wait=off"};
+  }
+  return options;
+}
+
+std::string guest_script(const std::string& name) { return HVTRACE_GUEST_SCRIPTS "/" + name; }
+
+}  // namespace
+
+GuestImage test_image(const TempFolder& folder, const Words& more) {
+  return {folder.path(), Words{"--file", guest_script("shell") + "=/services/shell", "--file",
+                               built("lib/hvtrace/demo-client") + "=/services/demo-client", "--file",
+                               built("tests/traced-app-static") + "=/bin/traced-app"} +
+                             more};
+}
+
+Finished run_in_guest(const std::string& socket, const std::string& line, Nanos limit) {
+  const std::string answer =
+      converse(socket, line + "\n", limit, [](auto& text) { return text.ends_with(">>\n"); });
+  const size_t status = answer.rfind("<<");
+  if (status == std::string::npos) return {-1, answer, "no answer"};
+  return {std::stoi(answer.substr(status + 2)), answer.substr(0, status), ""};
+}
+
+TestGuest::TestGuest(const GuestImage& image, QemuOptions options)
+    : qemu(image, with_test_devices(std::move(options), monitors)) {}
+
+std::string TestGuest::qmp(const std::string& command) const {
+  const std::string request = R"({"execute":"qmp_capabilities"}{"execute":")" + command + R"(","id":"mine"})";
+  return converse(monitors / "test", request, 30s,
+                  [](auto& text) { return text.find("mine") != std::string::npos; });
+}
+
+std::string TestGuest::address(const std::string& name, bool with_monitor) const {
+  return name + "=unix:" + qemu.agent_socket() + (with_monitor ? ",qmp=" + monitors / "hvtrace" : "");
+}
+
+std::string TestGuest::server(int count, int first_id, Nanos pause) const {
+  return built("lib/hvtrace/demo-server") + " " + qemu.socket_of(kDemoPort) + " " + std::to_string(count) +
+         " " + std::to_string(first_id) + " " + std::to_string(pause / 1us);
+}
+
+void TestGuest::suspend_for(Nanos time) const {
+  shell("(echo mem >/sys/power/state) >/dev/null 2>&1 &", 5s);
+  eventually([&] { return qmp("query-status").find("suspended") != std::string::npos; });
+  std::this_thread::sleep_for(time);
+  qmp("system_wakeup");
+}
+
+Rig::Rig()
+    : guest_(test_image(folder_, {"--kernel", "linux-image-amd64", "--module", "9p", "--module",
+                                  "9pnet_virtio", "--module", "overlay", "--module", "kvm_amd", "--module",
+                                  "vhost_vsock", "--file", guest_script("enter-rig") + "=/bin/enter-rig"}),
+             {.cpus = 2,
+              .memory_mib = 3072,
+              .kernel_arguments = "hvtrace.rig",
+              .extra = {"-cpu", "max", "-virtfs",
+                        "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"},
+              .accelerator = Accelerator::kEmulation}) {}
+
+bool inside_rig() { return read_line("/proc/cmdline").find(" hvtrace.rig") != std::string::npos; }
+
+}  // namespace hvtrace::test

@@ -1,0 +1,60 @@
+// Guests for tests: with a shell, the demo's client and the test application in them.
+#pragma once
+
+#include "demo/qemu_guest.hpp"
+#include "support/programs.hpp"
+
+namespace hvtrace::test {
+
+inline constexpr const char* kDemoPort = "org.hvtrace.demo.0";
+
+// `more` are further arguments for build-guest.
+GuestImage test_image(const TempFolder& folder, const Words& more = {});
+
+// Runs one line in the guest, through the host's end of its "shell" port.
+Finished run_in_guest(const std::string& socket, const std::string& line, Nanos limit = 60s);
+
+// The last that the guest has to say of its own tracefs: the names of its instances, each with 1 if it is on.
+inline constexpr const char* kListInstances = "grep -s . /sys/kernel/tracing/instances/*/tracing_on";
+
+class TestGuest {
+ public:
+  explicit TestGuest(const GuestImage& image, QemuOptions options = {});
+
+  Finished shell(const std::string& line, Nanos limit = 60s) const {
+    return run_in_guest(qemu.socket_of("shell"), line, limit);
+  }
+  // For a line that never answers.
+  void shell_without_answer(const std::string& line) const { shell(line, 300ms); }
+  // Returns QEMU's answer.
+  std::string qmp(const std::string& command) const;
+  bool is_recording() const { return shell(kListInstances, 2s).output.ends_with(":1\n"); }
+  // As --vm takes it, with or without a monitor for hvtrace.
+  std::string address(const std::string& name, bool with_monitor = false) const;
+  // The demo's server, for this guest's client, as a shell command.
+  std::string server(int count, int first_id, Nanos pause) const;
+  void suspend_for(Nanos time) const;
+
+  TempFolder monitors;
+  QemuGuest qemu;
+};
+
+// A guest that runs this machine's own programs, with KVM and vsock of its own.
+class Rig {
+ public:
+  Rig();
+
+  Finished run(const std::string& command, Nanos limit) const {
+    return guest_.shell("enter-rig " + command, limit);
+  }
+  const TestGuest& guest() const { return guest_; }
+
+ private:
+  TempFolder folder_;
+  TestGuest guest_;
+};
+
+// Whether this process is inside a Rig. Nothing may use vsock anywhere else.
+bool inside_rig();
+
+}  // namespace hvtrace::test

@@ -1,0 +1,96 @@
+// Real KVM, vsock and libvirt's system daemon. This program runs inside a Rig; see rig_test.cpp.
+#include "vm/fixture.hpp"
+#include "vm/libvirt_daemon.hpp"
+#include "vm/run_time.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+// The images are built outside, where that is quick.
+GuestImage image() { return GuestImage(std::getenv("IMAGE")); }
+
+class InsideRig : public VmTest {
+ protected:
+  void SetUp() override {
+    ASSERT_TRUE(inside_rig()) << "this program opens vsock sockets, and must only run in a rig";
+  }
+
+  static void expect_exact(const Trace& trace) {
+    const RunTimeCheck check = check_run_time(trace, "g");
+    std::printf("%zu guest events, %zu outside; %s\n", check.events, check.outside,
+                trace.status("g/kernel").clock_method.c_str());
+    EXPECT_GT(check.events, 200U);
+    EXPECT_EQ(check.outside, 0U);
+    EXPECT_THAT(trace.status("g/kernel").clock_method, testing::StartsWith("TSC offset"));
+    EXPECT_EQ(trace.status("host/kernel").ledger.lost, 0U);
+  }
+};
+
+TEST_F(InsideRig, Kvm) {
+  const TestGuest guest(image(), {.kernel_arguments = "agent=vsock",
+                                  .extra = {"-device", "vhost-vsock-pci,guest-cid=7"},
+                                  .accelerator = Accelerator::kKvm});
+  const Words options{"--buffer", "32MiB", "-e", "g/default", "-e", "default", "-e", "!host/irq:*"};
+  guest.shell("while true; do usleep 2000; done >/dev/null 2>&1 &");
+
+  start(options + Words{"--vm", "g=vsock:7", "-d", "2s", "-o", folder / "t.pftrace"});
+  Trace trace = finish();
+  expect_exact(trace);
+  ASSERT_EQ(trace.catalog.vcpus().size(), 1U);
+  EXPECT_FALSE(trace.catalog.vcpus()[0].emulated);
+  EXPECT_THAT(*read_file(folder / "t.pftrace"),
+              testing::AllOf(HasSubstr("hypervisor: hlt"), HasSubstr("in guest"), HasSubstr("idle")));
+  // The guest's own programs cannot reach its agent over vsock.
+  EXPECT_EQ(guest.shell("traced-app vsock 4856").output, "closed\n");
+
+  start(options + Words{"--vm", guest.address("g"), "--sync", "measured", "-d", "2s"});
+  trace = finish();
+  EXPECT_EQ(trace.status("g/kernel").clock_method, "measured");
+  EXPECT_EQ(check_run_time(trace, "g").beyond_bounds, 0U);
+
+  // A busy guest, a pause and a suspend, with no lifecycle events.
+  guest.shell("while true; do :; done >/dev/null 2>&1 &");
+  start(options + Words{"--vm", guest.address("g")});
+  ASSERT_TRUE(wait_for("g/sched:sched_switch", 20));
+  guest.qmp("stop");
+  std::this_thread::sleep_for(2s);
+  guest.qmp("cont");
+  ASSERT_TRUE(wait_for("g/hvtrace:clock_break"));
+  guest.suspend_for(1s);
+  ASSERT_TRUE(eventually([&] { return guest.is_recording(); }));
+  ASSERT_TRUE(wait_for("g/hvtrace:clock_break", 2));
+  expect_exact(stop());
+
+  // A VM that is not named has no KVM events in the default set.
+  Background other({"qemu-system-x86_64", "-accel", "kvm", "-nodefaults", "-display", "none", "-m", "16"});
+  start({"--vm", guest.address("g"), "-d", "1s", "--buffer", "32MiB"});
+  trace = finish();
+  EXPECT_THAT(trace.find("host/kvm:*"),
+              testing::Each(testing::Field(&Record::tid, trace.catalog.vcpus().at(0).thread)));
+}
+
+TEST_F(InsideRig, SystemDaemonAsRootAndAsAMemberOfTheLibvirtGroup) {
+  LibvirtDaemon daemon(LibvirtDaemon::Kind::kSystem, image());
+  daemon.create({"web1"});
+  const std::string before = daemon.virsh({"dumpxml", "web1"}).output;
+  run({"chmod", "777", folder.path()});
+  run({"cp", built("bin/hvtrace"), folder.path()});
+  const Words as_member{"setpriv", "--reuid=operator1", "--regid=operator1", "--init-groups"};
+  for (const Words& user : {Words{}, as_member}) {
+    ::unlink(path.c_str());
+    const Finished recorded = run(user + Words{folder / "hvtrace", "record", "-c", daemon.uri(), "--vm",
+                                               "web1", "-d", "1s", "-o", path});
+    ASSERT_EQ(recorded.status, 0) << recorded.errors;
+    const Trace trace(path);
+    EXPECT_THAT(trace.find("web1/sched:sched_switch"), Not(IsEmpty())) << recorded.errors;
+    EXPECT_EQ(trace.status("web1/kernel").ending, Ending::kStopped);
+    EXPECT_THAT(trace.status("web1/kernel").clock_method,
+                testing::StartsWith(user.empty() ? "TSC offset" : "measured"));
+    EXPECT_EQ(daemon.virsh({"dumpxml", "web1"}).output, before);
+  }
+  // The member went through the daemon, since the channels' folder is closed to it.
+  EXPECT_NE(run(as_member + Words{"ls", "/var/lib/libvirt/qemu/channel/target"}).status, 0);
+}
+
+}  // namespace
+}  // namespace hvtrace::test

@@ -1,0 +1,76 @@
+#include "vm/libvirt_daemon.hpp"
+
+#include <stdexcept>
+
+namespace hvtrace::test {
+
+LibvirtDaemon::LibvirtDaemon(Kind kind, const GuestImage& image) {
+  run({"cp", "-L", image.kernel, image.initramfs, folder_.path()});
+  run({"chmod", "-R", "a+rwX", folder_.path()});
+  Words launcher{"env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"};
+  if (kind == Kind::kSystem) {
+    if (!inside_rig()) throw std::logic_error("a system daemon outside a rig");
+    uri_ = "qemu:///system";
+    run({"sh", "-c",
+         "groupadd -f libvirt; groupadd -f libvirt-qemu; useradd -g libvirt-qemu libvirt-qemu; useradd -G "
+         "libvirt operator1;"
+         "mkdir -p /etc/libvirt; cd /etc/libvirt;"
+         "printf 'unix_sock_group=\"libvirt\"\\nunix_sock_rw_perms=\"0770\"\\nauth_unix_rw=\"none\"\\n' "
+         ">libvirtd.conf;"
+         "printf 'security_driver=\"none\"\\ncgroup_controllers=[]\\nnamespaces=[]\\nremember_owner=0\\n' "
+         ">qemu.conf"});
+  } else {
+    uri_ = "qemu+unix:///session?socket=" + folder_ / "libvirt/libvirt-sock";
+    if (::geteuid() == 0)
+      launcher =
+          Words{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--pdeathsig=KILL"} + launcher;
+    for (const char* variable :
+         {"HOME=", "XDG_RUNTIME_DIR=", "XDG_CONFIG_HOME=", "XDG_CACHE_HOME=", "XDG_DATA_HOME="}) {
+      launcher.push_back(variable + folder_.path());
+    }
+  }
+  daemons_.emplace_back(launcher + Words{"virtlogd"});
+  daemons_.emplace_back(launcher + Words{"libvirtd"});
+  if (!eventually([&] { return virsh({"list"}).status == 0; }, 200s)) {
+    throw std::runtime_error("libvirtd did not start: " + daemons_.back().output());
+  }
+}
+
+LibvirtDaemon::~LibvirtDaemon() {
+  for (const std::string& name : domains_) virsh({"destroy", name});
+}
+
+Finished LibvirtDaemon::virsh(const Words& arguments) const {
+  return run(Words{"virsh", "-c", uri_} + arguments);
+}
+
+void LibvirtDaemon::create(const DomainPlan& plan, bool wait) {
+  const auto port = [&](const std::string& name) {
+    return "<channel type='unix'><source mode='bind' path='" + folder_ / (plan.name + "." + name) +
+           "'/><target type='virtio' name='" + name + "'/></channel>";
+  };
+  const std::string console = folder_ / (plan.name + ".console");
+  write_file(
+      folder_ / "domain.xml",
+      std::string("<domain type='") + (inside_rig() ? "kvm" : "qemu") + "'><name>" + plan.name +
+          "</name><memory unit='MiB'>192</memory><os><type arch='x86_64' machine='pc'>hvm</type><kernel>" +
+          folder_ / "vmlinuz" + "</kernel><initrd>" + folder_ / "initramfs" +
+          "</initrd><cmdline>console=ttyS0 quiet tsc=reliable " + plan.kernel_arguments +
+          "</cmdline></os><features><acpi/></features><devices><controller type='usb' model='none'/>"
+          "<memballoon model='none'/><serial type='file'><source path='" +
+          console + "'/></serial>" + (plan.shell ? port("shell") + port(kDemoPort) : "") + plan.devices +
+          "</devices></domain>");
+  domains_.push_back(plan.name);
+  const Finished created = virsh({"create", folder_ / "domain.xml"});
+  const auto is_up = [&] { return read_file(console).value_or("").find("guest is up") != std::string::npos; };
+  if (created.status != 0 || (wait && !eventually(is_up, 200s))) {
+    throw std::runtime_error(plan.name + " did not start: " + created.errors +
+                             read_file(console).value_or(""));
+  }
+}
+
+Finished LibvirtDaemon::shell(const std::string& domain, const std::string& line) const {
+  return run_in_guest(folder_ / (domain + ".shell"), line);
+}
+
+}  // namespace hvtrace::test

@@ -1,0 +1,42 @@
+// A libvirt daemon of the test's own, and domains in it.
+#pragma once
+
+#include <list>
+
+#include "vm/guests.hpp"
+
+namespace hvtrace::test {
+
+struct DomainPlan {
+  std::string name;
+  std::string kernel_arguments{};
+  std::string devices{};  // XML.
+  bool shell = true;      // Without it the domain has no virtio-serial controller.
+};
+
+inline constexpr const char* kAgentChannel =
+    "<channel type='unix'><target type='virtio' name='org.hvtrace.agent.0'/></channel>";
+
+class LibvirtDaemon {
+ public:
+  // The system's daemon takes over the machine, so it is for a Rig only. A session's runs as an ordinary
+  // user.
+  enum class Kind : uint8_t { kSession, kSystem };
+  LibvirtDaemon(Kind kind, const GuestImage& image);
+  ~LibvirtDaemon();
+
+  const std::string& uri() const { return uri_; }
+  Finished virsh(const Words& arguments) const;
+  // Starts a transient domain. With `wait`, returns once it has booted.
+  void create(const DomainPlan& plan, bool wait = true);
+  Finished shell(const std::string& domain, const std::string& line) const;
+  std::string path(const std::string& name) const { return folder_ / name; }
+
+ private:
+  TempFolder folder_;
+  std::string uri_;
+  std::list<Background> daemons_;
+  Words domains_;
+};
+
+}  // namespace hvtrace::test

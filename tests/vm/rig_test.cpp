@@ -1,0 +1,53 @@
+// Tests that need a machine of their own to be the host, or a guest with this machine's programs.
+#include "vm/fixture.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+class NestedRig : public VmTest {
+ protected:
+  // Runs one test of inside_rig_test.cpp.
+  void run_inside(const std::string& test) {
+    // The cloud kernel cannot suspend.
+    test_image(folder, {"--kernel", "linux-image-amd64", "--module", "vmw_vsock_virtio_transport", "--module",
+                        "vsock_loopback"});
+    const Finished inside = Rig().run(
+        "IMAGE=" + folder.path() + " " + built("tests/inside-rig-tests") + " --gtest_filter=*." + test, 800s);
+    std::fputs(inside.output.c_str(), stdout);
+    EXPECT_EQ(inside.status, 0);
+    EXPECT_THAT(inside.output, HasSubstr("[  PASSED  ] 1 test."));
+  }
+};
+
+TEST_F(NestedRig, Kvm) { run_inside("Kvm"); }
+
+TEST_F(NestedRig, SystemDaemon) {
+  NEEDS_PROGRAM("libvirtd");
+  SKIP_UNLESS(::geteuid() == 0, "the rig must be able to read /etc/shadow to add accounts");
+  run_inside("System*");
+}
+
+TEST_F(NestedRig, OpenClInAGuestIsTimedThroughBothClocks) {
+  const Rig rig;
+  start({"--vm", rig.guest().address("g"), "-e", "opencl:*"});
+  const Finished ran =
+      rig.run(built("bin/hvtrace-agent") + " run --opencl -- " + built("tests/opencl-copies"), 300s);
+  ASSERT_EQ(ran.status, 0) << ran.output;
+  const Trace trace = stop();
+  const auto calls = trace.find("g/opencl:clEnqueueCopyBuffer", EventKind::kBegin);
+  const auto waits = trace.find("g/opencl:clFinish", EventKind::kEnd);
+  const auto spans = trace.find("g/opencl:CopyBuffer");
+  ASSERT_EQ(spans.size(), 50U);
+  ASSERT_EQ(calls.size(), 50U);
+  ASSERT_EQ(waits.size(), 50U);
+  for (size_t i = 0; i < spans.size(); ++i) {
+    EXPECT_EQ(spans[i].flow, calls[i].flow);
+    EXPECT_GT(spans[i].error, 0ns);
+    EXPECT_GE(spans[i].time + spans[i].error + calls[i].error, calls[i].time);
+    EXPECT_LE(spans[i].end() - spans[i].error - waits[i].error, waits[i].time);
+    EXPECT_LT(spans[i].error, 1s);
+  }
+}
+
+}  // namespace
+}  // namespace hvtrace::test

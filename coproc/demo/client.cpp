@@ -36,10 +36,15 @@ bool request(int port, uint32_t id) {
 
 int main() {
   int port = -1;
-  while ((port = ::open(find_port().c_str(), O_RDWR | O_CLOEXEC)) < 0) std::this_thread::sleep_for(100ms);
   for (Message go;;) {
+    errno = 0;
     // With no program at the host's end, a read returns at once.
     if (!receive(port, go)) {
+      // There is no port yet, or a suspend has replaced it.
+      if (errno != 0) {
+        ::close(port);
+        port = ::open(find_port().c_str(), O_RDWR | O_CLOEXEC);
+      }
       std::this_thread::sleep_for(50ms);
     } else if (go.kind == Message::kGo) {
       HVT_COUNTER("demo", "requests left", go.last - go.id + 1);

@@ -70,6 +70,8 @@ void Guest::on_started(const wire::Started& started) {
 void Guest::flush(uint64_t round) {
   late_ = true;
   if (phase_ < Phase::kReady || phase_ > Phase::kRecording || flush_) return;
+  // Flushes are answered even if the start was lost, so there would be no silence to notice.
+  send_request();
   flush_ = {round, continuous_now()};
   link_.send(wire::Flush{round});
 }

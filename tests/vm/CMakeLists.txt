@@ -17,3 +17,9 @@ target_link_libraries(inside-rig-tests PRIVATE test_guests GTest::gmock GTest::g
 hvtrace_test(vm-tests breaks_test.cpp libvirt_test.cpp link_test.cpp rig_test.cpp
   USES test_guests hvtrace_session GTest::gmock)
 add_dependencies(vm-tests inside-rig-tests opencl-copies traced-app)
+
+add_executable(inside-rig-bench inside_rig_bench.cpp)
+target_link_libraries(inside-rig-bench PRIVATE test_guests)
+target_sources(hvtrace-bench PRIVATE rig_bench.cpp)
+target_link_libraries(hvtrace-bench PRIVATE test_guests)
+add_dependencies(hvtrace-bench inside-rig-bench)

@@ -14,8 +14,8 @@ GuestImage test_image(const TempFolder& folder, const Words& more = {});
 // Runs one line in the guest, through the host's end of its "shell" port.
 Finished run_in_guest(const std::string& socket, const std::string& line, Nanos limit = 60s);
 
-// The last that the guest has to say of its own tracefs: the names of its instances, each with 1 if it is on.
-inline constexpr const char* kListInstances = "grep -s . /sys/kernel/tracing/instances/*/tracing_on";
+// Lists a guest's tracefs instances, each with 1 if it is on.
+inline constexpr const char* kListInstances = "grep -sH . /sys/kernel/tracing/instances/*/tracing_on";
 
 class TestGuest {
  public:

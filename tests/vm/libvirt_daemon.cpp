@@ -7,7 +7,9 @@ namespace hvtrace::test {
 LibvirtDaemon::LibvirtDaemon(Kind kind, const GuestImage& image) {
   run({"cp", "-L", image.kernel, image.initramfs, folder_.path()});
   run({"chmod", "-R", "a+rwX", folder_.path()});
-  Words launcher{"env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"};
+  // The daemon runs every emulator on its path to see what it can do, so it is shown only one.
+  run({"ln", "-s", "/usr/bin/qemu-system-x86_64", folder_.path()});
+  Words launcher{"env", "PATH=/usr/sbin:/sbin:" + folder_.path()};
   if (kind == Kind::kSystem) {
     if (!inside_rig()) throw std::logic_error("a system daemon outside a rig");
     uri_ = "qemu:///system";

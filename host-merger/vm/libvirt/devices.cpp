@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <pugixml.hpp>
+#include <thread>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -12,6 +13,7 @@ namespace {
 
 // libvirt keeps an alias that starts with "ua-". The pid after it says whose the channel is.
 constexpr std::string_view kAliasPrefix = "ua-hvtrace-";
+constexpr Nanos kUnplugPatience = 5s;
 
 }  // namespace
 
@@ -68,8 +70,17 @@ std::string plug_channel(const Domain& domain) {
 }
 
 bool unplug_channel(const Domain& domain, const std::string& alias) {
-  return virDomainIsActive(domain.get()) != 1 || Devices::of(domain).channel_alias != alias ||
-         virDomainDetachDeviceFlags(domain.get(), channel_xml(alias).c_str(), VIR_DOMAIN_AFFECT_LIVE) == 0;
+  const auto present = [&] {
+    return virDomainIsActive(domain.get()) == 1 && Devices::of(domain).channel_alias == alias;
+  };
+  // This call only asks for the removal.
+  if (present() && virDomainDetachDeviceAlias(domain.get(), alias.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0)
+    return false;
+  for (const Nanos deadline = absolute_now() + kUnplugPatience; present();
+       std::this_thread::sleep_for(20ms)) {
+    if (absolute_now() > deadline) return false;
+  }
+  return true;
 }
 
 }  // namespace hvtrace::libvirt

@@ -1,0 +1,95 @@
+// hvtrace beside trace-cmd on real KVM. It runs inside a Rig, and prints "figure NAME VALUE" for
+// rig_bench.cpp.
+#include <cstdio>
+
+#include "base/machine_clock.hpp"
+#include "base/text.hpp"
+#include "vm/guests.hpp"
+#include "vm/run_time.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+void print(const std::string& name, double value) { std::printf("figure %s %f\n", name.c_str(), value); }
+
+void print(const std::string& prefix, const RunTimeCheck& check) {
+  print(prefix + "_events", static_cast<double>(check.events));
+  print(prefix + "_outside_percent",
+        100.0 * static_cast<double>(check.outside) / static_cast<double>(check.events));
+}
+
+// Prints its wall time.
+void run_timed(const std::string& prefix, const Words& command) {
+  const Nanos start = absolute_now();
+  const Finished finished = run_and_capture({.command = command}, 300s);
+  if (finished.status != 0) throw std::runtime_error(command[0] + " failed: " + finished.errors);
+  print(prefix + "_wall_s", std::chrono::duration<double>(absolute_now() - start).count());
+}
+
+void measure_hvtrace(const std::string& prefix, const std::string& sync) {
+  run_timed(prefix, {built("bin/hvtrace"), "record", "--vm", "g=vsock:7", "--sync", sync, "-d", "3s",
+                     "--buffer", "16MiB", "-e", "host/kvm:kvm_e[nx][ti][rt]*", "-e", "sched:sched_switch",
+                     "-e", "g/sched:sched_waking", "-o", "t.hvt"});
+  const Trace trace("t.hvt");
+  const RunTimeCheck check = check_run_time(trace, "g");
+  print(prefix, check);
+  print(prefix + "_beyond_bound", static_cast<double>(check.beyond_bounds));
+  if (sync == "measured")
+    print(prefix + "_error_us", static_cast<double>(trace.status("g/kernel").measuring_error.count()) / 1000);
+}
+
+// Its kvm protocol needs the x86-tsc clock, so another clock makes it use ptp.
+void measure_trace_cmd(const std::string& prefix) {
+  run_timed(prefix, {"trace-cmd", "record",
+                     "-C",        "mono",
+                     "-b",        "16384",
+                     "-e",        "kvm:kvm_entry",
+                     "-e",        "kvm:kvm_exit",
+                     "-e",        "sched:sched_switch",
+                     "-A",        "@7:823",
+                     "--name",    "g",
+                     "-C",        "mono",
+                     "-e",        "sched:sched_switch",
+                     "-e",        "sched:sched_waking",
+                     "sleep",     "3"});
+  const Finished report = run_and_capture(
+      {.command = {"trace-cmd", "report", "-t", "-i", "trace.dat", "-i", "trace-g.dat"}}, 300s);
+  std::vector<Record> kvm;
+  std::vector<Record> guest;
+  for (const std::string_view line : split(report.output, "\n")) {
+    const auto words = split(line.substr(std::min(line.find("] "), line.size())), "]: ");
+    if (words.size() < 2) continue;
+    const Record record{.time = parse_duration(std::string(words[0]) + "s"),
+                        .name = "kvm:" + std::string(words[1])};
+    (line.find("trace-g.dat") != std::string_view::npos ? guest : kvm).push_back(record);
+  }
+  print(prefix, check_run_time(kvm, guest));
+}
+
+void measure(const std::string& image) {
+  const TempFolder folder;
+  if (::chdir(folder.path().c_str()) != 0) throw std::runtime_error("no folder to work in");
+  const TestGuest guest(GuestImage(image), {.kernel_arguments = "agent=vsock",
+                                            .extra = {"-device", "vhost-vsock-pci,guest-cid=7"},
+                                            .accelerator = Accelerator::kKvm});
+  guest.shell("trace-cmd agent >/dev/null 2>&1 & while true; do usleep 5000; done >/dev/null 2>&1 &");
+  for (const std::string load : {"light", "busy"}) {
+    if (load == "busy") guest.shell("while true; do :; done >/dev/null 2>&1 &");
+    measure_hvtrace(load + "_exact", "auto");
+    measure_hvtrace(load + "_measured", "measured");
+    measure_trace_cmd(load + "_trace_cmd_ptp");
+  }
+}
+
+}  // namespace
+}  // namespace hvtrace::test
+
+int main(int argc, char** argv) {
+  if (argc != 2 || !hvtrace::test::inside_rig())
+    return std::puts("this program must only run in a rig") > 0 ? 2 : 1;
+  try {
+    hvtrace::test::measure(argv[1]);
+  } catch (const std::exception& error) {
+    return std::puts(error.what()) > 0 ? 1 : 2;
+  }
+}

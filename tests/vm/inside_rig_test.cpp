@@ -72,7 +72,7 @@ TEST_F(InsideRig, Kvm) {
 TEST_F(InsideRig, SystemDaemonAsRootAndAsAMemberOfTheLibvirtGroup) {
   LibvirtDaemon daemon(LibvirtDaemon::Kind::kSystem, image());
   daemon.create({"web1"});
-  const std::string before = daemon.virsh({"dumpxml", "web1"}).output;
+  const std::string before = daemon.xml_of("web1");
   run({"chmod", "777", folder.path()});
   run({"cp", built("bin/hvtrace"), folder.path()});
   const Words as_member{"setpriv", "--reuid=operator1", "--regid=operator1", "--init-groups"};
@@ -86,7 +86,7 @@ TEST_F(InsideRig, SystemDaemonAsRootAndAsAMemberOfTheLibvirtGroup) {
     EXPECT_EQ(trace.status("web1/kernel").ending, Ending::kStopped);
     EXPECT_THAT(trace.status("web1/kernel").clock_method,
                 testing::StartsWith(user.empty() ? "TSC offset" : "measured"));
-    EXPECT_EQ(daemon.virsh({"dumpxml", "web1"}).output, before);
+    EXPECT_EQ(daemon.xml_of("web1"), before);
   }
   // The member went through the daemon, since the channels' folder is closed to it.
   EXPECT_NE(run(as_member + Words{"ls", "/var/lib/libvirt/qemu/channel/target"}).status, 0);

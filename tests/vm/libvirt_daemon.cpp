@@ -46,6 +46,14 @@ Finished LibvirtDaemon::virsh(const Words& arguments) const {
   return run(Words{"virsh", "-c", uri_} + arguments);
 }
 
+std::string LibvirtDaemon::xml_of(const std::string& domain) const {
+  std::string xml = virsh({"dumpxml", domain}).output;
+  for (const std::string_view state : {" state='connected'", " state='disconnected'"}) {
+    for (size_t at = 0; (at = xml.find(state)) != std::string::npos;) xml.erase(at, state.size());
+  }
+  return xml;
+}
+
 void LibvirtDaemon::create(const DomainPlan& plan, bool wait) {
   const auto port = [&](const std::string& name) {
     return "<channel type='unix'><source mode='bind' path='" + folder_ / (plan.name + "." + name) +

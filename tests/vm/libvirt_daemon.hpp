@@ -27,6 +27,8 @@ class LibvirtDaemon {
 
   const std::string& uri() const { return uri_; }
   Finished virsh(const Words& arguments) const;
+  // Without which of its ports the guest has open.
+  std::string xml_of(const std::string& domain) const;
   // Starts a transient domain. With `wait`, returns once it has booted.
   void create(const DomainPlan& plan, bool wait = true);
   Finished shell(const std::string& domain, const std::string& line) const;

@@ -18,7 +18,7 @@ class Libvirt : public VmTest {
   Finished record(const Words& options) const {
     return run_hvtrace(Words{"record", "-o", path, "-d", "300ms"} + connect + options);
   }
-  std::string xml_of(const std::string& domain) const { return daemon->virsh({"dumpxml", domain}).output; }
+  std::string xml_of(const std::string& domain) const { return daemon->xml_of(domain); }
   bool tainted(const std::string& domain) const {
     return daemon->virsh({"dominfo", domain}).output.find("tainted") != std::string::npos;
   }
@@ -122,7 +122,7 @@ TEST_F(Libvirt, InstallsTheAgentOnlyWhenAskedAndOnlyWherePolicyAllows) {
                   "-f /tmp/pid -p /dev/$(basename ${port%/name}) " +
                       options);
     EXPECT_TRUE(eventually(
-        [&] { return xml_of("db1").find("guest_agent.0' state='connected'") != std::string::npos; }));
+        [&] { return daemon->virsh({"dumpxml", "db1"}).output.find("guest_agent.0' state='connected'") != std::string::npos; }));
   };
   start_qemu_agent("-b guest-file-open");
   Finished recorded = record({"--vm", "db1"});

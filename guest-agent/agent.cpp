@@ -110,7 +110,8 @@ void Agent::greet(Connection& from, wire::LinkId id, const wire::Hello& hello) {
   }
   link_->heard = now;
   if (hello.agent == link_->agent) acknowledge(hello.received);
-  send_unnumbered(*from.channel, id, wire::Greeting{.agent = link_->agent, .system = this_system()});
+  send_unnumbered(*from.channel, id,
+                  wire::Greeting{.agent = link_->agent, .system = this_system(), .hello_sent = hello.sent});
   const bool moved = std::exchange(link_->connection, &from) != &from;
   if (moved || (now - link_->rewound > kRewindPause && from.channel->unsent_bytes() == 0)) {
     link_->rewound = now;

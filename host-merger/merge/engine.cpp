@@ -234,7 +234,13 @@ void MergeEngine::normalize(SourceState& source, Nanos now, bool force) {
       Run& run = lane.waiting.front();
       const bool overdue =
           sleeps_.to_absolute(now).time - sleeps_.to_absolute(run.arrival).time > options_.max_delay;
-      if (!force && !overdue && !clocks_.covers(source.clock, run.newest)) break;
+      // A silent guest's clock will be sampled again when it answers, and its records are late by then
+      // anyway.
+      const ClockMap* map = clocks_.map(source.clock);
+      const bool samples_will_come = source.info.clock.is_machine_time() && map != nullptr &&
+                                     map->calibrated() &&
+                                     clocks_.floor_of(source.clock, map->frontier()) < run.arrival;
+      if (!force && (!overdue || samples_will_come) && !clocks_.covers(source.clock, run.newest)) break;
       normalizer_.normalize(source, lane, run, horizon_);
       lane.ready.splice(lane.ready.end(), lane.waiting, lane.waiting.begin());
     }

@@ -11,7 +11,9 @@ constexpr Nanos kCheckPeriod = 100ms;
 constexpr Nanos kSilence = 500ms;
 // A vsock stream can stay open, and dead, after its guest was restored. A new one costs nothing.
 constexpr Nanos kDeadStream = 10s;
-constexpr Nanos kHelloPause = 300ms;
+// Hellos get rarer while there is no answer, so that they do not bury a guest that is only slow.
+constexpr Nanos kHelloPause = 200ms;
+constexpr Nanos kLongestHelloPause = 1s;
 constexpr size_t kAcknowledgeBytes = size_t{1} << 20;
 // A guest that reads nothing must not make us keep requests for it without end.
 constexpr size_t kMaxUnsentBytes = size_t{1} << 20;
@@ -22,6 +24,7 @@ AgentLink::AgentLink(EventLoop& loop, Dialer dial, Listener& listener)
     : loop_(loop),
       dial_(std::move(dial)),
       listener_(listener),
+      hello_pause_(kHelloPause),
       timer_(loop.every(kCheckPeriod, [this] { check(); })) {
   this->dial();
 }
@@ -64,7 +67,8 @@ CycleReading AgentLink::send_timed(const wire::Ping& ping) {
 
 void AgentLink::say_hello() {
   hello_sent_ = absolute_now();
-  send_frame(wire::Hello{.agent = agent_, .received = received_});
+  hello_pause_ = std::min(hello_pause_ * 3 / 2, kLongestHelloPause);
+  send_frame(wire::Hello{.agent = agent_, .received = received_, .sent = continuous_now()});
 }
 
 void AgentLink::restart() {
@@ -86,7 +90,7 @@ void AgentLink::nudge() {
 void AgentLink::check() {
   const Nanos now = absolute_now();
   if (channel_ && now - std::max(heard_, dialled_) > kDeadStream) on_closed();
-  if (!channel_ || ((!greeted_ || now - heard_ > kSilence) && now - hello_sent_ > kHelloPause)) nudge();
+  if (!channel_ || ((!greeted_ || now - heard_ > kSilence) && now - hello_sent_ > hello_pause_)) nudge();
 }
 
 void AgentLink::on_closed() {
@@ -113,6 +117,7 @@ void AgentLink::on_frame(const wire::Frame& frame) {
     return;
   }
   heard_ = absolute_now();
+  hello_pause_ = kHelloPause;
   if (frame.number != 0) {
     received_ = frame.number;
     unacknowledged_bytes_ += frame.payload.size();

@@ -65,6 +65,7 @@ class AgentLink {
   Nanos heard_{};
   Nanos dialled_{};
   Nanos hello_sent_ = -kNever;
+  Nanos hello_pause_;
   std::string problem_;
   EventLoop::Handle timer_;
 };

@@ -7,6 +7,9 @@ namespace hvtrace {
 namespace {
 
 constexpr int kPingsInBurst = 8;
+// A slow guest's burst is cut short, because its records wait for the end of it.
+constexpr int kFewestPings = 2;
+constexpr Nanos kLongestBurst = 40ms;
 
 }  // namespace
 
@@ -28,9 +31,9 @@ Guest::Guest(Context& context, const std::string& name, Dialer dial, wire::Start
 
 void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
   if (resumed) {
-    // Either may have been lost. An answer that is only slow is still taken.
-    if (pings_left_ > 0) link_.send(wire::Ping{ping_number_});
-    if (flush_) link_.send(wire::Flush{flush_->number});
+    // They keep their numbers and times, so an answer to the first sending is still taken.
+    if (pings_left_ > 0 && ping_sent_.time < greeting.hello_sent) link_.send(wire::Ping{ping_number_});
+    if (flush_ && flush_->sent < greeting.hello_sent) link_.send(wire::Flush{flush_->number});
     return send_request();
   }
   detach(Ending::kVanished, "its agent was restarted");
@@ -89,6 +92,7 @@ void Guest::on_flushed(const wire::Flushed& flushed, Nanos arrival) {
 
 void Guest::begin_burst() {
   pings_left_ = kPingsInBurst;
+  burst_began_ = continuous_now();
   ping();
 }
 
@@ -97,6 +101,8 @@ void Guest::ping() { ping_sent_ = link_.send_timed(wire::Ping{++ping_number_, pi
 void Guest::on_pong(const wire::Pong& pong, Nanos arrival) {
   if (pings_left_ == 0 || pong.number != ping_number_) return;
   clock_->add(ping_sent_, pong, arrival);
+  if (arrival - burst_began_ > kLongestBurst && pings_left_ <= kPingsInBurst - kFewestPings + 1)
+    pings_left_ = 1;
   if (--pings_left_ > 0) return ping();
   end_burst();
 }

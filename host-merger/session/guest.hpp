@@ -95,6 +95,7 @@ class Guest final : private AgentLink::Listener {
   std::optional<Exchange> flush_;
   uint64_t ping_number_ = 0;
   CycleReading ping_sent_;
+  Nanos burst_began_{};
   int pings_left_ = 0;
   ClockFacts facts_;
   std::optional<GuestClock> clock_;

@@ -3,8 +3,8 @@
 namespace hvtrace {
 namespace {
 
-// A round trip longer than this holds a break, across which the host's counter is no ruler.
-constexpr Nanos kLongestRuler = 100ms;
+// A longer round trip may hold a sleep of the host, across which its counter is no ruler.
+constexpr Nanos kLongestRuler = 1s;
 
 }  // namespace
 

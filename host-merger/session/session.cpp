@@ -59,6 +59,7 @@ Guest& Session::add_guest(const std::string& name, Dialer dial) {
     if (continuous_now() - since > 2 * kRoundPeriod) collector_.drain_kernel();
     return activity_.find_standstill(machine, since);
   };
+  limit_kvm_events();
   if (running_) guest.start();
   return guest;
 }
@@ -109,7 +110,6 @@ void Session::start() {
   }
 
   collector_.start(request_for("host", options_.sources));
-  limit_kvm_events();
   loop_.run_until([&] { return host_started_.has_value(); });
   if (!host_started_->error.empty()) throw Error(host_started_->error);
   for (const std::string& warning : host_started_->warnings) context_.warn(warning);

@@ -77,7 +77,9 @@ void Collector::start(const wire::Start& request) {
       kernel_->change(request, answer.warnings);
     } else if (request.kernel || !request.devices.empty()) {
       const auto next_id = [this] { return LocalSourceId{context_.next_source++}; };
-      kernel_ = KernelSource::start(request, buffer_bytes, next_id, context_.report, answer.warnings);
+      kernel_ = KernelSource::prepare(request, buffer_bytes, next_id, context_.report, answer.warnings);
+      limit_kvm_events(kvm_threads_);
+      if (kernel_) kernel_->begin();
     }
   } catch (const Error& error) {
     context_.report(wire::Started{error.what()});
@@ -96,6 +98,7 @@ void Collector::take_early_events() {
 }
 
 void Collector::limit_kvm_events(const std::optional<std::vector<Tid>>& threads) {
+  kvm_threads_ = threads;
   if (kernel_) kernel_->limit_kvm_events(threads);
 }
 

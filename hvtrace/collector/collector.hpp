@@ -62,6 +62,7 @@ class Collector {
   local::Configure configuration_;
   std::list<LocalSource> sources_;
   std::unique_ptr<KernelSource> kernel_;
+  std::optional<std::vector<Tid>> kvm_threads_;
   bool held_ = false;
   Wait flush_wait_;
   Wait control_wait_;

@@ -25,9 +25,9 @@ bool contains(const std::vector<std::string>& sorted, const std::string& name) {
 
 }  // namespace
 
-std::unique_ptr<KernelSource> KernelSource::start(const wire::Start& request, size_t buffer_bytes,
-                                                  const NextId& next_id, const Reporter& report,
-                                                  std::vector<std::string>& warnings) {
+std::unique_ptr<KernelSource> KernelSource::prepare(const wire::Start& request, size_t buffer_bytes,
+                                                    const NextId& next_id, const Reporter& report,
+                                                    std::vector<std::string>& warnings) {
   const EventFilter filter = filter_of(request);
   const auto unavailable = [&](const Error& error) {
     if (const Pattern* asked = find_kernel_pattern(filter); asked != nullptr || !request.devices.empty()) {
@@ -59,9 +59,12 @@ std::unique_ptr<KernelSource> KernelSource::start(const wire::Start& request, si
     return unavailable(error);
   }
   source->change(request, warnings);
-  source->instance_.set("tracing_on", "1");
-  source->reader_->name_all_threads();
   return source;
+}
+
+void KernelSource::begin() {
+  instance_.set("tracing_on", "1");
+  reader_->name_all_threads();
 }
 
 wire::Listing KernelSource::list() {

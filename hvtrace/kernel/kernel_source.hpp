@@ -14,16 +14,18 @@ class KernelSource {
 
   // Null if no tracepoint is wanted, or, with a warning, if the kernel cannot be traced. Throws Error if the
   // request names a tracepoint that cannot be had. `report` must outlive the source.
-  static std::unique_ptr<KernelSource> start(const wire::Start& request, size_t buffer_bytes,
-                                             const NextId& next_id, const Reporter& report,
-                                             std::vector<std::string>& warnings);
+  static std::unique_ptr<KernelSource> prepare(const wire::Start& request, size_t buffer_bytes,
+                                               const NextId& next_id, const Reporter& report,
+                                               std::vector<std::string>& warnings);
   static wire::Listing list();
 
   KernelSource(const std::string& tracefs, size_t buffer_bytes, NextId next_id, const Reporter& report);
 
-  // Records what `request` wants from now on. Throws Error, as start() does.
+  // Records what `request` wants from now on. Throws Error, as prepare() does.
   void change(const wire::Start& request, std::vector<std::string>& warnings);
   void limit_kvm_events(const std::optional<std::vector<Tid>>& threads);
+
+  void begin();
 
   // Both return whether a buffer was filling fast. poll() drains only if that is due.
   bool drain();

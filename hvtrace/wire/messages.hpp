@@ -31,8 +31,9 @@ struct Hello {
   uint32_t version = kVersion;
   AgentId agent{};        // The one that `received` is about; 0 at first.
   uint64_t received = 0;  // The last numbered frame that arrived in order.
+  Nanos sent{};           // On the host's continuous clock.
 
-  static void members(auto& self, auto&& visit) { visit(self.version, self.agent, self.received); }
+  static void members(auto& self, auto&& visit) { visit(self.version, self.agent, self.received, self.sent); }
 };
 
 // Tracepoints whose field `field` holds a device's ticks.
@@ -90,9 +91,12 @@ struct Greeting {
   uint32_t version = kVersion;
   AgentId agent{};
   SystemInfo system{};
-  bool busy = false;  // Another recording has this agent.
+  bool busy = false;   // Another recording has this agent.
+  Nanos hello_sent{};  // A request from before then that has had no answer yet was lost.
 
-  static void members(auto& self, auto&& visit) { visit(self.version, self.agent, self.system, self.busy); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.version, self.agent, self.system, self.busy, self.hello_sent);
+  }
 };
 
 struct Pong {

@@ -77,6 +77,31 @@ TEST_F(Breaks, SuspendToRam) {
   }
 }
 
+// Here the guest is the host: it runs hvtrace itself, on both clocks at once.
+TEST_F(Breaks, TheHostSleeps) {
+  const TestGuest host(
+      test_image(folder, {"--kernel", "linux-image-amd64", "--file", built("bin/hvtrace") + "=/bin/hvtrace"}),
+      {.memory_mib = 512, .kernel_arguments = "agent=none"});
+  host.shell(
+      "for c in continuous absolute; do hvtrace record --clock $c -e app -o $c.hvt -- traced-app steady "
+      "1000000 "
+      ">/dev/null 2>&1 & done; until [ -s continuous.hvt -a -s absolute.hvt ]; do usleep 50000; done; sleep "
+      "1");
+  host.suspend_for(3s);
+  ASSERT_TRUE(eventually([&] { return host.shell("true", 2s).status == 0; }));
+  host.shell("sleep 1; killall hvtrace; while pidof hvtrace; do usleep 50000; done");
+  std::map<std::string, double> longest_gap;
+  for (const std::string clock : {"continuous", "absolute"}) {
+    EXPECT_THAT(host.shell("hvtrace dump -e hvtrace " + clock + ".hvt").output,
+                ContainsRegex(R"(hvtrace:clock_break cause="host slept" gap=[0-9]{10})"));
+    longest_gap[clock] = std::stod(
+        host.shell("hvtrace dump -e app " + clock +
+                   ".hvt | awk 'NR > 1 && $1 - last > most {most = $1 - last} {last = $1} END {print most}'")
+            .output);
+  }
+  EXPECT_GT(longest_gap["continuous"] - longest_gap["absolute"], 1.5);
+}
+
 TEST_F(Breaks, ARebootAKilledAgentAndAKilledVm) {
   TestGuest guest(test_image(folder));
   const auto wait = [&](const std::string& flag) {

@@ -44,7 +44,15 @@ class VmTest : public testing::Test {
   }
   // Until the file has that many such records.
   bool wait_for(const std::string& pattern, size_t count = 1) const {
-    return eventually([&] { return Trace(path).find(pattern).size() >= count; });
+    return eventually(
+        [&] {
+          const Nanos began = absolute_now();
+          if (Trace(path).find(pattern).size() >= count) return true;
+          // Reading the file must not take the processor from the guests.
+          std::this_thread::sleep_for(std::min<Nanos>(5 * (absolute_now() - began), 5s));
+          return false;
+        },
+        120s);
   }
   static Words markers_of(const Trace& trace, const std::string& machine) {
     Words names;

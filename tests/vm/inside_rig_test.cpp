@@ -20,7 +20,12 @@ class InsideRig : public VmTest {
     std::printf("%zu guest events, %zu outside; %s\n", check.events, check.outside,
                 trace.status("g/kernel").clock_method.c_str());
     EXPECT_GT(check.events, 200U);
-    EXPECT_EQ(check.outside, 0U);
+    std::string breaks;
+    for (const Record& marker : trace.find("g/hvtrace:clock_break")) {
+      breaks += "break at " + std::to_string(marker.time.count()) + ": " +
+                std::to_string(marker.numbers.at("gap")) + "\n";
+    }
+    EXPECT_EQ(check.outside, 0U) << check.examples << breaks;
     EXPECT_THAT(trace.status("g/kernel").clock_method, testing::StartsWith("TSC offset"));
     EXPECT_EQ(trace.status("host/kernel").ledger.lost, 0U);
   }
@@ -90,6 +95,17 @@ TEST_F(InsideRig, SystemDaemonAsRootAndAsAMemberOfTheLibvirtGroup) {
   }
   // The member went through the daemon, since the channels' folder is closed to it.
   EXPECT_NE(run(as_member + Words{"ls", "/var/lib/libvirt/qemu/channel/target"}).status, 0);
+
+  // With a vsock device, it needs no channel.
+  write_file(folder / "vsock.xml", "<vsock model='virtio'><cid auto='no' address='9'/></vsock>");
+  ASSERT_EQ(daemon.virsh({"attach-device", "web1", folder / "vsock.xml"}).status, 0);
+  daemon.shell("web1", "hvtrace-agent --listen vsock >/dev/null 2>&1 &");
+  ASSERT_TRUE(eventually([&] {
+    return run_hvtrace({"list", "--vm", "vsock:9", "cid9/sched:*"}).status == 0;
+  }));
+  start({"-c", daemon.uri(), "--vm", "web1"});
+  EXPECT_THAT(daemon.xml_of("web1"), Not(HasSubstr("org.hvtrace.agent.0")));
+  EXPECT_THAT(stop().find("web1/sched:sched_switch"), Not(IsEmpty()));
 }
 
 }  // namespace

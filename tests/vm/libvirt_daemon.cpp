@@ -16,7 +16,7 @@ LibvirtDaemon::LibvirtDaemon(Kind kind, const GuestImage& image) {
     run({"sh", "-c",
          "groupadd -f libvirt; groupadd -f libvirt-qemu; useradd -g libvirt-qemu libvirt-qemu; useradd -G "
          "libvirt operator1;"
-         "mkdir -p /etc/libvirt; cd /etc/libvirt;"
+         "chmod 666 /dev/kvm; mkdir -p /etc/libvirt; cd /etc/libvirt;"
          "printf 'unix_sock_group=\"libvirt\"\\nunix_sock_rw_perms=\"0770\"\\nauth_unix_rw=\"none\"\\n' "
          ">libvirtd.conf;"
          "printf 'security_driver=\"none\"\\ncgroup_controllers=[]\\nnamespaces=[]\\nremember_owner=0\\n' "

@@ -117,12 +117,12 @@ TEST_F(Libvirt, InstallsTheAgentOnlyWhenAskedAndOnlyWherePolicyAllows) {
                   "<channel type='unix'><target type='virtio' name='org.qemu.guest_agent.0'/></channel>"});
   const auto start_qemu_agent = [&](const std::string& options) {
     daemon->shell("db1",
-                  "killall qemu-ga; sleep 0.3; port=$(grep -l org.qemu /sys/class/virtio-ports/*/name); "
+                  "killall -9 qemu-ga; sleep 0.5; port=$(grep -l org.qemu /sys/class/virtio-ports/*/name); "
                   "qemu-ga -d -t /tmp "
                   "-f /tmp/pid -p /dev/$(basename ${port%/name}) " +
                       options);
-    EXPECT_TRUE(eventually(
-        [&] { return daemon->virsh({"dumpxml", "db1"}).output.find("guest_agent.0' state='connected'") != std::string::npos; }));
+    // This goes through the agent, and does not taint.
+    EXPECT_TRUE(eventually([&] { return daemon->virsh({"domtime", "db1"}).status == 0; }));
   };
   start_qemu_agent("-b guest-file-open");
   Finished recorded = record({"--vm", "db1"});
@@ -141,11 +141,13 @@ TEST_F(Libvirt, InstallsTheAgentOnlyWhenAskedAndOnlyWherePolicyAllows) {
   EXPECT_THAT(recorded.errors, HasSubstr("tainted"));
   EXPECT_TRUE(tainted("db1"));
   EXPECT_THAT(Trace(path).find("db1/sched:sched_switch"), Not(IsEmpty()));
-  EXPECT_EQ(daemon
-                ->shell("db1",
-                        "ps | grep [h]vtrace; find /run /tmp /var /root -type f -name 'hvtrace*' 2>/dev/null")
-                .output,
-            "");
+  EXPECT_EQ(
+      daemon
+          ->shell(
+              "db1",
+              "grep -s ^hvtrace /proc/*/comm; find /run /tmp /var /root -type f -name 'hvtrace*' 2>/dev/null")
+          .output,
+      "");
   EXPECT_EQ(xml_of("db1"), before);
 }
 

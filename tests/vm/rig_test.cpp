@@ -7,24 +7,24 @@ namespace {
 class NestedRig : public VmTest {
  protected:
   // Runs one test of inside_rig_test.cpp.
-  void run_inside(const std::string& test) {
-    // The cloud kernel cannot suspend.
-    test_image(folder, {"--kernel", "linux-image-amd64", "--module", "vmw_vsock_virtio_transport", "--module",
-                        "vsock_loopback"});
+  void run_inside(const std::string& test, const std::string& kernel) {
+    test_image(folder,
+               {"--kernel", kernel, "--module", "vmw_vsock_virtio_transport", "--module", "vsock_loopback"});
     const Finished inside = Rig().run(
         "IMAGE=" + folder.path() + " " + built("tests/inside-rig-tests") + " --gtest_filter=*." + test, 800s);
     std::fputs(inside.output.c_str(), stdout);
     EXPECT_EQ(inside.status, 0);
-    EXPECT_THAT(inside.output, HasSubstr("[  PASSED  ] 1 test."));
+    EXPECT_TRUE(inside.output.find("[  PASSED  ] 1 test.") != std::string::npos);
   }
 };
 
-TEST_F(NestedRig, Kvm) { run_inside("Kvm"); }
+// The cloud kernel boots sooner, but cannot suspend.
+TEST_F(NestedRig, Kvm) { run_inside("Kvm", "linux-image-amd64"); }
 
 TEST_F(NestedRig, SystemDaemon) {
   NEEDS_PROGRAM("libvirtd");
   SKIP_UNLESS(::geteuid() == 0, "the rig must be able to read /etc/shadow to add accounts");
-  run_inside("System*");
+  run_inside("System*", "linux-image-cloud-amd64");
 }
 
 TEST_F(NestedRig, OpenClInAGuestIsTimedThroughBothClocks) {

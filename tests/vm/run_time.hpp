@@ -11,6 +11,7 @@ struct RunTimeCheck {
   size_t events = 0;
   size_t outside = 0;  // Of every kvm_entry..kvm_exit.
   size_t beyond_bounds = 0;
+  std::string examples;  // Of those outside.
 };
 
 // The host's recording begins later and ends sooner, so only the events between its first and last count.
@@ -30,7 +31,12 @@ inline RunTimeCheck check_run_time(const std::vector<Record>& kvm_events,
         std::partition_point(runs.begin(), runs.end(), [&](auto& run) { return run.second < record.time; });
     ++check.events;
     if (record.time >= next->first) continue;
-    ++check.outside;
+    if (check.outside++ < 5 || check.outside % 200 == 0) {
+      check.examples += record.name + " at " + std::to_string(record.time.count()) + " ±" +
+                        std::to_string(record.error.count()) + ", " +
+                        std::to_string((record.time - (next - 1)->second).count()) + " after an exit and " +
+                        std::to_string((next->first - record.time).count()) + " before an entry\n";
+    }
     check.beyond_bounds +=
         std::min(next->first - record.time, record.time - (next - 1)->second) > record.error ? 1U : 0U;
   }

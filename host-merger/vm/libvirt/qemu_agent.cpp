@@ -21,14 +21,14 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kCommandPatienceSeconds = 20;
-// libvirt refuses a message of more than 4 MiB.
-constexpr size_t kPieceBytes = size_t{384} << 10;
+// qemu-guest-agent is slow to parse a long message: eight times this took an emulated guest over 20 s.
+constexpr size_t kPieceBytes = size_t{48} << 10;
 
 Json ask(const Domain& domain, const char* command, const Json& arguments) {
   const std::string request = Json{{"execute", command}, {"arguments", arguments}}.dump();
   const std::string answer =
       take(virDomainQemuAgentCommand(domain.get(), request.c_str(), kCommandPatienceSeconds, 0));
-  if (answer.empty()) throw Error(last_error());
+  if (answer.empty()) throw Error(std::string(command) + " failed (" + last_error() + ")");
   return Json::parse(answer).at("return");
 }
 
@@ -77,7 +77,9 @@ void copy_in(const Domain& domain, std::string_view content, const std::string& 
           {{"handle", handle}, {"buf-b64", base64(content.substr(at, kPieceBytes))}});
     }
   } catch (const Error&) {
-    ask(domain, "guest-file-close", {{"handle", handle}});
+    const std::string close =
+        Json{{"execute", "guest-file-close"}, {"arguments", {{"handle", handle}}}}.dump();
+    take(virDomainQemuAgentCommand(domain.get(), close.c_str(), kCommandPatienceSeconds, 0));
     throw;
   }
   ask(domain, "guest-file-close", {{"handle", handle}});

@@ -128,7 +128,8 @@ struct Fate {
   std::string_view explanation;
 };
 inline constexpr std::array<Fate, 6> kFates{{
-    {&Ledger::lost, "lost", "were lost to a full buffer; raise --buffer or record fewer events"},
+    {&Ledger::lost, "lost",
+     "were lost; where the cause is a full buffer, raise --buffer or record fewer events"},
     {&Ledger::dropped_late, "dropped_late",
      "came late and were dropped; use --late keep or raise --max-delay"},
     {&Ledger::filtered, "filtered", "were filtered out after collection"},

@@ -13,7 +13,7 @@ namespace {
 
 // Sends `request`, and reads until `done` holds for the answer.
 std::string converse(const std::string& socket, const std::string& request, Nanos limit,
-                     bool (*done)(const std::string&)) {
+                     const std::function<bool(const std::string&)>& done) {
   const Fd stream = connect_unix(socket, SOCK_STREAM);
   std::string answer;
   if (!stream || ::send(stream.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) return answer;
@@ -48,11 +48,15 @@ GuestImage test_image(const TempFolder& folder, const Words& more) {
 }
 
 Finished run_in_guest(const std::string& socket, const std::string& line, Nanos limit) {
-  const std::string answer =
-      converse(socket, line + "\n", limit, [](auto& text) { return text.ends_with(">>\n"); });
+  const std::string tag = std::to_string(absolute_now().count());
+  const auto answered = [&](const std::string& text) { return text.ends_with(" " + tag + ">>\n"); };
+  const std::string answer = converse(socket, tag + " " + line + "\n", limit, answered);
+  if (!answered(answer)) return {-1, answer, "no answer"};
+  // Answers to earlier lines, which were given up on, may come first.
   const size_t status = answer.rfind("<<");
-  if (status == std::string::npos) return {-1, answer, "no answer"};
-  return {std::stoi(answer.substr(status + 2)), answer.substr(0, status), ""};
+  const size_t earlier = answer.rfind(">>\n", status);
+  const size_t start = earlier == std::string::npos ? 0 : earlier + 3;
+  return {std::stoi(answer.substr(status + 2)), answer.substr(start, status - start), ""};
 }
 
 TestGuest::TestGuest(const GuestImage& image, QemuOptions options)

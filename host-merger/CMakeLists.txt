@@ -23,7 +23,7 @@ target_link_libraries(opencl-probe PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(opencl-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 add_dependencies(product opencl-probe)
 
-hvtrace_library(hvtrace_qemu demo/qemu_guest.cpp USES hvtrace_base)
+hvtrace_library(hvtrace_qemu demo/qemu_dsp.cpp demo/qemu_guest.cpp USES hvtrace_base)
 
 add_executable(hvtrace
   cli/demo.cpp cli/doctor.cpp cli/dsp_options.cpp cli/info.cpp cli/list.cpp cli/main.cpp cli/record.cpp cli/recording.cpp

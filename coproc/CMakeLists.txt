@@ -18,4 +18,19 @@ target_compile_definitions(demo-server PRIVATE
   CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS)
 target_link_libraries(demo-server PRIVATE hvtrace::sdk OpenCL::OpenCL)
 
-add_dependencies(product hvtrace-opencl demo-client demo-server)
+add_executable(demo-audio demo/audio.cpp)
+target_link_libraries(demo-audio PRIVATE hvtrace::sdk)
+add_subdirectory(firmware)
+
+# Of core it takes only the text-log parser, with the plumbing under it, and the command line.
+hvtrace_library(hvtrace_dsp
+  dsp/description.cpp dsp/log_clock.cpp dsp/log_input.cpp dsp/log_source.cpp dsp/log_spec.cpp dsp/region.cpp
+  dsp/ring_reader.cpp dsp/ring_source.cpp dsp/trace_buffer.cpp
+  USES hvtrace::sdk_static hvtrace_command_line hvtrace_textlog)
+# Static, like the agent, so that it can be copied into any guest.
+add_executable(hvtrace-dsp dsp/main.cpp)
+target_link_libraries(hvtrace-dsp PRIVATE hvtrace_dsp)
+target_link_options(hvtrace-dsp PRIVATE -static)
+set_target_properties(hvtrace-dsp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_dependencies(product hvtrace-dsp hvtrace-opencl demo-audio demo-client demo-server)

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/recording.hpp"
+#include "demo/qemu_dsp.hpp"
 #include "demo/qemu_guest.hpp"
 #include "export/outputs.hpp"
 
@@ -17,6 +18,7 @@ constexpr uint32_t kMaxRequests = 1'000'000;
 struct Arguments {
   std::string output = "demo.hvt";
   uint32_t requests = 200;
+  bool dsp = false;
 };
 
 // Both forms of the trace, whichever the user named.
@@ -28,28 +30,41 @@ std::vector<std::string> outputs_for(const std::filesystem::path& path) {
           std::filesystem::path(path).replace_extension(".pftrace")};
 }
 
-int run(const Arguments& arguments) {
-  RecordingPlan plan{.outputs = outputs_for(arguments.output), .opencl = true};
-  // Before the wait for a guest, find out whether they can be written.
-  static_cast<void>(Outputs(plan.outputs));
-  EventLoop loop;
-  Interruption interruption(loop);
-
+int record_guest(EventLoop& loop, Interruption& interruption, RecordingPlan& plan, uint32_t requests) {
   inform("building the guest (the first time, this downloads Debian's kernel)");
   const TempFolder folder;
   const GuestImage image(folder.path(), {"--file", find_part("demo-client") + "=/services/demo-client"});
   inform("booting it");
   const QemuGuest guest(image, {.ports = {kRequestPort}, .while_booting = [&] { interruption.check(); }});
-  inform("recording " + format_count(arguments.requests) + " requests, with the guest under " +
+  inform("recording " + format_count(requests) + " requests, with the guest under " +
          (guest.uses_kvm() ? "KVM" : "emulation (TCG)"));
   if (const auto caller = sudo_caller()) guest.share_port(kRequestPort, *caller);
 
   plan.vms = {"demo=unix:" + guest.agent_socket()};
-  plan.command = {find_part("demo-server"), guest.socket_of(kRequestPort),
-                  std::to_string(arguments.requests)};
+  plan.command = {find_part("demo-server"), guest.socket_of(kRequestPort), std::to_string(requests)};
   // Or PoCL would compile the kernel again during the first request.
   plan.environment = {"POCL_WORK_GROUP_SPECIALIZATION=0"};
-  const int status = record(loop, interruption, plan);
+  plan.opencl = true;
+  return record(loop, interruption, plan);
+}
+
+int record_dsp(EventLoop& loop, Interruption& interruption, RecordingPlan& plan, uint32_t blocks) {
+  const QemuDsp dsp([&] { interruption.check(); });
+  inform("recording " + format_count(blocks) + " blocks of audio on an emulated RISC-V core, with one reset");
+  if (const auto caller = sudo_caller()) dsp.share_memory(*caller);
+  plan.dsp.rings = {dsp.trace_region()};
+  plan.command = {find_part("demo-audio"), dsp.memory(), std::to_string(blocks)};
+  return record(loop, interruption, plan);
+}
+
+int run(const Arguments& arguments) {
+  RecordingPlan plan{.outputs = outputs_for(arguments.output)};
+  // Before the wait for a guest, find out whether they can be written.
+  static_cast<void>(Outputs(plan.outputs));
+  EventLoop loop;
+  Interruption interruption(loop);
+  const int status =
+      (arguments.dsp ? record_dsp : record_guest)(loop, interruption, plan, arguments.requests);
   if (status == 0) inform("open " + plan.outputs.back() + " at https://ui.perfetto.dev");
   return status;
 }
@@ -68,6 +83,7 @@ void add_demo(Command program) {
       .example("hvtrace demo --requests 50")
       .option("-o,--output", "FILE", arguments->output, "Written as both .hvt and .pftrace [demo.hvt]")
       .option("--requests", "N", parse_requests, "How many the guest sends [200]")
+      .flag("--dsp", arguments->dsp, "Instead, trace N blocks of audio through an emulated DSP")
       .run([arguments] { return run(*arguments); });
 }
 

@@ -1,10 +1,98 @@
 #include "cli/dsp_options.hpp"
 
-namespace hvtrace::cli {
+#include <fcntl.h>
 
-void add_dsp_options(Command& /*command*/, DspPlan& /*plan*/) {}
-void check(const DspPlan& /*plan*/) {}
-DspHelpers::DspHelpers(EventLoop& /*loop*/, const DspPlan& /*plan*/, Session& /*session*/) {}
-void DspHelpers::finish() {}
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/installation.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+constexpr Nanos kHelperPatience = 10s;
+
+std::vector<std::vector<std::string>> commands_of(const DspPlan& plan) {
+  std::vector<std::vector<std::string>> commands;
+  commands.reserve(plan.rings.size() + plan.logs.size());
+  for (const std::string& ring : plan.rings) commands.push_back({find_program("hvtrace-dsp"), "--dsp", ring});
+  for (const std::string& log : plan.logs)
+    commands.push_back({find_program("hvtrace-dsp"), "--dsp-log", log});
+  return commands;
+}
+
+std::string first_message(std::string_view printed) {
+  constexpr std::string_view kPrefix = "hvtrace-dsp: ";
+  if (printed.starts_with(kPrefix)) printed.remove_prefix(kPrefix.size());
+  return std::string(printed.substr(0, printed.find('\n')));
+}
+
+}  // namespace
+
+void add_dsp_options(Command& command, DspPlan& plan) {
+  command
+      .option("--dsp", "PATH[@OFFSET]", plan.rings, "A DSP's trace ring: a file, UIO device or PCI resource")
+      .option("--dsp-log", "PATH[,KEY=VALUE]", plan.logs,
+              "A DSP's text log; the keys are name, rate, bits, baud, via and pattern");
+}
+
+void check(const DspPlan& plan) {
+  for (std::vector<std::string>& command : commands_of(plan)) {
+    command.emplace_back("--check");
+    const Finished checked = run_and_capture({.command = command}, kHelperPatience);
+    const std::string problem = command[1] + ": " + first_message(checked.errors);
+    if (checked.status == 2) throw UsageError(problem);
+    if (checked.status != 0) throw Error(problem);
+  }
+}
+
+bool DspHelpers::Helper::relay() {
+  std::array<char, 4096> bytes{};
+  const ssize_t count = ::read(output.get(), bytes.data(), bytes.size());
+  if (count <= 0) return count < 0 && errno == EAGAIN;
+  partial_line.append(bytes.data(), static_cast<size_t>(count));
+  for (size_t end = 0; (end = partial_line.find('\n')) != std::string::npos; partial_line.erase(0, end + 1)) {
+    if (const std::string message = first_message(partial_line); message == "ready") {
+      ready = true;
+    } else {
+      inform(message);
+    }
+  }
+  return true;
+}
+
+DspHelpers::DspHelpers(EventLoop& loop, const DspPlan& plan, Session& session) {
+  for (const std::vector<std::string>& command : commands_of(plan)) {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
+    Helper& helper = helpers_.emplace_back();
+    helper.subject = command.back();
+    helper.output.reset(ends[0]);
+    const Fd theirs{ends[1]};
+    helper.process.emplace(
+        ChildOptions{.command = command,
+                     .environment = {std::string(local::kSocketVariable) + "=" + session.socket_path()},
+                     .output = theirs.get(),
+                     .errors = theirs.get()});
+    helper.watch = loop.on_readable(helper.output.get(), [&helper] {
+      if (!helper.relay()) helper.watch.reset();
+    });
+  }
+  for (const Helper& helper : helpers_) {
+    loop.run_until([&] { return helper.ready || !helper.watch; }, kHelperPatience);
+    if (!helper.ready) throw Error("hvtrace-dsp did not start on '" + helper.subject + "'");
+  }
+}
+
+void DspHelpers::finish() {
+  for (Helper& helper : helpers_) {
+    helper.watch.reset();
+    if (helper.process && helper.process->wait(0ns)) warn("'" + helper.subject + "' was not read to the end");
+    helper.process.reset();
+    while (helper.relay()) {
+    }
+  }
+}
 
 }  // namespace hvtrace::cli

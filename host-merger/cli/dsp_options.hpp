@@ -1,23 +1,46 @@
 // The options of `record` that are served by helper programs.
 #pragma once
 
+#include <list>
+
+#include "base/child.hpp"
 #include "base/command_line.hpp"
 #include "session/session.hpp"
 
 namespace hvtrace::cli {
 
-struct DspPlan {};
+// The arguments as the user gave them: hvtrace-dsp is their one parser.
+struct DspPlan {
+  std::vector<std::string> rings;
+  std::vector<std::string> logs;
+};
 
 void add_dsp_options(Command& command, DspPlan& plan);
 // Before any output is touched. Throws Error.
 void check(const DspPlan& plan);
 
+// An hvtrace-dsp for each ring and log. What they print is passed on as ours.
 class DspHelpers {
  public:
-  // Returns once each helper's source is in the session.
+  // Returns once each helper's source is in the session, or waits for its firmware.
   DspHelpers(EventLoop& loop, const DspPlan& plan, Session& session);
   // After the session has stopped.
   void finish();
+
+ private:
+  struct Helper {
+    // False at the end of its output.
+    bool relay();
+
+    std::string subject;
+    Fd output;
+    std::optional<Child> process;
+    EventLoop::Handle watch;
+    std::string partial_line;
+    bool ready = false;
+  };
+
+  std::list<Helper> helpers_;
 };
 
 }  // namespace hvtrace::cli

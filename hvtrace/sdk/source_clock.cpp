@@ -1,5 +1,6 @@
 #include "sdk/source_clock.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/machine_clock.hpp"
@@ -17,6 +18,14 @@ void SourceClock::add_sample(ClockSample sample) {
   const std::lock_guard lock(mutex_);
   sample = extender_.extend(sample);
   if (sample.restarted) extends_ = true;
+  restart_pending_ |= sample.restarted;
+  if (restart_pending_ && !sample.restarted) {
+    // Samples come in any order, and the mark of a restart belongs on the new counter's lowest.
+    const auto marked = std::find_if(samples_.rbegin(), samples_.rend(),
+                                     [](const ClockSample& earlier) { return earlier.restarted; });
+    if (marked != samples_.rend() && sample.reading < marked->reading)
+      std::swap(sample.restarted, marked->restarted);
+  }
   if (samples_.size() == local::kMaxSamplesPerRound) {
     // Keeps the tighter of each two.
     for (size_t i = 0; i < samples_.size() / 2; ++i) {
@@ -37,6 +46,7 @@ void SourceClock::restart() {
 
 std::vector<ClockSample> SourceClock::take_samples() {
   const std::lock_guard lock(mutex_);
+  restart_pending_ = false;
   return std::exchange(samples_, {});
 }
 

@@ -25,6 +25,7 @@ class SourceClock {
   // False while readings can be used as they are, so that writing takes no lock.
   std::atomic<bool> extends_;
   std::vector<ClockSample> samples_;
+  bool restart_pending_ = false;  // One of samples_ is marked as a restart.
 };
 
 }  // namespace hvtrace::sdk

@@ -44,7 +44,7 @@ std::optional<Fraction> parse_fraction(std::string_view digits) {
 
 std::optional<Timestamp> whole_ticks(std::string_view digits, int base) {
   const auto ticks = parse_integer<uint64_t>(digits, base);
-  return ticks ? std::optional(Timestamp{Ticks{*ticks}}) : std::nullopt;
+  return ticks ? std::optional(Timestamp{.ticks = Ticks{*ticks}, .counted = true}) : std::nullopt;
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ struct Timestamp {
   Ticks ticks{};
   // What the last printed digit is worth, in ticks: the clock read less than `ticks + step`.
   uint64_t step = 1;
+  bool counted = false;  // It was a whole number, whose unit only the user knows.
 };
 
 // A whole number, decimal or "0x" hexadecimal, is ticks as it stands. "12.345678", "00:00:12.345" and

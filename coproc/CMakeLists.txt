@@ -3,7 +3,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 
 add_library(hvtrace-opencl MODULE
-  opencl/calls.cpp opencl/device.cpp opencl/layer.cpp opencl/profile.cpp opencl/queues.cpp)
+  opencl/calls.cpp opencl/command.cpp opencl/device.cpp opencl/layer.cpp opencl/profile.cpp opencl/queues.cpp)
 target_compile_definitions(hvtrace-opencl PRIVATE CL_TARGET_OPENCL_VERSION=300)
 target_link_libraries(hvtrace-opencl PRIVATE hvtrace::sdk)
 target_link_options(hvtrace-opencl PRIVATE

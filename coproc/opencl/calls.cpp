@@ -35,6 +35,7 @@ Result enqueue(Result (*call)(cl_command_queue, Arguments...), const char* opera
   cl_event* const asked_for = std::get<cl_event*>(all);
   if (!traced) return call(queue, arguments...);
 
+  traced->device->prepare();
   Command command{.lane = std::move(traced->lane), .flow = next_flow(), .in_order = traced->in_order};
   cl_event event = nullptr;
   const Result result = slice(command.flow, [&] {
@@ -89,16 +90,31 @@ constexpr auto kRange = [](const auto& all) {
   return work;
 };
 
+// These calls of OpenCL 1.1 give no event. A marker right behind one ends when it does, and stands in for it.
+template <auto Call, class... Arguments>
+cl_int with_marker(cl_command_queue queue, cl_event* event, Arguments... arguments) {
+  const cl_int status = (driver->*Call)(queue, arguments...);
+  if (status == CL_SUCCESS && event != nullptr) driver->clEnqueueMarker(queue, event);
+  return status;
+}
+constexpr auto kBarrier = &with_marker<&cl_icd_dispatch::clEnqueueBarrier>;
+constexpr auto kWait = &with_marker<&cl_icd_dispatch::clEnqueueWaitForEvents, cl_uint, const cl_event*>;
+
 }  // namespace
 
 // Macros, because each call needs a call site of its own with a literal name.
-#define HOOK_ENQUEUE(Name, ...)                                                              \
-  layer.clEnqueue##Name = [](cl_command_queue queue, auto... arguments) {                    \
-    const auto slice = [](uint64_t flow, auto call) {                                        \
-      HVT_SCOPE("opencl", "clEnqueue" #Name, "flow", Flow{flow});                            \
-      return call();                                                                         \
-    };                                                                                       \
-    return enqueue(driver->clEnqueue##Name, #Name, __VA_ARGS__, slice, queue, arguments...); \
+#define ENQUEUE(Name, call, describe, ...)                          \
+  enqueue(                                                          \
+      call, #Name, describe,                                        \
+      [](uint64_t flow, auto run) {                                 \
+        HVT_SCOPE("opencl", "clEnqueue" #Name, "flow", Flow{flow}); \
+        return run();                                               \
+      },                                                            \
+      __VA_ARGS__)
+
+#define HOOK_ENQUEUE(Name, ...)                                                        \
+  layer.clEnqueue##Name = [](cl_command_queue queue, auto... arguments) {              \
+    return ENQUEUE(Name, driver->clEnqueue##Name, (__VA_ARGS__), queue, arguments...); \
   }
 
 #define HOOK_SLICE(name)               \
@@ -141,10 +157,17 @@ void hook_calls(cl_icd_dispatch& layer) {
   HOOK_ENQUEUE(MarkerWithWaitList, kPlain);
   HOOK_ENQUEUE(BarrierWithWaitList, kPlain);
 
-  // These three of OpenCL 1.1 have no event that could be ours: clEnqueueMarker must fail without one.
-  HOOK_SLICE(clEnqueueMarker);
-  HOOK_SLICE(clEnqueueBarrier);
-  HOOK_SLICE(clEnqueueWaitForEvents);
+  layer.clEnqueueMarker = [](cl_command_queue queue, cl_event* event) {
+    // With no event it must fail.
+    return event == nullptr ? driver->clEnqueueMarker(queue, event)
+                            : ENQUEUE(Marker, driver->clEnqueueMarker, kPlain, queue, event);
+  };
+  layer.clEnqueueBarrier = [](cl_command_queue queue) {
+    return ENQUEUE(Barrier, kBarrier, kPlain, queue, nullptr);
+  };
+  layer.clEnqueueWaitForEvents = [](cl_command_queue queue, cl_uint count, const cl_event* events) {
+    return ENQUEUE(WaitForEvents, kWait, kPlain, queue, nullptr, count, events);
+  };
 
   HOOK_SLICE(clBuildProgram);
   HOOK_SLICE(clCompileProgram);

@@ -1,4 +1,4 @@
-// A command that has been enqueued, and has not yet been seen to finish.
+// A command, from its enqueue call until its span is written.
 #pragma once
 
 #include <hvtrace/source.h>
@@ -31,7 +31,20 @@ struct Lane {
   uint64_t last_start = 0;
 };
 
+// A command's four timestamps, on the device's clock.
+struct Profile {
+  enum Stage : uint8_t { kQueued, kSubmitted, kStarted, kEnded, kStages };
+  // Left in a timestamp that the driver did not write.
+  static constexpr uint64_t kUnwritten = UINT64_MAX;
+
+  std::array<uint64_t, kStages> times{kUnwritten, kUnwritten, kUnwritten, kUnwritten};
+};
+
 struct Command {
+  // Asks the driver, unless the command is known to be over. Once it is, takes its profile and lets go of its
+  // event. Returns whether it is over.
+  bool poll();
+
   OwnedEvent event;
   std::shared_ptr<Lane> lane{};  // Null for a probe, which only samples the clock.
   const hvt_event* span = nullptr;
@@ -42,6 +55,12 @@ struct Command {
   // Around the enqueue call: the driver stamped QUEUED between them.
   MachineTime before{};
   MachineTime after{};
+
+  // When it was last known not to have reached each stage.
+  std::array<MachineTime, Profile::kStages> not_yet{};
+  MachineTime seen_over{};
+  cl_int status = CL_QUEUED;  // Negative if it failed.
+  Profile profile{};
 };
 
 }  // namespace hvtrace::opencl

@@ -15,6 +15,10 @@ using namespace std::chrono_literals;
 constexpr size_t kCollectAfter = 512;
 constexpr size_t kProbesInBurst = 4;
 constexpr MachineTime kProbePatience = 2ms;
+// The first call into a driver can be slow, so one probe is not enough.
+constexpr size_t kProbesAfterPause = 2;
+constexpr MachineTime kPause = 50ms;
+constexpr MachineTime kLockPatience = 200ms;
 
 std::vector<hvt_field> fields_of(Work::Kind kind) {
   std::vector<hvt_field> fields{
@@ -68,11 +72,43 @@ void Device::add_queue(cl_context context) {
 }
 
 void Device::remove_queue(cl_context context) {
+  // The layer's events would keep the queue and its context alive, and this may be the last chance to probe.
+  if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting && recording()) {
+    collect();
+    std::unique_lock lock(mutex_);
+    const bool last = contexts_.size() == 1 && contexts_[context].queues == 1;
+    lock.unlock();
+    if (last && newest_end_ >= newest_sample_) sample_past_the_end();
+  }
   std::shared_ptr<_cl_command_queue> released_unlocked;
   const std::lock_guard lock(mutex_);
   if (--contexts_[context].queues > 0) return;
   released_unlocked = std::move(contexts_[context].probe_queue);
   contexts_.erase(context);
+}
+
+// A marker on a private queue samples the clock on every driver, where few have clGetDeviceAndHostTimer and
+// some have one that disagrees with their events.
+void Device::enqueue_probes(size_t count) {
+  std::unique_lock lock(mutex_);
+  const auto queue = contexts_.empty() ? nullptr : contexts_.begin()->second.probe_queue;
+  lock.unlock();
+  if (!queue) return;
+  for (size_t i = 0; i < count; ++i) {
+    cl_event event = nullptr;
+    const MachineTime before = machine_now();
+    if (driver->clEnqueueMarker(queue.get(), &event) != CL_SUCCESS) break;
+    const MachineTime after = machine_now();
+    const std::lock_guard arriving(mutex_);
+    arrived_.push_back({.event = OwnedEvent{event}, .in_order = true, .before = before, .after = after});
+  }
+  driver->clFlush(queue.get());
+}
+
+void Device::prepare() {
+  const MachineTime now = machine_now();
+  if (now - last_enqueue_.exchange(now, std::memory_order_relaxed) > kPause)
+    enqueue_probes(kProbesAfterPause);
 }
 
 void Device::name(Command& command, const char* operation) {
@@ -100,53 +136,65 @@ void Device::track(Command command) {
   const bool many = arrived_.size() >= kCollectAfter;
   lock.unlock();
   if (!many) return;
-  if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting) collect();
+  if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting) {
+    collect();
+  } else {
+    release_finished();
+  }
 }
 
-bool Device::holds(cl_event event) {
-  const auto is_it = [event](const Command& command) { return command.event.get() == event; };
-  const std::unique_lock collecting(collecting_, std::try_to_lock);
-  if (collecting && std::any_of(pending_.begin(), pending_.end(), is_it)) return true;
+// Keeps live events few even while the thread that collects is not getting a CPU.
+void Device::release_finished() {
+  std::unique_lock lock(mutex_);
+  std::vector<Command> commands = std::exchange(arrived_, {});
+  lock.unlock();
+  for (Command& command : commands) command.poll();
+  lock.lock();
+  std::move(commands.begin(), commands.end(), std::back_inserter(set_aside_));
+}
+
+cl_uint Device::references_to(cl_event event) {
+  const auto holds = [event](const auto& commands) {
+    return std::any_of(commands.begin(), commands.end(),
+                       [event](const Command& command) { return command.event.get() == event; });
+  };
+  const std::unique_lock collecting(collecting_, kLockPatience);
+  const auto count = info<cl_uint>(driver->clGetEventInfo, event, CL_EVENT_REFERENCE_COUNT);
+  const auto lane_holds = [&](const auto& lane) { return holds(lane.second); };
+  if (collecting && std::any_of(pending_.begin(), pending_.end(), lane_holds)) return count - 1;
   const std::lock_guard lock(mutex_);
-  return std::any_of(arrived_.begin(), arrived_.end(), is_it);
+  return holds(arrived_) || holds(set_aside_) ? count - 1 : count;
 }
 
-// Returns whether the command is over.
-bool Device::examine(const Command& command, std::vector<Finished>& finished) {
-  const auto status =
-      info<cl_int>(driver->clGetEventInfo, command.event.get(), CL_EVENT_COMMAND_EXECUTION_STATUS);
-  if (status > CL_COMPLETE) return false;
-  if (!command.lane) --probes_pending_;
-  if (status < CL_COMPLETE) {
-    if (command.lane)
-      HVT_INSTANT("opencl", "failed", "command", command.name, "status", status, "flow", Flow{command.flow});
-    return true;
-  }
-  Profile profile = Profile::read(command.event.get());
-  const MachineTime seen = machine_now();
-  if (const char* problem = checker_.check(profile, command, seen)) {
-    if (!command.lane) return true;
-    HVT_INSTANT("opencl", "impossible_times", "command", command.name, "problem", problem, "flow",
-                Flow{command.flow}, "queued", profile.times[0], "submitted", profile.times[1], "started",
-                profile.times[2], "ended", profile.times[3]);
-    return true;
-  }
-  hvt_source_clock_sample(source_, command.before.count(), profile.times[Profile::kQueued],
-                          command.after.count());
-  newest_sample_ = std::max(newest_sample_, profile.times[Profile::kQueued]);
-  if (command.lane) {
-    finished.push_back({&command, profile});
-    if (profile.times[Profile::kEnded] >= newest_end_) {
-      newest_end_ = profile.times[Profile::kEnded];
-      newest_end_seen_ = seen;
+// Takes the clock sample of a command that is over. Returns whether it has a span to write.
+bool Device::accept(Command& command) {
+  const auto& times = command.profile.times;
+  if (command.status < CL_COMPLETE) {
+    if (command.lane) {
+      HVT_INSTANT("opencl", "failed", "command", command.name, "status", command.status, "flow",
+                  Flow{command.flow});
     }
+    return false;
   }
-  return true;
+  if (const char* problem = checker_.check(command)) {
+    if (command.lane) {
+      HVT_INSTANT("opencl", "impossible_times", "command", command.name, "problem", problem, "flow",
+                  Flow{command.flow}, "queued", times[0], "submitted", times[1], "started", times[2], "ended",
+                  times[3]);
+    }
+    return false;
+  }
+  hvt_source_clock_sample(source_, command.before.count(), times[Profile::kQueued], command.after.count());
+  newest_sample_ = std::max(newest_sample_, times[Profile::kQueued]);
+  if (command.lane && times[Profile::kEnded] >= newest_end_) {
+    newest_end_ = times[Profile::kEnded];
+    newest_end_seen_ = command.seen_over;
+  }
+  return command.lane != nullptr;
 }
 
-void Device::write(const Finished& finished) {
-  const Command& command = *finished.command;
-  const auto& times = finished.profile.times;
+void Device::write(const Command& command) {
+  const auto& times = command.profile.times;
   std::array<hvt_value, 9> values{hvt_uint(command.flow), hvt_uint(times[Profile::kQueued]),
                                   hvt_uint(times[Profile::kSubmitted])};
   std::transform(command.work.numbers.begin(), command.work.numbers.end(), values.begin() + 3, hvt_uint);
@@ -160,53 +208,53 @@ void Device::write(const Finished& finished) {
 // Under collecting_.
 void Device::collect() {
   std::unique_lock lock(mutex_);
-  std::move(arrived_.begin(), arrived_.end(), std::back_inserter(pending_));
-  arrived_.clear();
+  for (std::vector<Command>* commands : {&set_aside_, &arrived_}) {
+    for (Command& command : *commands) pending_[command.lane.get()].push_back(std::move(command));
+    commands->clear();
+  }
   lock.unlock();
 
-  std::vector<Finished> finished;
-  std::vector<Command> unfinished;
-  std::vector<const Lane*> blocked;
-  for (Command& command : pending_) {
-    // Behind an unfinished command of an in-order queue, nothing has finished.
-    const bool behind = std::find(blocked.begin(), blocked.end(), command.lane.get()) != blocked.end();
-    if (!behind && examine(command, finished)) continue;
-    if (!behind && command.in_order) blocked.push_back(command.lane.get());
-    unfinished.push_back(std::move(command));
+  const auto take_if_over = [this](Command& command) {
+    if (!command.poll()) return false;
+    if (accept(command)) finished_.push_back(std::move(command));
+    return true;
+  };
+  for (auto& [lane, commands] : pending_) {
+    // Behind an unfinished command of an in-order queue, nothing has started.
+    while (!commands.empty()) {
+      const MachineTime blocked_until = commands.front().not_yet[Profile::kEnded];
+      const bool in_order = commands.front().in_order;
+      if (!take_if_over(commands.front())) break;
+      commands.pop_front();
+      if (!in_order || commands.empty()) continue;
+      for (const Profile::Stage stage : {Profile::kStarted, Profile::kEnded}) {
+        commands.front().not_yet[stage] = std::max(commands.front().not_yet[stage], blocked_until);
+      }
+    }
+    if (commands.empty() || commands.front().in_order) continue;
+    for (size_t left = commands.size(); left > 0; --left) {
+      if (!take_if_over(commands.front())) commands.push_back(std::move(commands.front()));
+      commands.pop_front();
+    }
   }
-  std::stable_sort(finished.begin(), finished.end(), [](const Finished& a, const Finished& b) {
+
+  const auto by_start = [](const Command& a, const Command& b) {
     return a.profile.times[Profile::kStarted] < b.profile.times[Profile::kStarted];
-  });
-  for (const Finished& command : finished) write(command);
-  pending_ = std::move(unfinished);
+  };
+  if (!std::is_sorted(finished_.begin(), finished_.end(), by_start))
+    std::stable_sort(finished_.begin(), finished_.end(), by_start);
+  for (const Command& command : finished_) write(command);
+  finished_.clear();
 }
 
-// A span is converted once the clock has a sample after its end, and the program may never enqueue again. A
-// marker on a private queue gives one, on drivers with no other way to read the clock. Under collecting_.
-void Device::probe() {
-  std::unique_lock lock(mutex_);
-  const auto queue = contexts_.empty() ? nullptr : contexts_.begin()->second.probe_queue;
-  lock.unlock();
-  if (!queue || probes_pending_ > 0) return;
-  const size_t first = pending_.size();
-  for (size_t i = 0; i < kProbesInBurst; ++i) {
-    cl_event event = nullptr;
-    const MachineTime before = machine_now();
-    if (driver->clEnqueueMarker(queue.get(), &event) != CL_SUCCESS) break;
-    const MachineTime after = machine_now();
-    pending_.push_back({.event = OwnedEvent{event}, .before = before, .after = after});
-    ++probes_pending_;
-  }
-  driver->clFlush(queue.get());
-  for (const MachineTime deadline = machine_now() + kProbePatience;
-       pending_.size() > first && machine_now() < deadline;) {
-    if (info<cl_int>(driver->clGetEventInfo, pending_.back().event.get(),
-                     CL_EVENT_COMMAND_EXECUTION_STATUS) <= CL_COMPLETE) {
-      break;
-    }
-    std::this_thread::sleep_for(50us);
-  }
-  collect();
+// A span is converted once the clock has a sample after its end, and the program may never enqueue again.
+// Under collecting_.
+void Device::sample_past_the_end() {
+  const std::deque<Command>& probes = pending_[nullptr];
+  if (!probes.empty()) return;
+  enqueue_probes(kProbesInBurst);
+  const MachineTime deadline = machine_now() + kProbePatience;
+  for (collect(); !probes.empty() && machine_now() < deadline; collect()) std::this_thread::sleep_for(50us);
 }
 
 void Device::flush() {
@@ -214,8 +262,10 @@ void Device::flush() {
   const MachineTime now = machine_now();
   collect();
   // Also while work runs, so that its start has samples near it however long it takes.
-  if (newest_end_ >= newest_sample_ || !pending_.empty()) probe();
-  if (newest_end_ >= newest_sample_ && newest_end_ != 0) {
+  const auto busy = [](const auto& lane) { return !lane.second.empty(); };
+  const auto unsampled = [this] { return newest_end_ >= newest_sample_ && newest_end_ != 0; };
+  if (unsampled() || std::any_of(pending_.begin(), pending_.end(), busy)) sample_past_the_end();
+  if (unsampled()) {
     newest_sample_ = newest_end_ + 1;
     hvt_source_clock_sample(source_, HVT_UNKNOWN_TIME, newest_sample_, newest_end_seen_.count());
   }
@@ -227,11 +277,15 @@ void Device::flush() {
 void Device::abandon_pending() {
   const std::lock_guard lock(collecting_);
   collect();
-  for (const Command& command : pending_) {
-    if (command.lane && hvt_event_enabled(command.span) != 0) hvt_lane_lost(command.lane->handle, 1);
+  for (const auto& [lane, commands] : pending_) {
+    if (lane == nullptr || commands.empty()) continue;
+    const auto wanted = [](const Command& command) { return hvt_event_enabled(command.span) != 0; };
+    hvt_lane_lost(lane->handle,
+                  static_cast<uint64_t>(std::count_if(commands.begin(), commands.end(), wanted)));
+    HVT_INSTANT("opencl", "unfinished", "command", commands.front().name, "count", commands.size(), "flow",
+                Flow{commands.front().flow});
   }
   pending_.clear();
-  probes_pending_ = 0;
 }
 
 }  // namespace hvtrace::opencl

@@ -1,6 +1,8 @@
 // An OpenCL device as a source with its own clock.
 #pragma once
 
+#include <atomic>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -14,7 +16,7 @@ namespace hvtrace::opencl {
 //
 // Any thread may call the public functions. Lock order: collecting_, then mutex_. The driver is never called
 // under mutex_, because a program's callback can enqueue from under the driver's lock; for the same reason a
-// program's thread only ever tries collecting_.
+// program's thread never waits for collecting_ without a limit.
 class Device {
  public:
   explicit Device(cl_device_id id);
@@ -30,17 +32,16 @@ class Device {
   void add_queue(cl_context context);
   void remove_queue(cl_context context);
 
+  // Before each enqueue call. After a pause it samples the clock: a command's own sample comes only when it
+  // has finished, which for a long one is too late to bound its start.
+  void prepare();
   // Sets the span's event and name. The name is the kernel's if there is one.
   void name(Command& command, const char* operation);
   void track(Command command);
-  // Whether the layer holds a reference to the program's event.
-  bool holds(cl_event event);
+  // The event's reference count, less the layer's own.
+  cl_uint references_to(cl_event event);
 
  private:
-  struct Finished {
-    const Command* command;
-    Profile profile;
-  };
   struct Context {
     size_t queues = 0;
     std::shared_ptr<_cl_command_queue> probe_queue;
@@ -48,23 +49,27 @@ class Device {
 
   void flush();
   void abandon_pending();
-  void probe();
+  void enqueue_probes(size_t count);
+  void sample_past_the_end();
+  void release_finished();
   void collect();
-  bool examine(const Command& command, std::vector<Finished>& finished);
-  void write(const Finished& finished);
+  bool accept(Command& command);
+  void write(const Command& command);
 
   cl_device_id id_;
+  std::atomic<MachineTime> last_enqueue_{};
 
   std::mutex mutex_;
   std::vector<Command> arrived_;
+  std::vector<Command> set_aside_;  // Polled by release_finished(), for the next collect().
   std::vector<std::shared_ptr<Lane>> lanes_;
   std::map<cl_context, Context> contexts_;
   std::map<std::pair<std::string, Work::Kind>, const hvt_event*> spans_;
 
-  std::mutex collecting_;
-  std::vector<Command> pending_;
+  std::timed_mutex collecting_;
+  std::map<const Lane*, std::deque<Command>> pending_;  // In the order of enqueue; probes under null.
+  std::vector<Command> finished_;                       // Kept for its capacity.
   ProfileChecker checker_;
-  size_t probes_pending_ = 0;
   uint64_t newest_sample_ = 0;
   uint64_t newest_end_ = 0;
   MachineTime newest_end_seen_{};

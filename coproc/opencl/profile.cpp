@@ -7,8 +7,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint64_t kWrap = uint64_t{1} << 32;
-constexpr uint64_t kLongWrap = uint64_t{1} << 36;
+// How long a command's status may lag behind the device.
+constexpr MachineTime kStatusLag = 1s;
 
 // The most device time that can pass in `elapsed`: generous drift, and a coarse counter.
 uint64_t at_most(MachineTime elapsed) {
@@ -16,18 +16,6 @@ uint64_t at_most(MachineTime elapsed) {
 }
 
 }  // namespace
-
-Profile Profile::read(cl_event event) {
-  Profile profile;
-  for (cl_uint stage = 0; stage < kStages; ++stage) {
-    uint64_t& time = profile.times[stage];
-    if (driver->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_QUEUED + stage, sizeof time, &time,
-                                        nullptr) != CL_SUCCESS) {
-      time = kUnwritten;
-    }
-  }
-  return profile;
-}
 
 // What to add to a reading. If no number of wraps explains it, the clock had a break, which is the merger's
 // business, and the sum stays as it was.
@@ -41,25 +29,29 @@ uint64_t ProfileChecker::wraps_before(uint64_t queued, const Command& command) c
   return off_by <= at_most(doubt + std::chrono::abs(elapsed) / 100) ? wraps : wrapped_;
 }
 
-const char* ProfileChecker::check(Profile& profile, const Command& command, MachineTime seen) {
-  const std::array raw = profile.times;
+const char* ProfileChecker::check(Command& command) {
+  const std::array raw = command.profile.times;
   if (std::find(raw.begin(), raw.end(), Profile::kUnwritten) != raw.end()) return "the driver gave no time";
   if (*std::max_element(raw.begin(), raw.end()) < Profile::kStages)
     return "the driver gave placeholder times";
 
   constexpr std::array kBackwards{"", "submitted before queued", "started before submitted",
                                   "ended before started"};
-  const uint64_t longest = at_most(seen - command.before);
+  const uint64_t longest = at_most(command.seen_over - command.before);
   std::array<uint64_t, Profile::kStages> since_queued{};
   for (size_t stage = 1; stage < Profile::kStages; ++stage) {
+    // Only the host can tell that a command outlasted a period of the counter.
+    const MachineTime waited = period_ == 0 ? 0ns : command.not_yet[stage] - command.after - kStatusLag;
+    const auto least = static_cast<uint64_t>(std::max(waited, 0ns).count());
     uint64_t step = raw[stage] - raw[stage - 1];
     if (raw[stage] < raw[stage - 1]) {
       step += raw[stage - 1] < kWrap ? kWrap : kLongWrap;
       // A small step back would look like a wrap that took nearly a whole period.
-      if (raw[stage - 1] >= kLongWrap || step > longest || raw[stage - 1] - raw[stage] < kWrap / 8)
-        return kBackwards[stage];
+      const bool small = raw[stage - 1] - raw[stage] < kWrap / 8 && least <= since_queued[stage - 1];
+      if (raw[stage - 1] >= kLongWrap || step > longest || small) return kBackwards[stage];
     }
     since_queued[stage] = since_queued[stage - 1] + step;
+    while (since_queued[stage] < least) since_queued[stage] += period_;
     if (step > longest || since_queued[stage] > longest) return "took longer than the host waited";
   }
 
@@ -67,10 +59,11 @@ const char* ProfileChecker::check(Profile& profile, const Command& command, Mach
   const uint64_t queued = raw[Profile::kQueued] + wraps;
   if (!anchor_ || command.before > anchor_->before) {
     anchor_ = {queued, command.before, command.after};
+    if (wraps != wrapped_) period_ = wraps % kLongWrap != 0 || period_ == kWrap ? kWrap : kLongWrap;
     wrapped_ = wraps;
   }
   for (size_t stage = 0; stage < Profile::kStages; ++stage)
-    profile.times[stage] = queued + since_queued[stage];
+    command.profile.times[stage] = queued + since_queued[stage];
   return nullptr;
 }
 

@@ -165,7 +165,7 @@ cl_int get_event_info(cl_event event, cl_event_info what, size_t size, void* val
   if (status != CL_SUCCESS || what != CL_EVENT_REFERENCE_COUNT || value == nullptr) return status;
   Device* device = nullptr;
   with_entry(queue_of(event), [&](const Entry& entry) { device = entry.queue.device; });
-  if (device != nullptr && device->holds(event)) --*static_cast<cl_uint*>(value);
+  if (device != nullptr) *static_cast<cl_uint*>(value) = device->references_to(event);
   return status;
 }
 

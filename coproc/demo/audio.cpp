@@ -37,8 +37,10 @@ std::unique_ptr<char, Unmap> map_memory(const std::string& path) {
 }
 
 void await(const volatile uint32_t& word, uint32_t value) {
-  for (const auto deadline = Clock::now() + kPatience; word != value; std::this_thread::sleep_for(50us)) {
+  const auto deadline = Clock::now() + kPatience;
+  while (word != value) {
     if (Clock::now() > deadline) throw std::runtime_error("the DSP does not answer");
+    std::this_thread::sleep_for(50us);
   }
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }

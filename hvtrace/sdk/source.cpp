@@ -223,10 +223,11 @@ void hvt_source::sample_clock() {
   const bool absolute = spec.owner == ClockOwner::kMachine;
   if (spec.is_machine_time() || (!absolute && desc_.read_clock == nullptr)) return;
   for (int i = 0; i < kSamplesInBurst && !unregistered_by_callback_; ++i) {
+    const uint64_t restarts = clock.restarts();
     const Nanos before = continuous_now();
     uint64_t reading = absolute ? raw(as_ticks(absolute_now())) : 0;
     if (!absolute && desc_.read_clock(this, desc_.context, &reading) == 0) return;
-    clock.add_sample({before, Ticks{reading}, continuous_now()});
+    clock.add_sample({before, Ticks{reading}, continuous_now()}, restarts);
   }
 }
 

@@ -14,8 +14,9 @@ Ticks SourceClock::extend(uint64_t reading) {
   return extender_.extend(Ticks{reading}, continuous_now());
 }
 
-void SourceClock::add_sample(ClockSample sample) {
+void SourceClock::add_sample(ClockSample sample, std::optional<uint64_t> restarts) {
   const std::lock_guard lock(mutex_);
+  if (restarts && *restarts != restarts_) return;
   sample = extender_.extend(sample);
   if (sample.restarted) extends_ = true;
   restart_pending_ |= sample.restarted;
@@ -41,6 +42,7 @@ void SourceClock::add_sample(ClockSample sample) {
 void SourceClock::restart() {
   const std::lock_guard lock(mutex_);
   extender_.restart();
+  ++restarts_;
   extends_ = true;
 }
 

@@ -15,7 +15,10 @@ class SourceClock {
   explicit SourceClock(const ClockSpec& spec) : extender_(spec), extends_(spec.bits < 64) {}
 
   Ticks extend(uint64_t reading);
-  void add_sample(ClockSample sample);
+  // With `restarts`, from before the reading was made, the sample is dropped if there has been another since:
+  // it may be of either counter.
+  void add_sample(ClockSample sample, std::optional<uint64_t> restarts = std::nullopt);
+  uint64_t restarts() const { return restarts_; }
   void restart();
   std::vector<ClockSample> take_samples();
 
@@ -24,6 +27,7 @@ class SourceClock {
   TickExtender extender_;
   // False while readings can be used as they are, so that writing takes no lock.
   std::atomic<bool> extends_;
+  std::atomic<uint64_t> restarts_ = 0;
   std::vector<ClockSample> samples_;
   bool restart_pending_ = false;  // One of samples_ is marked as a restart.
 };

@@ -33,7 +33,7 @@ void copy_plain(std::string_view line, std::string& out) {
     if (!line.empty()) line.remove_prefix(1);
   }
   out += line;
-  out.resize(out.find_last_not_of("\r\n") + 1);
+  out.resize(out.find_last_not_of(" \t\r\n") + 1);
 }
 
 }  // namespace

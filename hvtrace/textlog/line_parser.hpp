@@ -34,7 +34,7 @@ class LineParser {
 
   const std::vector<std::string>& field_names() const { return field_names_; }
 
-  // Null if the line does not match, or its time is no time. A byte order mark, a line end and terminal
+  // Null if the line does not match, or its time is no time. A byte order mark, trailing blanks and terminal
   // escape sequences are ignored.
   const LogLine* parse(std::string_view line);
 

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "demo/qemu_dsp.hpp"
+#include "demo/qemu_guest.hpp"
 #include "devices/recorder.hpp"
 #include "support/needs.hpp"
 
@@ -323,6 +324,22 @@ TEST_F(Dsp, MemoryWithNoFirmwareIsNeverWritten) {
   EXPECT_TRUE(read_file(folder / "memory") == before);
 }
 
+// Host submit <= DSP begin <= DSP end <= host completion, within bounds.
+void check_blocks(const Trace& trace, const std::string& machine, size_t count) {
+  const std::array stages{
+      trace.find("audio:submit", EventKind::kBegin), trace.find(machine + "/audio:filter", EventKind::kBegin),
+      trace.find(machine + "/audio:filter", EventKind::kEnd), trace.find("audio:complete")};
+  for (const auto& stage : stages) ASSERT_EQ(stage.size(), count);
+  for (size_t block = 0; block < count; ++block) {
+    EXPECT_EQ(stages[1][block].flow, stages[0][block].flow);
+    for (size_t stage = 1; stage < stages.size(); ++stage) {
+      const Record& earlier = stages[stage - 1][block];
+      const Record& later = stages[stage][block];
+      EXPECT_LE(earlier.time - earlier.error, later.time + later.error) << block << " " << later.name;
+    }
+  }
+}
+
 class RiscV : public testing::Test {
  protected:
   void SetUp() override {
@@ -339,29 +356,37 @@ TEST_F(RiscV, EveryBlockOfTheDemoIsInOrderAcrossAWrapAndAReset) {
   ASSERT_EQ(demo.status, 0) << demo.errors;
   const Trace trace(folder / "demo.hvt");
   EXPECT_EQ(trace.inconsistencies(), "");
-  const std::array stages{trace.find("audio:submit", EventKind::kBegin),
-                          trace.find("audio:filter", EventKind::kBegin),
-                          trace.find("audio:filter", EventKind::kEnd), trace.find("audio:complete")};
-  for (const auto& stage : stages) ASSERT_EQ(stage.size(), 200U);
-  for (size_t block = 0; block < 200; ++block) {
-    EXPECT_EQ(stages[1][block].flow, stages[0][block].flow);
-    for (size_t stage = 1; stage < stages.size(); ++stage) {
-      const Record& earlier = stages[stage - 1][block];
-      const Record& later = stages[stage][block];
-      EXPECT_LE(earlier.time - earlier.error, later.time + later.error) << block << " " << later.name;
-    }
-  }
+  ASSERT_NO_FATAL_FAILURE(check_blocks(trace, "host", 200));
 
   // The reset came between blocks, and so did a wrap after it.
   const Record boot = trace.find("audio:boot").back();
   const Record last = trace.find("audio:heartbeat").back();
-  EXPECT_GT(boot.time, stages[1].front().time);
+  EXPECT_GT(boot.time, trace.find("audio:filter").front().time);
   EXPECT_LT(last.numbers.at("timer"), boot.numbers.at("timer"));
-  EXPECT_LT(last.time - Nanos{last.numbers.at("timer") * 100}, stages[1].back().time);
+  EXPECT_LT(last.time - Nanos{last.numbers.at("timer") * 100}, trace.find("audio:filter").back().time);
   const SourceStatus& status = trace.status("host/audio DSP");
   EXPECT_EQ(status.clock_breaks, 1U);
   EXPECT_EQ(status.ledger.written, status.ledger.produced);
   EXPECT_LT(status.median_error, 50ms);
+}
+
+// Three clocks in a chain: the core's, the guest's and the host's.
+TEST_F(RiscV, AGuestReadsTheCoreThroughAPciResource) {
+  NEEDS_PROGRAM("qemu-system-x86_64");
+  NEEDS_PROGRAM("busybox");
+  const QemuDsp core;
+  const Fd script{::open((folder / "follow").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0700)};
+  write_all(script.get(),
+            "#!/bin/sh\nexec hvtrace-dsp --dsp /sys/bus/pci/devices/0000:00:10.0/resource2@0x10000\n");
+  const GuestImage image(folder.path(), {"--file", built("bin/hvtrace-dsp") + "=/bin/hvtrace-dsp", "--file",
+                                         folder / "follow=/services/follow"});
+  const QemuGuest guest(
+      image, {.extra = {"-object", "memory-backend-file,id=dsp,size=16M,share=on,mem-path=" + core.memory(),
+                        "-device", "ivshmem-plain,memdev=dsp,addr=0x10"}});
+  Recorder recorder({"--live", "--vm", "guest=unix:" + guest.agent_socket()});
+  ASSERT_TRUE(recorder.shows("audio:heartbeat")) << guest.console();
+  ASSERT_EQ(run({built("lib/hvtrace/demo-audio"), core.memory(), "40"}).status, 0);
+  check_blocks(recorder.stop(), "guest", 40);
 }
 
 TEST_F(RiscV, AHungCoreIsNotedAndHoldsNobodyUp) {

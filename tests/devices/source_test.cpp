@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "collector/collector.hpp"
 #include "devices/recorder.hpp"
 
 namespace hvtrace::test {
@@ -49,6 +50,7 @@ class Calls {
     hvt_source_desc desc = described(this);
     desc.enable = note<'E'>;
     desc.describe = note<'S'>;
+    desc.filter_changed = note<'C'>;
     desc.flush = note<'F'>;
     desc.disable = note<'D'>;
     return desc;
@@ -152,6 +154,26 @@ TEST(Source, EveryKindAndTypeArrives) {
                                                             {"bytes", std::string("a\0b", 3)}}));
   EXPECT_EQ(trace.catalog.lane(span.lane).spec.name, "engine");
   EXPECT_EQ(trace.status("host/test device").ledger.produced, 4U + 7U);
+}
+
+TEST(Source, AChangeOfFilterIsAnnounced) {
+  EventLoop loop;
+  Collector collector(loop, [](const wire::Report&) {});
+  collector.start({.patterns = {"device:old"}, .kernel = false});
+  ::setenv("HVTRACE_SOCKET", collector.socket_path().c_str(), 1);
+  Calls calls;
+  const hvt_source_desc desc = calls.desc();
+  const OwnedSource source{hvt_source_register(&desc)};
+  const auto run_until = [&](const char* letters) {
+    return eventually([&] { return loop.run_until([&] { return calls.letters() == letters; }, 10ms); });
+  };
+  ASSERT_TRUE(run_until("ES"));
+  const hvt_event* old_event = define(source.get(), "old");
+  const hvt_event* new_event = define(source.get(), "new");
+  EXPECT_TRUE(hvt_event_enabled(old_event) && !hvt_event_enabled(new_event));
+  collector.start({.patterns = {"device:new"}, .kernel = false});
+  ASSERT_TRUE(run_until("ESC"));
+  EXPECT_TRUE(!hvt_event_enabled(old_event) && hvt_event_enabled(new_event));
 }
 
 TEST(Source, ManyLanesAreWrittenAtOnce) {

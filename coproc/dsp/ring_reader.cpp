@@ -118,10 +118,13 @@ std::optional<Answer> RingReader::answer() {
   if (!asked_ || header.answer != request_) return std::nullopt;
   fence();
   // The firmware leaves these alone until the next request.
-  const Answer given{*asked_, Ticks{header.answer_ticks[0] | uint64_t{header.answer_ticks[1]} << 32},
-                     machine_now(), Boot{header.answer_boot}};
+  const uint32_t low = header.answer_ticks[0];
+  const uint32_t high = header.answer_ticks[1];
+  const uint32_t boot = header.answer_boot;
+  const Answer given{*asked_, Ticks{low | uint64_t{high} << 32}, machine_now(), Boot{boot}};
   asked_.reset();
-  return attached() ? std::optional(given) : std::nullopt;
+  const bool sealed = header.answer_seal == hvt_dsp_seal(low, high, boot ^ request_);
+  return sealed && attached() ? std::optional(given) : std::nullopt;
 }
 
 }  // namespace hvtrace::dsp

@@ -70,6 +70,7 @@ void RingSource::enable(hvt_source* source) {
 bool RingSource::attach() {
   if (reader_ && reader_->attached()) return true;
   if (reader_) {
+    sample_past_newest();
     reader_.reset();
     from_ = RingReader::From::kBoot;
     ++troubles_.rebuilds;
@@ -86,14 +87,22 @@ bool RingSource::attach() {
   // Whatever the numbers of the boots say, the counter may have begun anew meanwhile.
   if (boot_) hvt_source_reset(source_);
   boot_ = reader_->boot();
-  unsampled_.reset();
   return true;
 }
 
 void RingSource::enter(Boot boot) {
   if (std::exchange(boot_, boot) == boot) return;
+  sample_past_newest();
   hvt_source_reset(source_);
-  unsampled_.reset();
+}
+
+// Records wait for a sample after them, and a DSP that hangs, sleeps or resets gives none. But its counter
+// was due to pass the newest record's ticks within a tick of when that was seen. Two allow for drift.
+void RingSource::sample_past_newest() {
+  const std::optional<Seen> newest = std::exchange(unsampled_, std::nullopt);
+  if (!newest) return;
+  const Nanos ticks = 2 * Nanos{1s} / description_.rate_hz + 1ns;
+  hvt_source_clock_sample(source_, HVT_UNKNOWN_TIME, raw(newest->ticks) + 1, (newest->time + ticks).count());
 }
 
 void RingSource::count_lost(uint32_t count) {
@@ -184,12 +193,7 @@ void RingSource::flush() {
   }
   if (answers == 0) take_in();
 
-  // Records wait for a sample after them, and a DSP that hangs or sleeps gives none. But its counter was due
-  // to pass the newest record's ticks within one tick of when that was seen.
-  if (const auto newest = std::exchange(unsampled_, std::nullopt)) {
-    const Nanos tick = 2 * Nanos{1s} / description_.rate_hz + 1ns;
-    hvt_source_clock_sample(source_, HVT_UNKNOWN_TIME, raw(newest->ticks) + 1, (newest->time + tick).count());
-  }
+  sample_past_newest();
   // With no answer, it may be in the middle of a record. That gets one more round.
   if (answers == 0) hvt_source_watermark_at(source_, previous_flush_.count());
   previous_flush_ = began;

@@ -44,6 +44,7 @@ class RingSource {
   void write(const RingRecord& record);
   void count_lost(uint32_t count);
   void enter(Boot boot);
+  void sample_past_newest();
   void watch_silence(bool answered);
 
   Region& region_;
@@ -58,7 +59,7 @@ class RingSource {
   bool replaced_ = false;
   bool catching_up_ = false;       // The records are older than the source's place in the recording.
   std::optional<Boot> boot_;       // Whose counter the SDK is following.
-  std::optional<Seen> unsampled_;  // The newest record, until a flush has put a sample after it.
+  std::optional<Seen> unsampled_;  // The newest record, until a sample has been put after it.
   Nanos previous_flush_{};
   Nanos last_answer_{};
   bool silent_ = false;

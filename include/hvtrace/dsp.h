@@ -46,10 +46,11 @@ typedef struct hvt_dsp_region {
   uint32_t produced; /* Records written or dropped. */
   uint32_t boot;     /* Starts that found the region intact. */
   uint32_t seal;     /* hvt_dsp_seal() of those three. */
-  uint32_t answer;   /* The request that the next three words answer. */
+  uint32_t answer;   /* The request that the next four words answer. */
   uint32_t answer_boot;
   uint32_t answer_ticks[2];
-  uint32_t state_padding[24];
+  uint32_t answer_seal; /* hvt_dsp_seal() of the ticks, and of boot ^ request. */
+  uint32_t state_padding[23];
 
   uint32_t reader; /* Not 0 once a host has set tail. A start that rebuilds the region clears it. */
   uint32_t tail;   /* Words read. */
@@ -62,8 +63,8 @@ static inline uint32_t hvt_dsp_mix(uint32_t sum, uint32_t word) {
   return sum ^ (sum >> 15);
 }
 
-static inline uint32_t hvt_dsp_seal(uint32_t head, uint32_t produced, uint32_t boot) {
-  return hvt_dsp_mix(hvt_dsp_mix(hvt_dsp_mix(HVT_DSP_MAGIC, head), produced), boot);
+static inline uint32_t hvt_dsp_seal(uint32_t first, uint32_t second, uint32_t third) {
+  return hvt_dsp_mix(hvt_dsp_mix(hvt_dsp_mix(HVT_DSP_MAGIC, first), second), third);
 }
 
 /* A record's first word, with its check. That covers its position, so a stale lap of the ring fails it. */
@@ -141,7 +142,8 @@ static inline int hvt_dsp_answer_(const hvt_dsp* dsp) {
   region->answer_boot = dsp->boot;
   region->answer_ticks[0] = (uint32_t)ticks;
   region->answer_ticks[1] = (uint32_t)(ticks >> 32);
-  hvt_dsp_push_(dsp->config, &region->answer_boot, 3);
+  region->answer_seal = hvt_dsp_seal((uint32_t)ticks, (uint32_t)(ticks >> 32), dsp->boot ^ request);
+  hvt_dsp_push_(dsp->config, &region->answer_boot, 4);
   region->answer = request;
   hvt_dsp_push_(dsp->config, &region->answer, 1);
   return 1;

@@ -128,6 +128,7 @@ TEST_F(DspLog, APipeWithNoiseASwapABacklogAndARestart) {
   const Fd pipe = open_pipe();
   Recorder recorder({"--live", "--dsp-log", path + ",name=firmware"});
   const std::string first = line("first");
+  std::this_thread::sleep_for(10us);
   write_all(pipe.get(), line("second") + first + "PANIC at 0x10\n\n");
   ASSERT_TRUE(recorder.shows("second"));
   // As deferred logging holds lines back.

@@ -234,6 +234,7 @@ TEST_F(Dsp, InterruptsMayTraceInTheMiddleOfAWrite) {
   Recorder recorder({"--dsp", spec()});
   await_reader();
   static std::atomic<size_t> interrupts;
+  interrupts = 0;
   std::signal(SIGALRM,
               [](int) { interrupts += static_cast<size_t>(hvt_dsp_write(&self->dsp, kTyped, nullptr, 0)); });
   const itimerval often{{0, 200}, {0, 200}};
@@ -253,8 +254,11 @@ TEST_F(Dsp, GarbageCostsOnlyTheRecordsThatItHits) {
   // Every fourth record is spoilt on its way to memory, each time in another word.
   config.write_back = [](const volatile void* start, size_t bytes) {
     if (start > self->cache.data() + sizeof(hvt_dsp_region) / 4 && self->truth.size() % 4 == 1) {
-      static_cast<volatile uint32_t*>(const_cast<volatile void*>(start))[self->truth.size() / 4 % 4] =
-          0x12345678;
+      auto* record = static_cast<uint32_t*>(const_cast<void*>(start));
+      // One change in 16,384 would pass the check.
+      do {
+        record[self->truth.size() / 4 % 4] += 0x12345678;
+      } while (hvt_dsp_header(self->dsp.head, record, 4) == record[0]);
     }
     move_lines<true>(start, bytes);
   };
@@ -278,7 +282,15 @@ TEST_F(Dsp, ARegionFullOfNoiseHarmsNothingAndTheNextBootIsTraced) {
     const size_t word = random() % (round < 200 ? 1024 : 72);
     if (round >= 200 || (word >= 32 && word != 64)) shared_words[word] = static_cast<uint32_t>(random());
     if (round < 200) shared_words[32 + random() % 4] = static_cast<uint32_t>(random());
-    work(1);
+    if (round < 200) step();
+    hvt_dsp_poll(&dsp);
+    // A false answer must not become a clock sample.
+    if (round % 2 == 0) region().answer_ticks[0] = static_cast<uint32_t>(random());
+    std::this_thread::sleep_for(1ms);
+    if (round == 199) {
+      step();
+      await_reader();
+    }
   }
   power_off();
   config.name = "sound DSP";

@@ -31,13 +31,14 @@ void clpeak(benchmark::State& state) {
   const Words record = Words{built("bin/hvtrace"), "record", "--opencl", "-o", folder / "t.hvt"} +
                        (state.range(0) == 0 ? Words{"--no-kernel", "--"} : Words{"--"});
   std::vector<double> alone;
-  std::vector<double> traced;
+  std::vector<double> ratios;
   std::vector<double> bounds;
   size_t early = 0;
   while (state.KeepRunning()) {
     alone.push_back(time_clpeak({}));
-    traced.push_back(time_clpeak(record));
-    if (alone.back() == 0 || traced.back() == 0) return state.SkipWithError("clpeak failed");
+    const double traced = time_clpeak(record);
+    if (alone.back() == 0 || traced == 0) return state.SkipWithError("clpeak failed");
+    ratios.push_back(traced / alone.back());
     const Trace trace(folder / "t.hvt");
     bounds.push_back(in_microseconds(trace.status("host/OpenCL *").median_error));
     std::map<uint64_t, Nanos> calls;
@@ -47,7 +48,7 @@ void clpeak(benchmark::State& state) {
       early += span.time < calls[span.flow] ? 1U : 0U;
   }
   state.counters["alone_s"] = median(alone);
-  state.counters["growth_percent"] = 100 * (median(traced) / median(alone) - 1);
+  state.counters["growth_percent"] = 100 * (median(ratios) - 1);
   state.counters["median_bound_us"] = median(bounds);
   state.counters["placed_before_enqueue"] = static_cast<double>(early);
 }

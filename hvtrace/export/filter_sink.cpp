@@ -12,16 +12,7 @@ void FilterSink::define(const Definition& definition) {
     machines_.push_back(
         {EventFilter(EventFilter::for_machine(patterns_, catalog_.machines()[machines_.size()].name))});
   }
-  kept_.resize(catalog_.sources().size());
-  if (const auto* status = std::get_if<SourceStatus>(&definition)) {
-    SourceStatus narrowed = *status;
-    const uint64_t kept = kept_[raw(status->source)];
-    // The ledger of a file that was cut short can be behind its records.
-    narrowed.ledger.filtered += status->ledger.written - std::min(kept, status->ledger.written);
-    narrowed.ledger.written = kept;
-    return next_.define(narrowed);
-  }
-  next_.define(definition);
+  kept_.pass_on(definition, next_);
 }
 
 FilterSink::Verdict FilterSink::judge(MachineId machine, SchemaId schema) {
@@ -46,7 +37,7 @@ std::span<const Event> FilterSink::choose(std::span<const Event> events) {
     const SourceInfo& source = catalog_.source_of(event.lane);
     const Verdict verdict = judge(source.machine, event.schema);
     if (verdict != Verdict::kDrop) chosen_.push_back(event);
-    if (verdict == Verdict::kKeep) ++kept_[raw(source.id)];
+    if (verdict == Verdict::kKeep) kept_.count(source.id);
   }
   return chosen_;
 }

@@ -1,6 +1,7 @@
 // Passes on the events that patterns choose, and all markers.
 #pragma once
 
+#include "query/kept_tally.hpp"
 #include "record/catalog.hpp"
 #include "record/patterns.hpp"
 #include "record/sink.hpp"
@@ -36,7 +37,7 @@ class FilterSink final : public Sink {
   Sink& next_;
   Catalog catalog_;
   std::vector<Machine> machines_;
-  std::vector<uint64_t> kept_;  // By source.
+  KeptTally kept_;
   std::vector<Event> chosen_;
 };
 

@@ -4,6 +4,9 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "export/chrome_sink.hpp"
+#include "export/ctf_sink.hpp"
+#include "export/fxt_sink.hpp"
 #include "export/perfetto_sink.hpp"
 #include "export/text_sink.hpp"
 #include "file/trace_writer.hpp"
@@ -13,17 +16,25 @@ namespace {
 
 struct Format {
   std::string_view extension;
-  std::unique_ptr<Sink> (*open)(OutputFile);
+  std::unique_ptr<Sink> (*open)(const std::string& path);
 };
 
 template <class Type, auto... Arguments>
-std::unique_ptr<Sink> make(OutputFile file) {
-  return std::make_unique<Type>(std::move(file), Arguments...);
+std::unique_ptr<Sink> make(const std::string& path) {
+  return std::make_unique<Type>(OutputFile(path), Arguments...);
 }
 
-constexpr std::array<Format, 5> kFormats{{
+template <auto Make>
+std::unique_ptr<Sink> make_by(const std::string& path) {
+  return Make(OutputFile(path));
+}
+
+constexpr std::array<Format, 8> kFormats{{
     {".hvt", make<TraceWriter>},
-    {".pftrace", make_perfetto_sink},
+    {".pftrace", make_by<make_perfetto_sink>},
+    {".json", make_by<make_chrome_sink>},
+    {".fxt", make_by<make_fxt_sink>},
+    {".ctf", make_ctf_sink},
     {".jsonl", make<TextSink, TextFormat::kJsonLines>},
     {".csv", make<TextSink, TextFormat::kCsv>},
     {".txt", make<TextSink, TextFormat::kText>},
@@ -46,7 +57,7 @@ Outputs::Outputs(const std::vector<std::string>& paths) {
     if (std::any_of(paths.begin(), path, [&](const std::string& other) { return same_file(other, *path); })) {
       throw UsageError("'" + *path + "' is given twice as an output; leave one out");
     }
-    add(format.open(OutputFile(*path)));
+    add(format.open(*path));
   }
 }
 

@@ -1,42 +1,14 @@
 #include "export/text_sink.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 #include "base/text.hpp"
+#include "export/json_text.hpp"
 
 namespace hvtrace {
 namespace {
 
 constexpr size_t kFullBytes = size_t{256} << 10;
-
-template <class Number, class... Base>
-void append_number(std::string& out, Number number, Base... base) {
-  std::array<char, 32> digits;
-  out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number, base...).ptr);
-}
-
-void append_seconds(std::string& out, Nanos time) {
-  if (time < 0ns) out += '-';
-  const int64_t nanos = std::chrono::abs(time).count();
-  append_number(out, nanos / 1'000'000'000);
-  const size_t point = out.size();
-  append_number(out, 1'000'000'000 + nanos % 1'000'000'000);
-  out[point] = '.';
-}
-
-void append_quoted(std::string& out, std::string_view text) {
-  out += '"';
-  append_escaped(out, text);
-  out += '"';
-}
-
-std::string quoted(std::string_view text) {
-  std::string out;
-  append_quoted(out, text);
-  return out;
-}
 
 // A spreadsheet takes a cell that starts with one of these for a formula, even after spaces and in quotes.
 std::string csv_cell(std::string_view bytes) {
@@ -126,36 +98,6 @@ const std::string& TextSink::thread_text(const Event& event) {
   return text;
 }
 
-void TextSink::append_value(std::string& out, const Event& event, const Schema& schema, size_t index) const {
-  const Field& field = schema.fields[index];
-  const Word slot = event.payload[index];
-  const bool json = format_ != TextFormat::kText;
-  if (field.type == FieldType::kString) return append_quoted(out, event.text(schema, index));
-  if (field.type == FieldType::kBytes) {
-    append_quoted(out, to_hex(event.text(schema, index)));
-  } else if (const auto symbol = field.symbols.empty() ? std::nullopt : field.symbol_for(slot)) {
-    (json ? append_quoted : append_escaped)(out, *symbol);
-  } else if (field.type == FieldType::kFloat) {
-    // JSON has no number for these.
-    const bool as_string = json && !std::isfinite(event.real(index));
-    out.append(as_string ? 1 : 0, '"');
-    append_number(out, event.real(index));
-    out.append(as_string ? 1 : 0, '"');
-  } else if (field.type == FieldType::kBool) {
-    out += slot != 0 ? "true" : "false";
-  } else if (field.type == FieldType::kAddress) {
-    out += json ? "\"0x" : "0x";
-    append_number(out, slot, 16);
-    out.append(json ? 1 : 0, '"');
-  } else if (field.type == FieldType::kTime && !json) {
-    append_seconds(out, as_nanos(Ticks{slot}));
-  } else if (field.type == FieldType::kUint || field.type == FieldType::kFlow) {
-    append_number(out, slot);
-  } else {
-    append_number(out, event.integer(index));
-  }
-}
-
 // As a JSON object. The duration and the flow have keys of their own, beside it.
 void TextSink::append_arguments(std::string& out, const Event& event) const {
   const Schema& schema = catalog_.schema(event.schema);
@@ -165,7 +107,7 @@ void TextSink::append_arguments(std::string& out, const Event& event) const {
     if (i == text.flow) continue;
     if (out.back() != '{') out += ',';
     out += text.keys[i];
-    append_value(out, event, schema, i);
+    append_value(out, event, schema, i, true);
   }
   out += '}';
 }
@@ -173,7 +115,7 @@ void TextSink::append_arguments(std::string& out, const Event& event) const {
 void TextSink::append_text(const Event& event) {
   const Schema& schema = catalog_.schema(event.schema);
   const SchemaText& text = schemas_[raw(event.schema)];
-  append_seconds(out_, event.time);
+  append_decimal(out_, event.time, 1s);
   if (event.error != 0ns) {
     out_ += " ±";
     append_number(out_, event.error.count());
@@ -183,7 +125,7 @@ void TextSink::append_text(const Event& event) {
   out_.append(thread_text(event)).append(text.head);
   for (size_t i = 0; i < schema.fields.size(); ++i) {
     out_ += text.keys[i];
-    append_value(out_, event, schema, i);
+    append_value(out_, event, schema, i, false);
     if (schema.fields[i].type == FieldType::kDuration) out_ += "ns";
   }
   if (event.route != Route::kOrdered) out_.append(" (").append(name_of(event.route)).append(")");

@@ -41,7 +41,6 @@ class TextSink final : public Sink {
   void add_lane(const LaneInfo& lane);
   const std::string& thread_text(const Event& event);
   void append_arguments(std::string& out, const Event& event) const;
-  void append_value(std::string& out, const Event& event, const Schema& schema, size_t index) const;
   void append_text(const Event& event);
   void append_json(const Event& event);
   void append_csv(const Event& event);

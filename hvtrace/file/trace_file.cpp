@@ -24,30 +24,26 @@ class TraceFile::Replay {
                      [](auto* a, auto* b) { return a->header.first < b->header.first; });
   }
 
-  void run() {
-    for (const IndexEntry& block : blocks()) {
-      if (block.header.type == BlockType::kCatalog) define(block);
-    }
-    const IndexEntry* checkpoint = find_checkpoint();
-    hvt::DecodedBlock decoded;
-    for (const IndexEntry& block : blocks()) {
-      const BlockType type = block.header.type;
-      const bool builds_context = window_.with_context && (checkpoint == nullptr || &block >= checkpoint);
-      if (type == BlockType::kEvents && Nanos{block.header.first} > window_.to) break;
-      if (type == BlockType::kNames || (type == BlockType::kClocks && window_.from == -kNever)) {
-        define(block);
-      } else if (&block == checkpoint && trace_.read_events(block, decoded)) {
-        open_.update(decoded.events);
-      } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
-                 trace_.read_events(block, decoded)) {
-        weave(take_window(decoded.events, builds_context));
+  bool step() {
+    if (!std::exchange(started_, true)) {
+      for (const IndexEntry& block : blocks()) {
+        if (block.header.type == BlockType::kCatalog) define(block);
       }
+      checkpoint_ = find_checkpoint();
+    } else if (!unsent_.empty()) {
+      weave();
+    } else if (next_block_ < blocks().size()) {
+      take(blocks()[next_block_++]);
+    } else if (!weave_side_before(Nanos::max())) {
+      send();
+    } else {
+      send();
+      send_context();
+      for (const SourceInfo& source : catalog_.sources()) sink_.define(trace_.catalog_.status(source.id));
+      sink_.finish();
+      return false;
     }
-    weave_side_before(Nanos::max());
-    send();
-    send_context();
-    for (const SourceInfo& source : catalog_.sources()) sink_.define(trace_.catalog_.status(source.id));
-    sink_.finish();
+    return true;
   }
 
  private:
@@ -62,6 +58,21 @@ class TraceFile::Replay {
   }
   void define(const IndexEntry& block) {
     for (const Definition& definition : trace_.read_definitions(block, catalog_)) sink_.define(definition);
+  }
+
+  void take(const IndexEntry& block) {
+    const BlockType type = block.header.type;
+    const bool builds_context = window_.with_context && (checkpoint_ == nullptr || &block >= checkpoint_);
+    if (type == BlockType::kEvents && Nanos{block.header.first} > window_.to) {
+      next_block_ = blocks().size();
+    } else if (type == BlockType::kNames || (type == BlockType::kClocks && window_.from == -kNever)) {
+      define(block);
+    } else if (&block == checkpoint_ && trace_.read_events(block, decoded_)) {
+      open_.update(decoded_.events);
+    } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
+               trace_.read_events(block, decoded_)) {
+      unsent_ = take_window(decoded_.events, builds_context);
+    }
   }
 
   // The last one that is followed by events from before the window.
@@ -109,24 +120,24 @@ class TraceFile::Replay {
     }
   }
 
-  void weave_side_before(Nanos limit) {
+  // False if it stopped early, at the end of a side block, so that the block can be freed.
+  bool weave_side_before(Nanos limit) {
     while (SideBlock* side = next_side(limit)) {
       batch_.push_back(side->left.front());
       side->left = side->left.subspan(1);
-      if (side->left.empty()) send();
+      if (side->left.empty()) return false;
     }
+    return true;
   }
 
-  void weave(std::span<const Event> events) {
-    if (events.empty()) return;
-    if (next_side(events.back().time) == nullptr) {
+  void weave() {
+    if (next_side(unsent_.back().time) == nullptr) {
       send_context();
-      sink_.write(events);
+      sink_.write(std::exchange(unsent_, {}));
       return;
     }
-    for (const Event& event : events) {
-      weave_side_before(event.time);
-      batch_.push_back(event);
+    for (; !unsent_.empty() && weave_side_before(unsent_.front().time); unsent_ = unsent_.subspan(1)) {
+      batch_.push_back(unsent_.front());
     }
     send();
   }
@@ -156,7 +167,12 @@ class TraceFile::Replay {
   Catalog catalog_;  // What the sink has been given.
   OpenState open_{catalog_};
   EventBuffer running_spans_;
+  bool started_ = false;
   bool context_sent_ = false;
+  const IndexEntry* checkpoint_ = nullptr;
+  size_t next_block_ = 0;
+  hvt::DecodedBlock decoded_;
+  std::span<const Event> unsent_;  // Of decoded_.
   std::vector<const IndexEntry*> unopened_;
   size_t next_unopened_ = 0;
   std::list<SideBlock> opened_;
@@ -197,7 +213,21 @@ bool TraceFile::read_events(const IndexEntry& block, hvt::DecodedBlock& out) {
   return false;
 }
 
-void TraceFile::replay(Sink& sink, const Window& window) { Replay(*this, sink, window).run(); }
+Window TraceFile::window(std::optional<Nanos> from, std::optional<Nanos> to) const {
+  const auto on_clock = [&](Nanos since_start) {
+    return std::clamp(catalog_.trace().start + std::clamp(since_start, -kNever, kNever), -kNever, kNever);
+  };
+  return {from ? on_clock(*from) : -kNever, to ? on_clock(*to) : kNever};
+}
+
+std::function<bool()> TraceFile::start_replay(Sink& sink, const Window& window) {
+  return [replay = std::make_shared<Replay>(*this, sink, window)] { return replay->step(); };
+}
+
+void TraceFile::replay(Sink& sink, const Window& window) {
+  for (Replay replay(*this, sink, window); replay.step();) {
+  }
+}
 
 void TraceFile::verify() {
   for (const IndexEntry& block : file_.blocks()) {

@@ -1,6 +1,7 @@
 // Reads a .hvt file.
 #pragma once
 
+#include <functional>
 #include <set>
 
 #include "file/block_file.hpp"
@@ -26,9 +27,13 @@ class TraceFile {
   const Catalog& catalog() const { return catalog_; }
   const hvt::BlockFile& file() const { return file_; }
 
+  // Between two times that are counted from the start of the trace.
+  Window window(std::optional<Nanos> from, std::optional<Nanos> to) const;
   // Gives the sink all definitions and the window's events, the side path woven in, then finishes it.
   // Damaged blocks are left out, and counted.
   void replay(Sink& sink, const Window& window = {});
+  // The same in steps, each of which gives the sink a bounded number of events. The last returns false.
+  std::function<bool()> start_replay(Sink& sink, const Window& window = {});
 
   // Checks every block's checksum.
   void verify();

@@ -1,0 +1,66 @@
+// Aggregates a stream of events, by groups.
+#pragma once
+
+#include <unordered_map>
+
+#include "analysis/measure.hpp"
+#include "query/slice_stacks.hpp"
+#include "record/sink.hpp"
+
+namespace hvtrace::analysis {
+
+struct Grouping {
+  std::string text;  // As written.
+  query::Expression value;
+};
+
+// Values parted by commas. Throws UsageError, which names the column.
+std::vector<Grouping> parse_groupings(std::string_view text);
+
+struct Aggregation {
+  std::vector<Measure> measures;
+  std::vector<Grouping> by{};
+  std::optional<query::Expression> where{};
+};
+
+// A begin and its end count as one record, which has a `dur` and the arguments of both.
+class Aggregator final : public Sink {
+ public:
+  static constexpr size_t kMaxGroups = 250'000;
+
+  struct Key {
+    query::Datum::Type type;  // A number with a name is text.
+    std::string text;
+  };
+  struct Group {
+    std::vector<Key> keys;
+    std::vector<Accumulator> accumulators;  // One for each measure.
+  };
+
+  explicit Aggregator(Aggregation aggregation) : aggregation_(std::move(aggregation)) {}
+
+  void define(const Definition& definition) override { catalog_.apply(definition); }
+  // Throws Error past kMaxGroups.
+  void write(std::span<const Event> events) override;
+  void write_side(std::span<const Event> events) override { write(events); }
+  void flush() override {}
+  void finish() override;
+
+  const Aggregation& aggregation() const { return aggregation_; }
+  const Catalog& catalog() const { return catalog_; }
+  // Those that have a value, the largest of the first measure first. With no grouping, always one.
+  std::vector<const Group*> groups() const;
+
+ private:
+  void add(const Event& event, const Event* end = nullptr);
+  Group& group_of(const query::Subject& subject);
+
+  Aggregation aggregation_;
+  Catalog catalog_;
+  query::SliceStacks<std::monostate> open_{catalog_};
+  std::unordered_map<std::string, Group> groups_;
+  SampleBudget budget_;
+  std::string key_;
+};
+
+}  // namespace hvtrace::analysis

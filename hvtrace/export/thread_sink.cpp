@@ -1,0 +1,120 @@
+#include "export/thread_sink.hpp"
+
+namespace hvtrace {
+namespace {
+
+// Linux's ids stay below 4,194,304; sources with no process are numbered from the middle of a machine's
+// range.
+constexpr uint64_t kIdsPerMachine = 10'000'000;
+constexpr size_t kFullBytes = size_t{256} << 10;
+constexpr size_t kFlowsPerGeneration = size_t{1} << 18;
+constexpr size_t kMaxDepth = 500;
+constexpr size_t kMaxRows = 256;
+
+uint64_t id_on(MachineId machine, int32_t id) {
+  return raw(machine) * kIdsPerMachine + static_cast<uint32_t>(id);
+}
+
+}  // namespace
+
+void ThreadSink::define(const Definition& definition) { catalog_.apply(definition); }
+
+uint64_t ThreadSink::process_of(const SourceInfo& source) {
+  const bool real = source.pid > Pid{0} && source.role != SourceRole::kDevice;
+  const uint64_t pid = real ? id_on(source.machine, raw(source.pid))
+                            : id_on(source.machine, kIdsPerMachine / 2) + raw(source.id);
+  if (named_processes_.insert(pid).second) {
+    const bool on_host = source.machine == kHostMachine;
+    name_process(pid, on_host ? source.name : catalog_.machine(source.machine).name + ":" + source.name);
+  }
+  return pid;
+}
+
+ThreadSink::Thread& ThreadSink::thread_of(const Event& event) {
+  const SourceInfo& source = catalog_.source_of(event.lane);
+  const LaneSpec& lane = catalog_.lane(event.lane).spec;
+  const bool on_cpu =
+      lane.kind == LaneKind::kCpu && catalog_.schema(event.schema).kind == EventKind::kInstant;
+  const bool real = event.tid > Tid{0} && !on_cpu && lane.kind != LaneKind::kQueue;
+  const uint64_t pid = process_of(source);
+  const std::pair key{pid, real ? static_cast<uint64_t>(event.tid) : uint64_t{1} << 32 | raw(event.lane)};
+  if (const auto found = threads_.find(key); found != threads_.end()) return found->second;
+
+  const ThreadName* known = catalog_.thread(source.machine, event.tid);
+  std::string name = real                              ? (known != nullptr ? known->name : source.name)
+                     : lane.kind == LaneKind::kCpu     ? "CPU " + std::to_string(lane.cpu)
+                     : lane.kind == LaneKind::kMarkers ? "hvtrace markers"
+                     : lane.name.empty()               ? source.name
+                                                       : lane.name;
+  // Readers take a tid to be in one process only.
+  const bool own_id = real && source.pid > Pid{0} && source.role != SourceRole::kDevice;
+  if (real && !own_id) name += " " + std::to_string(raw(event.tid));
+  const uint64_t tid = own_id ? id_on(source.machine, raw(event.tid)) : next_made_up_id_++;
+  name_thread({pid, tid}, name);
+  return threads_.emplace(key, Thread{pid, std::move(name), {{tid}}}).first->second;
+}
+
+ThreadSink::Place ThreadSink::place_span(Thread& thread, Nanos start, Nanos end) {
+  const auto fits = [&](Row& row) {
+    if (start < row.last_start) return false;
+    std::erase_if(row.open_ends, [&](Nanos open_end) { return open_end <= start; });
+    return row.open_ends.empty() || (end <= row.open_ends.back() && row.open_ends.size() < kMaxDepth);
+  };
+  auto row = std::find_if(thread.rows.begin(), thread.rows.end(), fits);
+  if (row == thread.rows.end() && thread.rows.size() == kMaxRows) return {thread.pid, thread.rows.back().tid};
+  if (row == thread.rows.end()) {
+    row = thread.rows.insert(row, {next_made_up_id_++});
+    name_thread({thread.pid, row->tid}, thread.name + " (" + std::to_string(thread.rows.size()) + ")");
+  }
+  row->last_start = start;
+  row->open_ends.push_back(end);
+  return {thread.pid, row->tid};
+}
+
+// Closes the latest begin of the same name, and those above it, whose ends were lost.
+void ThreadSink::add_end(Thread& thread, Item item) {
+  const auto same_name = [&](SchemaId begin) { return catalog_.schema(begin).name == item.schema.name; };
+  if (std::none_of(thread.open.rbegin(), thread.open.rend(), same_name)) {
+    item.kind = EventKind::kInstant;
+    return add(item);
+  }
+  for (; !same_name(thread.open.back()); thread.open.pop_back()) {
+    const Schema& begin = catalog_.schema(thread.open.back());
+    add({item.event, {begin.category, begin.name, EventKind::kEnd}, EventKind::kEnd, item.place});
+  }
+  thread.open.pop_back();
+  add(item);
+}
+
+ThreadSink::Flow ThreadSink::note_flow(uint64_t id) {
+  if (flows_.size() == kFlowsPerGeneration) older_flows_ = std::exchange(flows_, {});
+  return flows_.insert(id).second && !older_flows_.contains(id) ? Flow::kStarts : Flow::kContinues;
+}
+
+void ThreadSink::write(std::span<const Event> events) {
+  for (const Event& event : events) {
+    const Schema& schema = catalog_.schema(event.schema);
+    Thread& thread = thread_of(event);
+    Item item{event, schema, schema.kind, {thread.pid, thread.rows.front().tid}};
+    if (schema.kind == EventKind::kSpan)
+      item.place = place_span(thread, event.time, event.time + event.duration());
+    if (schema.kind == EventKind::kBegin) {
+      if (thread.open.size() == kMaxDepth) thread.open.erase(thread.open.begin());
+      thread.open.push_back(event.schema);
+    }
+    if (const auto flow = schema.find(FieldType::kFlow)) item.flow_id = event.payload[*flow];
+    // Both formats tie flows to slices only.
+    if (item.flow_id != 0 && (schema.kind == EventKind::kBegin || schema.kind == EventKind::kSpan)) {
+      item.flow = note_flow(item.flow_id);
+    }
+    schema.kind == EventKind::kEnd ? add_end(thread, item) : add(item);
+    if (out.size() >= kFullBytes) flush();
+  }
+}
+
+void ThreadSink::flush() {
+  file_.write(out);
+  out.clear();
+}
+
+}  // namespace hvtrace

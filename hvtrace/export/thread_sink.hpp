@@ -1,0 +1,79 @@
+// The common part of formats that know only processes, threads and nested slices: Chrome JSON and FXT.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/output_file.hpp"
+#include "record/catalog.hpp"
+#include "record/sink.hpp"
+
+namespace hvtrace {
+
+// Gives each record a thread to lie on. A machine's ids are raised by ten million times its number; CPUs,
+// queues and markers get made-up threads, and so do spans that overlap without nesting.
+class ThreadSink : public Sink {
+ public:
+  void define(const Definition& definition) override;
+  void write(std::span<const Event> events) override;
+  // Readers of both formats sort what they load.
+  void write_side(std::span<const Event> events) override { write(events); }
+  void flush() override;
+
+ protected:
+  struct Place {
+    uint64_t pid;
+    uint64_t tid;
+  };
+  enum class Flow : uint8_t { kNone, kStarts, kContinues };
+  // A record as the format should write it. An end whose begin was not seen has become an instant.
+  struct Item {
+    const Event& event;
+    const Schema& schema;
+    EventKind kind;
+    Place place;
+    Flow flow = Flow::kNone;
+    uint64_t flow_id = 0;
+  };
+
+  explicit ThreadSink(OutputFile file) : file_(std::move(file)) {}
+
+  // These append to `out`.
+  virtual void name_process(uint64_t pid, const std::string& name) = 0;
+  virtual void name_thread(Place place, const std::string& name) = 0;
+  virtual void add(const Item& item) = 0;
+
+  const Catalog& catalog() const { return catalog_; }
+  std::string out;
+
+ private:
+  struct Row {
+    uint64_t tid;
+    Nanos last_start = -kNever;
+    std::vector<Nanos> open_ends{};
+  };
+  struct Thread {
+    uint64_t pid;
+    std::string name;
+    std::vector<Row> rows{};  // The first is the thread itself.
+    std::vector<SchemaId> open{};
+  };
+
+  uint64_t process_of(const SourceInfo& source);
+  Thread& thread_of(const Event& event);
+  Place place_span(Thread& thread, Nanos start, Nanos end);
+  void add_end(Thread& thread, Item item);
+  Flow note_flow(uint64_t id);
+
+  OutputFile file_;
+  Catalog catalog_;
+  std::unordered_set<uint64_t> named_processes_;
+  std::map<std::pair<uint64_t, uint64_t>, Thread> threads_;  // By pid, then tid or lane.
+  uint64_t next_made_up_id_ = 2'000'000'000;
+  // Two generations of the flows that have started.
+  std::unordered_set<uint64_t> flows_;
+  std::unordered_set<uint64_t> older_flows_;
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,69 @@
+#include "query/where_sink.hpp"
+
+#include "record/markers.hpp"
+
+namespace hvtrace::query {
+
+Judge::Judge(Expression condition, const Catalog& catalog)
+    : condition_(std::move(condition)),
+      catalog_(catalog),
+      halves_differ_(condition_.uses(Property::Key::kKind) || condition_.uses(Property::Key::kTs)),
+      needs_duration_(condition_.uses(Property::Key::kDur)),
+      open_(catalog) {}
+
+bool Judge::waits_for_ends() const {
+  return std::any_of(catalog_.schemas().begin(), catalog_.schemas().end(), [&](const Schema& schema) {
+    return schema.kind == EventKind::kEnd && (needs_duration_ || condition_.uses_argument_of(schema));
+  });
+}
+
+Judge::Verdict Judge::judge(const Event& event) {
+  const EventKind kind = catalog_.schema(event.schema).kind;
+  if (kind == EventKind::kBegin) {
+    const bool passes = !needs_duration_ && condition_.matches({catalog_, event});
+    open_.open(event, {passes, begins_++});
+    return {passes};
+  }
+  auto slice = kind == EventKind::kEnd ? open_.close(event) : std::nullopt;
+  if (!slice) return {condition_.matches({catalog_, event})};
+  const Event begin = slice->begin.get();
+  const bool begin_passes = slice->note.passed || condition_.matches({catalog_, begin, &event});
+  const bool end_passes = halves_differ_ ? condition_.matches({catalog_, event, &begin}) : begin_passes;
+  if (slice->note.passed || !begin_passes) return {end_passes};
+  return {end_passes, std::move(slice->begin), slice->note.begins_before};
+}
+
+void WhereSink::define(const Definition& definition) {
+  catalog_.apply(definition);
+  kept_.pass_on(definition, next_);
+}
+
+void WhereSink::release(const OwnedEvent& begin, uint64_t begins_before) {
+  if (rehearsing_) {
+    kept_begins_.resize(begins_);
+    kept_begins_[begins_before] = true;
+  } else if (!foreseen(begins_before)) {
+    Event event = begin.get();
+    event.route = Route::kDeferred;
+    kept_.count(catalog_.lane(event.lane).source);
+    next_.write_side({&event, 1});
+  }
+}
+
+std::span<const Event> WhereSink::choose(std::span<const Event> events) {
+  chosen_.clear();
+  for (const Event& event : events) {
+    const Schema& schema = catalog_.schema(event.schema);
+    const bool marker = is_marker(schema);
+    const bool known_to_pass =
+        schema.kind == EventKind::kBegin ? foreseen(begins_++) : marker && !filter_markers_;
+    const Judge::Verdict verdict = judge_.judge(event);
+    if (verdict.begin) release(*verdict.begin, verdict.begins_before);
+    if (!verdict.passes && !known_to_pass) continue;
+    chosen_.push_back(event);
+    if (!marker) kept_.count(catalog_.lane(event.lane).source);
+  }
+  return chosen_;
+}
+
+}  // namespace hvtrace::query

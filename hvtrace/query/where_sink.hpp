@@ -1,0 +1,79 @@
+// Passes on the events for which a condition holds.
+#pragma once
+
+#include "query/expression.hpp"
+#include "query/kept_tally.hpp"
+#include "query/slice_stacks.hpp"
+
+namespace hvtrace::query {
+
+// Judges a stream of events. A begin and its end pass or fail together, unless the condition asks for `kind`
+// or `ts`, in which they differ. Where only the end can decide, as for `dur > 5ms`, the begin is held until
+// then.
+class Judge {
+ public:
+  struct Verdict {
+    bool passes = false;
+    // The held begin that passes with this end, and how many begins came before it.
+    std::optional<OwnedEvent> begin{};
+    uint64_t begins_before = 0;
+  };
+
+  Judge(Expression condition, const Catalog& catalog);
+
+  // Call it for every event, in the stream's order.
+  Verdict judge(const Event& event);
+  // Whether some verdict on this trace may have to wait for an end.
+  bool waits_for_ends() const;
+
+ private:
+  struct Note {
+    bool passed;
+    uint64_t begins_before;
+  };
+
+  Expression condition_;
+  const Catalog& catalog_;
+  bool halves_differ_;
+  bool needs_duration_;
+  SliceStacks<Note> open_;
+  uint64_t begins_ = 0;
+};
+
+// A begin that had to wait for its end takes the side path, as a deferred record. The ledgers that it passes
+// on still balance.
+class WhereSink final : public Sink {
+ public:
+  // Markers explain gaps, so they pass unless `filter_markers`.
+  WhereSink(Expression condition, bool filter_markers, Sink& next)
+      : judge_(std::move(condition), catalog_), filter_markers_(filter_markers), next_(next) {}
+
+  // A stream that can be read twice needs no side path: play it first to one WhereSink, then give what that
+  // has learned to a second.
+  std::vector<bool> hindsight() && { return std::move(kept_begins_); }
+  void rehearse() { rehearsing_ = true; }
+  void foresee(std::vector<bool> hindsight) { kept_begins_ = std::move(hindsight); }
+
+  void define(const Definition& definition) override;
+  void write(std::span<const Event> events) override { next_.write(choose(events)); }
+  void write_side(std::span<const Event> events) override { next_.write_side(choose(events)); }
+  void flush() override { next_.flush(); }
+  void finish() override { next_.finish(); }
+
+ private:
+  std::span<const Event> choose(std::span<const Event> events);
+  bool foreseen(uint64_t begin) const { return begin < kept_begins_.size() && kept_begins_[begin]; }
+  void release(const OwnedEvent& begin, uint64_t begins_before);
+
+  Catalog catalog_;
+  Judge judge_;
+  bool filter_markers_;
+  Sink& next_;
+  KeptTally kept_;
+  std::vector<Event> chosen_;
+  bool rehearsing_ = false;
+  std::vector<bool> kept_begins_;  // A bit for each begin: whether it passes with its end.
+  uint64_t begins_ = 0;
+};
+
+}  // namespace hvtrace::query

@@ -1,0 +1,82 @@
+#include "analysis/report.hpp"
+
+#include "base/output_file.hpp"
+#include "base/text.hpp"
+#include "cli/selection.hpp"
+#include "cli/summary.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+// In characters. The page and the JSON have whole names.
+constexpr size_t kWidestCell = 48;
+
+struct Arguments {
+  std::string input;
+  bool json = false;
+  std::string html;
+};
+
+std::string shortened(const std::string& text) {
+  size_t characters = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if ((text[at] & 0xc0) != 0x80 && ++characters > kWidestCell) return text.substr(0, at) + "…";
+  }
+  return text;
+}
+
+std::string text_of(const analysis::Table& table) {
+  if (table.rows.empty()) return std::string(table.if_empty) + "\n";
+  std::vector<std::vector<std::string>> rows(1);
+  std::string alignment;
+  for (const analysis::Column& column : table.columns) {
+    rows.front().emplace_back(column.heading);
+    alignment += is_text_column(table, alignment.size()) ? 'l' : 'r';
+  }
+  for (const auto& cells : table.rows) {
+    std::vector<std::string>& row = rows.emplace_back();
+    for (const analysis::Cell& cell : cells) row.push_back(shortened(analysis::to_text(cell)));
+  }
+  return format_table(rows, alignment);
+}
+
+std::string text_of(const analysis::Report& report) {
+  std::string text = "A trace of " + format_duration(report.length) + ".\n";
+  for (const std::string& finding : report.findings) text.append("- ").append(finding).append("\n");
+  for (const analysis::Table& table : report.tables) {
+    text.append("\n== ").append(table.title).append("\n").append(text_of(table));
+  }
+  return text;
+}
+
+int report(const Arguments& arguments) {
+  TraceFile trace(arguments.input);
+  protect_input(arguments.input, {arguments.html});
+  std::optional<OutputFile> page;
+  if (!arguments.html.empty()) page.emplace(arguments.html);
+  const analysis::Report report = analysis::make_report(
+      trace.catalog(), trace.last_time(), [&](Sink& sink) { play(trace, {}, Purpose::kAnalysis, sink); });
+  if (page) {
+    page->write(to_html(report, arguments.input.substr(arguments.input.rfind('/') + 1)));
+    if (arguments.html != "-") inform("wrote " + arguments.html);
+  }
+  if (arguments.json || !page) OutputFile("-").write(arguments.json ? to_json(report) : text_of(report));
+  check_whole(trace);
+  return 0;
+}
+
+}  // namespace
+
+void add_report(Command program) {
+  const auto arguments = std::make_shared<Arguments>();
+  program.subcommand("report", "Say where the time went: vCPUs, exits, devices and the slowest slices")
+      .example("hvtrace report demo.hvt")
+      .example("hvtrace report demo.hvt --html demo.html")
+      .argument("FILE", arguments->input, "A .hvt file")
+      .required()
+      .flag("--json", arguments->json, "Print JSON")
+      .option("--html", "OUT", arguments->html, "Write one page with charts")
+      .run([arguments] { return report(*arguments); });
+}
+
+}  // namespace hvtrace::cli

@@ -1,0 +1,199 @@
+#include "import/stage.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "record/catalog.hpp"
+
+namespace hvtrace::import {
+namespace {
+
+constexpr uint64_t kReportedRejections = 10;
+constexpr size_t kMaxMachines = 4096;
+// Past kMaxSchemasPerSource, new names share a few schemas. This many are room for those.
+constexpr size_t kSpareSchemas = 4096;
+
+void require_room(size_t used, size_t limit, const char* what) {
+  if (used >= limit)
+    throw Error("it has more than " + format_count(limit) + " " + what + "; merge a part of it");
+}
+
+}  // namespace
+
+Stage::Stage(InputOptions options, Warn warn)
+    : schemas(marker_schemas()), options_(std::move(options)), warn_(std::move(warn)) {}
+
+MachineId Stage::machine(std::string_view name) {
+  name = name.substr(0, kMaxNameBytes);
+  for (const MachineInfo& known : machines) {
+    if (known.name == name) return known.id;
+  }
+  require_room(machines.size(), kMaxMachines, "machines");
+  machines.push_back({static_cast<MachineId>(machines.size()), std::string(name)});
+  return machines.back().id;
+}
+
+SourceId Stage::add_source(SourceInfo info) {
+  require_room(sources.size(), kMaxSources, "sources");
+  info.id = static_cast<SourceId>(sources.size());
+  sources.push_back({info, lane(info.id, {LaneKind::kMarkers})});
+  return info.id;
+}
+
+SourceId Stage::source(MachineId machine, std::string_view name, SourceRole role, Pid pid) {
+  const auto [entry, is_new] =
+      sources_by_name_.try_emplace({machine, pid, std::string(name.substr(0, kMaxNameBytes))});
+  if (is_new) entry->second = add_source({{}, machine, std::get<std::string>(entry->first), role, pid});
+  return entry->second;
+}
+
+LaneId Stage::lane(SourceId source, const LaneSpec& spec, int64_t key) {
+  const auto [entry, is_new] = lanes_by_spec_.try_emplace({source, key, spec.kind, spec.cpu, spec.name});
+  if (is_new) {
+    require_room(lanes.size(), kMaxLanes, "threads, CPUs and queues");
+    entry->second = static_cast<LaneId>(lanes.size());
+    lanes.push_back({entry->second, source, {spec.kind, spec.name.substr(0, kMaxNameBytes), spec.cpu}});
+  }
+  return entry->second;
+}
+
+SchemaId Stage::add_schema(Schema schema) {
+  schemas.push_back(std::move(schema));
+  return static_cast<SchemaId>(schemas.size() - 1);
+}
+
+void Stage::name_thread(MachineId machine, const ThreadName& thread, Stamp since) {
+  const auto [entry, is_new] = threads_.try_emplace(thread_key(machine, thread.tid), thread);
+  if (!is_new && entry->second == thread) return;
+  entry->second = thread;
+  namings.push_back({since, {machine, {thread.tid, thread.pid, thread.name.substr(0, kMaxNameBytes)}}});
+}
+
+// As with a live source, a reading may lie up to an eighth of a period before the one it follows.
+std::optional<Stamp> Stage::unwrap(uint64_t reading) {
+  Int128 value = reading;
+  if (options_.bits < 64) {
+    const uint64_t mask = (uint64_t{1} << options_.bits) - 1;
+    if (reading > mask) return std::nullopt;
+    if (last_reading_) {
+      const Int128 earliest = Int128{*last_reading_} - mask / 8;
+      value = earliest + ((value - earliest) & mask);
+    }
+  }
+  if (value > kNever.count() || value < -kNever.count()) return std::nullopt;
+  last_reading_ = static_cast<int64_t>(value);
+  return Stamp{*last_reading_};
+}
+
+Stamp Stage::keep_in_order(uint32_t writer, LaneId lane, Stamp stamp) {
+  Writer& state = writers_[writer];
+  const Stamp shifted{std::min(raw(stamp) + state.shift, kNever.count())};
+  if (shifted >= state.last) return state.last = shifted;
+  const std::optional<Rate> rate = options_.rate ? options_.rate : clock.rate;
+  const int64_t step = raw(state.last) - raw(shifted);
+  if (rate && step > rate->ticks_in(1s)) {
+    if (state.shift == 0) {
+      warn(
+          "its clock starts anew, so what follows is placed right after what came before; for a counter that "
+          "wraps, give --bits");
+    }
+    state.shift = std::min(state.shift + step, kNever.count());
+    mark(Marker::kClockBreak, state.last, lane, {"restarted", 0});
+    ++status_of(lane).clock_breaks;
+  } else {
+    mark(Marker::kRetrograde, state.last, lane, {1, raw(shifted)});
+    state.last = shifted;
+  }
+  return state.last;
+}
+
+void Stage::add(const Staged& record, std::span<const Word> payload) {
+  spool.add(record, payload);
+  first_ = std::min(first_, record.stamp);
+  last_ = std::max(last_, record.stamp);
+  if (raw(record.schema) <= raw(Marker::kDetach)) return;
+  if (++records_ % 8192 == 0 && on_progress) on_progress();
+}
+
+void Stage::add_values(const Staged& record, std::span<const Value> values) {
+  payload_.clear();
+  append_payload(payload_, values);
+  add(record, payload_);
+}
+
+// A marker that was exported comes back with its own schema, and its count goes into the ledger again.
+void Stage::add_marker(Staged record, const Draft& draft) {
+  const auto markers = std::span(schemas).first(raw(Marker::kDetach) + 1);
+  const auto found =
+      std::find_if(markers.begin(), markers.end(), [&](auto& one) { return one.name == draft.name(); });
+  if (found == markers.end())
+    return reject("hvtrace:" + draft.name(), "the category hvtrace is for markers only");
+  std::vector<Value> values;
+  for (const Field& field : found->fields) {
+    values.push_back(
+        draft.find(field.name, has_tail(field.type)).value_or(has_tail(field.type) ? Value("") : Value(0)));
+  }
+  const auto marker = static_cast<Marker>(found - markers.begin());
+  if (marker == Marker::kLost) status_of(record.lane).ledger.lost += values[0].slot;
+  if (marker == Marker::kClockBreak) ++status_of(record.lane).clock_breaks;
+  record.schema = SchemaId{raw(marker)};
+  add_values(record, values);
+}
+
+void Stage::add(Staged record, const Draft& draft) {
+  if (draft.category() == kMarkerCategory) return add_marker(record, draft);
+  auto known = schemas_by_key_.find(draft.key());
+  if (known == schemas_by_key_.end()) {
+    if (schemas.size() >= kMaxSchemasPerSource && draft.name() != "(other)") {
+      Draft other;
+      other.start("", "(other)", draft.kind());
+      other.add_all(draft);
+      if (draft.kind() == EventKind::kSpan)
+        other.set_duration(static_cast<int64_t>(draft.find("dur", false).value_or(0).slot));
+      other.add_text("full_name", Schema{draft.category(), draft.name()}.full_name());
+      return add(record, other);
+    }
+    require_room(schemas.size(), kMaxSchemasPerSource + kSpareSchemas, "kinds of event");
+    Schema schema = draft.schema();
+    if (schema.name.empty()) schema.name = kUnnamed;
+    // Only a counter with no number is invalid.
+    if (!schema.valid()) schema.kind = EventKind::kInstant;
+    known = schemas_by_key_.emplace(draft.key(), add_schema(std::move(schema))).first;
+  }
+  cut_ += draft.was_cut() ? 1U : 0U;
+  Ledger& ledger = status_of(record.lane).ledger;
+  if (record.route != Route::kOrdered) ++(record.route == Route::kLate ? ledger.late : ledger.deferred);
+  record.schema = known->second;
+  payload_.clear();
+  draft.append_payload_to(payload_);
+  add(record, payload_);
+}
+
+void Stage::mark(Marker marker, Stamp stamp, LaneId lane, std::initializer_list<Value> values) {
+  add_values({stamp, lane, SchemaId{raw(marker)}}, values);
+}
+
+void Stage::lose(Stamp stamp, LaneId lane, uint64_t count, std::string_view cause) {
+  status_of(lane).ledger.lost += count;
+  if (count == 0) status_of(lane).ending = Ending::kVanished;
+  mark(Marker::kLost, stamp, lane, {count, cause});
+}
+
+void Stage::reject(const std::string& where, const std::string& why) {
+  // They wait for the end: if nothing can be read at all, the first is the error.
+  if (++rejected_ <= kReportedRejections) rejections_.push_back(where + ": " + why);
+}
+
+void Stage::seal() {
+  spool.seal();
+  if (empty() && rejected_ > 0) throw Error("no record could be read; " + rejections_.front());
+  if (empty()) warn("it has no records");
+  for (const std::string& rejection : rejections_) warn(rejection + "; it is left out");
+  if (rejected_ > kReportedRejections)
+    warn(format_count(rejected_ - kReportedRejections) + " more were left out");
+  if (rejected_ > 0) sources.front().status.ledger.malformed += rejected_;
+  if (cut_ > 0) warn(format_count(cut_) + " records were cut to 64 fields and 4,000 bytes a string");
+  std::stable_sort(namings.begin(), namings.end(),
+                   [](const Naming& a, const Naming& b) { return a.since < b.since; });
+}
+
+}  // namespace hvtrace::import

@@ -1,0 +1,131 @@
+// Where an importer puts one input's records, in any order, until all inputs are read and can be aligned.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "import/draft.hpp"
+#include "import/spool.hpp"
+#include "record/definitions.hpp"
+#include "record/markers.hpp"
+
+namespace hvtrace::import {
+
+// What a file says of its own clock.
+struct FileClock {
+  // trace-cmd's record of a guest.
+  struct Guest {
+    std::string name;
+    std::vector<Tid> vcpu_threads;
+  };
+
+  std::optional<Rate> rate = Rate{};  // Empty if it does not say.
+  Nanos origin{};                     // The time at stamp 0.
+  std::optional<Nanos> wall_clock{};  // Since 1970, at time 0.
+  std::optional<Stamp> start{};       // Of the recording, which may be before its first record.
+  bool absolute = false;
+  bool is_trace_time = false;  // Its format says that its times are on the merged trace's clock.
+
+  uint64_t trace_id = 0;
+  bool shifted_to_host = false;
+  std::function<std::optional<Guest>(uint64_t trace_id)> find_guest{};
+};
+
+// Its ids are its own, and dense. A source's first lane is for markers, and the first schemas are theirs.
+class Stage {
+ public:
+  static constexpr size_t kMaxLanes = size_t{1} << 17;
+  static constexpr size_t kMaxSources = 16'384;
+
+  struct Source {
+    SourceInfo info;
+    LaneId markers;
+    // What the input says became of its records, apart from those that it holds.
+    SourceStatus status{.ending = Ending::kStopped};
+  };
+  struct Naming {
+    Stamp since;
+    ThreadInfo info;
+  };
+
+  Stage(InputOptions options, Warn warn);
+
+  const InputOptions& options() const { return options_; }
+  // The input's name goes in front.
+  void warn(const std::string& text) const { warn_("'" + options_.path + "': " + text); }
+
+  // These find or add. Past a limit they throw Error.
+  MachineId machine(std::string_view name = "host");
+  SourceId source(MachineId machine, std::string_view name, SourceRole role, Pid pid = kNoPid);
+  // `key` tells apart lanes with the same spec.
+  LaneId lane(SourceId source, const LaneSpec& spec, int64_t key = 0);
+  // These always add.
+  SourceId add_source(SourceInfo info);
+  SchemaId add_schema(Schema schema);
+  void name_thread(MachineId machine, const ThreadName& thread, Stamp since = Stamp{-kNever.count()});
+
+  // Undoes the wrapping of --bits: call it in the file's order. Empty if the reading is out of range.
+  std::optional<Stamp> unwrap(uint64_t reading);
+  // For a `writer` whose times should not go back. A small step back gets one retrograde marker, and the sort
+  // puts the records where they belong. After one of over a second the clock has restarted: it goes on from
+  // its previous time, under a clock_break.
+  Stamp keep_in_order(uint32_t writer, LaneId lane, Stamp stamp);
+
+  void add(const Staged& record, std::span<const Word> payload);
+  // These find the record's schema by themselves, or take its values.
+  void add(Staged record, const Draft& draft);
+  void add_values(const Staged& record, std::span<const Value> values);
+  void mark(Marker marker, Stamp stamp, LaneId lane, std::initializer_list<Value> values);
+  // A count of 0 says that it is not known.
+  void lose(Stamp stamp, LaneId lane, uint64_t count, std::string_view cause);
+  // Counts a record as malformed. The first few are reported, with `where` they were: "line 12".
+  void reject(const std::string& where, const std::string& why);
+
+  // Ends the adding. Throws Error if nothing could be read.
+  void seal();
+
+  uint64_t records() const { return records_; }  // Markers aside.
+  bool empty() const { return first_ > last_; }
+  Stamp first() const { return first_; }
+  Stamp last() const { return last_; }
+  // Stands in for the name of an end that has none.
+  static constexpr std::string_view kUnnamed = "(unnamed)";
+
+  std::string format;
+  FileClock clock;
+  std::vector<MachineInfo> machines;
+  std::vector<Source> sources;
+  std::vector<LaneInfo> lanes;
+  std::vector<Schema> schemas;
+  std::vector<Naming> namings;  // In order of time, once sealed.
+  std::vector<VcpuInfo> vcpus;  // Their threads are those of the first machine.
+  Spool spool;
+  std::function<void()> on_progress;  // Called every few thousand records.
+
+ private:
+  struct Writer {
+    Stamp last{-kNever.count()};
+    int64_t shift = 0;
+  };
+
+  void add_marker(Staged record, const Draft& draft);
+  SourceStatus& status_of(LaneId lane) { return sources[raw(lanes[raw(lane)].source)].status; }
+
+  InputOptions options_;
+  Warn warn_;
+  std::map<std::tuple<MachineId, Pid, std::string>, SourceId> sources_by_name_;
+  std::map<std::tuple<SourceId, int64_t, LaneKind, uint32_t, std::string>, LaneId> lanes_by_spec_;
+  std::unordered_map<std::string, SchemaId> schemas_by_key_;
+  std::unordered_map<uint64_t, ThreadName> threads_;
+  std::unordered_map<uint32_t, Writer> writers_;
+  std::optional<int64_t> last_reading_;
+  std::vector<Word> payload_;
+  uint64_t records_ = 0;
+  uint64_t rejected_ = 0;
+  std::vector<std::string> rejections_;
+  uint64_t cut_ = 0;
+  Stamp first_{kNever.count()};
+  Stamp last_{-kNever.count()};
+};
+
+}  // namespace hvtrace::import

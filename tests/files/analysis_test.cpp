@@ -1,0 +1,171 @@
+// Filters, exports, agg, report and the reader, on one small trace whose answers are known.
+#include <hvtrace/reader.hpp>
+
+#include "base/text.hpp"
+#include "demo/qemu_guest.hpp"
+#include "file/trace_file.hpp"
+#include "file/trace_writer.hpp"
+#include "scratch.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+std::string line(int micros, const std::string& name, const std::string& rest) {
+  return "{\"ts\":" + std::to_string(micros * 1000) + ",\"name\":\"" + name + "\"," + rest + "}\n";
+}
+std::string switch_to(int micros, const std::string& machine, int from, const std::string& state, int to,
+                      const std::string& name) {
+  return line(micros, "sched:sched_switch",
+              R"("machine":")" + machine + R"(","source":"kernel","cpu":0,"tid":)" + std::to_string(from) +
+                  R"(,"args":{"prev_state":")" + state + R"(","next_pid":)" + std::to_string(to) +
+                  R"(,"next_comm":")" + name + "\"}");
+}
+
+// A request of 100 µs in the guest `web`: 10 in the hypervisor, 30 preempted by a process of the guest `db`,
+// and 20 asleep, of which 15 are for a GPU. Host threads 10 and 20 are their vCPUs.
+class Analysis : public Scratch {
+ protected:
+  void SetUp() override {
+    const std::string kvm = R"("source":"kernel","cpu":0,"tid":10)";
+    const std::string app = R"("machine":"web","source":"app","pid":5,"tid":5,"kind":)";
+    put("a", switch_to(0, "host", 0, "R", 10, "qemu") +
+                 switch_to(0, "db", 0, "R", 7, "<script>document.title='x'</script>") +
+                 line(1, "kvm:kvm_entry", kvm) + switch_to(2, "web", 0, "R", 5, "app") +
+                 line(10, "app:request", app + R"("begin","flow":1,"args":{"id":1})") +
+                 line(20, "kvm:kvm_exit", kvm + R"(,"args":{"exit_reason":30})") +
+                 switch_to(25, "host", 10, "R", 20, "qemu") + switch_to(55, "host", 20, "S", 10, "qemu") +
+                 line(60, "kvm:kvm_entry", kvm) + switch_to(70, "web", 5, "S", 0, "idle") +
+                 line(72,
+                      R"(=gpu:\"\u001b)"
+                      "\xff<b>",
+                      R"("source":"gpu","lane":"q","dur":15000,"flow":1)") +
+                 switch_to(90, "web", 0, "R", 5, "app") + line(110, "app:request", app + R"("end")") +
+                 line(111, "app:request", app + R"("begin","args":{"id":2})") +
+                 line(113, "app:request", app + R"("end")") +
+                 line(120, "kvm:kvm_exit", kvm + R"(,"args":{"exit_reason":12})"));
+    merge("--input a");
+    TraceFile merged(folder / "t.hvt");
+    TraceWriter writer{OutputFile(folder / "v.hvt")};
+    struct Mapper final : Sink {
+      explicit Mapper(Sink& sink) : next(sink) {}
+      void define(const Definition& definition) override {
+        next.define(definition);
+        const auto* machine = std::get_if<MachineInfo>(&definition);
+        if (machine != nullptr && machine->id != kHostMachine)
+          next.define(VcpuInfo{machine->id, 0, Tid{machine->name == "web" ? 10 : 20}});
+      }
+      void write(std::span<const Event> events) override { next.write(events); }
+      void write_side(std::span<const Event> events) override { next.write_side(events); }
+      void flush() override {}
+      void finish() override { next.finish(); }
+      Sink& next;
+    } mapper(writer);
+    merged.replay(mapper);
+  }
+
+  size_t count_where(const std::string& condition) {
+    return split(output("hvtrace dump t.hvt --where '" + condition + "'"), "\n").size();
+  }
+};
+
+TEST_F(Analysis, WhereKeepsSlicesWholeAndPointsAtErrors) {
+  EXPECT_EQ(count_where("dur > 50us"), 2U);
+  EXPECT_EQ(count_where("args.id == 2"), 2U);
+  EXPECT_EQ(count_where("kind == \"end\""), 2U);
+  EXPECT_EQ(count_where("args.prev_state == \"S\" && !(machine ~ \"w*\")"), 1U);
+  EXPECT_EQ(count_where("args.exit_reason != 2 + 5 * 2"), 1U);
+  EXPECT_THAT(refusal("hvtrace dump t.hvt --where 'dur > 5 && nmae == 1'"), HasSubstr("column 12"));
+  output("hvtrace export t.hvt -o u.hvt --where 'dur > 50us'");
+  EXPECT_EQ(Trace(folder / "u.hvt").inconsistencies(), "");
+}
+
+TEST_F(Analysis, ACutKeepsOpenSlicesAndRunningThreads) {
+  output("hvtrace export t.hvt -o u.hvt --from 80us --to 85us");
+  const Trace cut(folder / "u.hvt");
+  EXPECT_EQ(cut.find("app:request").at(0).time, 10us);
+  EXPECT_EQ(cut.find("web/sched:*").at(0).time, 70us);
+}
+
+TEST_F(Analysis, AggComputesOverPairs) {
+  EXPECT_THAT(
+      output("hvtrace agg t.hvt 'count(),sum(dur),min(dur),avg(id),stddev(dur),p99(dur)' -e 'app:*' --by "
+             "machine --json"),
+      HasSubstr(
+          R"j({"machine":"web","count()":2,"sum(dur)":102000,"min(dur)":2000,"avg(id)":1.5,"stddev(dur)":49000,"p99(dur)":100000})j"));
+  const std::string histograms =
+      output("hvtrace agg t.hvt 'hist(dur),lhist(dur,0,9us,3us),llhist(dur)' -e 'app:*' --json");
+  for (const char* bucket :
+       {R"(1024,"to":2048,"count":1)", R"(9000,"to":null,"count":1)", R"(2000,"to":3000,"count":1)"}) {
+    EXPECT_THAT(histograms, HasSubstr(bucket));
+  }
+  EXPECT_THAT(refusal("hvtrace agg t.hvt 'sum(idd)'"), HasSubstr("did you mean 'id'"));
+}
+
+TEST_F(Analysis, ReportSplitsASliceAndBlamesAnotherGuestsProcess) {
+  const std::string json = output("hvtrace report v.hvt --json");
+  EXPECT_THAT(
+      json,
+      HasSubstr(
+          R"("running_ns":40000,"waiting_ns":5000,"preempted_ns":30000,"hypervisor_ns":10000,"device_ns":15000)"));
+  EXPECT_THAT(json, HasSubstr(R"("pid":7,"on":"db","machine":"web","vcpu":0,"stolen_ns":30000)"));
+  EXPECT_THAT(json, HasSubstr(R"("reason":"30","count":1,"total_ns":10000)"));
+  EXPECT_THAT(json, HasSubstr(R"("delay_p50_ns":62000)"));
+}
+
+TEST_F(Analysis, HostileNamesStayTextInThePage) {
+  NEEDS_PROGRAM("chromium");
+  const std::string page = output(
+      "hvtrace report v.hvt --html r.html && chromium --headless --disable-gpu --disable-quic --no-first-run "
+      "--disable-background-networking --disable-component-update --disable-sync --user-data-dir=profile " +
+      std::string(::geteuid() == 0 ? "--no-sandbox" : "") + " --dump-dom \"file://$PWD/r.html\"");
+  EXPECT_THAT(page, HasSubstr("<li>&lt;script&gt;document.title"));
+  EXPECT_THAT(page, HasSubstr("&lt;b&gt;</td>"));
+  EXPECT_THAT(page, HasSubstr("<title>v.hvt"));
+  EXPECT_THAT(page, HasSubstr("<svg"));
+}
+
+TEST_F(Analysis, TextExportsAreValidAndHaveNoFormulas) {
+  const std::string text =
+      output("hvtrace export t.hvt -o u.csv -o u.json -o u.txt && cat u.csv u.json u.txt");
+  EXPECT_EQ(text, valid_utf8(text));
+  EXPECT_EQ(text.find('\x1b'), std::string::npos);
+  EXPECT_THAT(text, HasSubstr(",\"'=gpu:"));
+}
+
+TEST_F(Analysis, PerfettoReadsJsonAndFxt) {
+  NEEDS_SHARED("tools/perfetto-query");
+  NEEDS_PROGRAM("node");
+  // 16 records, of which 2 are ends; one flow; no errors.
+  for (const std::string file : {"u.json", "u.fxt"}) {
+    output("hvtrace export t.hvt -o " + file);
+    EXPECT_THAT(output("$QUERY " + file +
+                       " \"select count(*), (select count(*) from flow), (select count(*) from stats "
+                       "where value > 0 and severity in ('error', 'data_loss')) from slice\""),
+                HasSubstr("14\t1\t0"));
+  }
+}
+
+TEST_F(Analysis, BabeltraceAndMergeReadCtf) {
+  NEEDS_PROGRAM("babeltrace2");
+  EXPECT_EQ(output("hvtrace export t.hvt -o u.ctf && babeltrace2 u.ctf | wc -l"), "16\n");
+  EXPECT_EQ(merge("--input u.ctf").find("web/app:request", EventKind::kEnd).at(0).time, 110us);
+}
+
+TEST_F(Analysis, TheReaderIteratesATrace) {
+  std::vector<Nanos> lengths;
+  for (const hvtrace::Record& record : Reader(folder / "t.hvt")) {
+    if (record.name == "app:request" && record.dur) lengths.push_back(*record.dur);
+  }
+  EXPECT_THAT(lengths, testing::ElementsAre(100us, 2us));
+  EXPECT_EQ(std::get<int64_t>(Reader(folder / "t.hvt", {.from = 111us}).next()->find("id")->value), 2);
+  EXPECT_THROW(Reader(folder / "a"), std::runtime_error);
+}
+
+TEST_F(Scratch, AggRunsLive) {
+  NEEDS_KERNEL();
+  EXPECT_THAT(output("hvtrace agg --live 'count()' -e sched:sched_process_exec --by filename -- /bin/true"),
+              HasSubstr("/bin/true"));
+}
+
+}  // namespace
+}  // namespace hvtrace::test

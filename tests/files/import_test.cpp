@@ -1,0 +1,241 @@
+#include <random>
+
+#include "import/spool.hpp"
+#include "scratch.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
+
+namespace hvtrace::test {
+namespace {
+
+using Import = Scratch;
+
+template <class Number>
+std::string pack(std::initializer_list<Number> numbers) {
+  return {reinterpret_cast<const char*>(numbers.begin()), numbers.size() * sizeof(Number)};
+}
+constexpr auto u32 = pack<uint32_t>;
+constexpr auto u64 = pack<uint64_t>;
+std::string padded(std::string text, size_t size) { return text.append(size - text.size(), '\0'); }
+
+const char* const kLines =
+    R"({"ts":1700000000000000001,"err":5,"machine":"vm","source":"app","kind":"begin","name":"a:b","pid":1,"tid":2,"flow":7,"args":{"s":"q\"\n","f":1.5}}
+{"ts":1700000000000000002,"err":0,"machine":"host","source":"gpu","kind":"span","name":"k","lane":"q0","dur":3,"deferred":true,"args":{}}
+{"ts":1700000000000000003,"err":0,"machine":"host","source":"kernel","kind":"instant","name":"irq:softirq_entry","cpu":1,"pid":4,"tid":5,"args":{"vec":"RCU"}}
+{"ts":1700000000000000004,"err":0,"machine":"host","source":"kernel","kind":"instant","name":"hvtrace:lost","cpu":1,"args":{"count":9,"cause":"buffer full"}}
+{"ts":1700000000000000005,"err":5,"machine":"vm","source":"app","kind":"end","name":"a:b","pid":1,"tid":2,"args":{"ok":true}}
+)";
+const char* const kChrome =
+    R"([{"ph":"E","ts":9,"pid":1,"tid":1},{"ph":"B","name":"outer","ts":1.001,"pid":1,"tid":1},
+{"ph":"e","name":"job","id":1,"ts":8,"pid":1},{"ph":"b","name":"job","id":1,"ts":2,"pid":1,"args":{"a":{"b":[1]}}},)";
+const char* const kLog = "[   1.500000] <inf> dsp: one\n[   2.250000] <err> dsp: two\n";
+
+std::string fxt_file() {
+  return u64({0x0016547846040010, 0x21, 1000, 4 | 6 << 4 | 4 << 16 | 0x8004ULL << 48, 2, 10, 11}) +
+         padded("work", 8) + u64({5, 1 << 4 | 3 << 16});
+}
+std::string kdebug_file(uint32_t version) {
+  const auto record = [](uint64_t time, uint32_t id) {
+    return u64({time, 1, 2, 3, 4, 77}) + u32({id, 0, 0, 0});
+  };
+  const std::string header =
+      version == 1 ? padded(u32({0x55aa0101, 1}), 24) : padded(u32({0x55aa0200, 1, 0, 0, 0, 1, 1000}), 288);
+  return padded(header + u64({77}) + u32({5}) + "worker", 4096) + record(24, 0x040c0005) +
+         record(48, 0x040c0006) + record(40, 0x01400000) + record(72, 0x07020008);
+}
+std::string ktrace_file() {
+  return u32({0x100004, 0, 0, 0, 0x20000, 0, 0, 0, 0x100104, 0, 0, 0, 1000, 0, 0, 0, 0x102503, 3, 0}) +
+         padded("poke", 12) + u32({0x104004, 0, 5, 0, 9, 0x0300, 0, 0, 0x180302, 9, 7, 0});
+}
+
+// Version 6, with one CPU and one event, 100 ticks into its page.
+std::string trace_dat_file(const std::string& options) {
+  const auto sized = [](const std::string& text) { return u64({text.size()}) + text; };
+  const auto field = [](const std::string& name, int offset, int size) {
+    return "\tfield:" + name + ";\toffset:" + std::to_string(offset) + ";\tsize:" + std::to_string(size) +
+           ";\tsigned:0;\n";
+  };
+  const std::string head =
+      padded("\x17\x08\x44tracing6", 13) + "\x08" + u32({4096}) + padded("header_page", 12) +
+      sized(field("u64 timestamp", 0, 8) + field("local_t commit", 8, 8) + field("int overwrite", 8, 1) +
+            field("char data", 16, 4080)) +
+      padded("header_event", 13) + sized("#\n") + u32({0, 1}) + padded("demo", 5) + u32({1}) +
+      sized("name: tick\nID: 7\nformat:\n" + field("unsigned short common_type", 0, 2) +
+            field("int common_pid", 4, 4) + "\n" + field("u32 n", 8, 4) + "\nprint fmt: \"%u\", REC->n\n") +
+      u32({0, 0}) + sized("9 app\n") + u32({1}) + padded("options  ", 10) + options + padded("", 2) +
+      padded("flyrecord", 10);
+  return padded(head + u64({4096, 4096}), 4096) +
+         padded(u64({1000, 16}) + u32({3 | 100 << 5, 7, 9, 42}), 4096);
+}
+std::string option(uint16_t id, const std::string& data) {
+  return pack<uint16_t>({id}) + u32({static_cast<uint32_t>(data.size())}) + data;
+}
+
+TEST_F(Import, JsonLinesComeBackAsTheyWere) {
+  put("a", kLines);
+  EXPECT_EQ(merge("--input a").status("host/kernel").ledger.lost, 9U);
+  EXPECT_EQ(output("hvtrace dump t.hvt --format jsonl"), kLines);
+  EXPECT_EQ(output("hvtrace merge -o u.hvt --input t.hvt && hvtrace dump u.hvt --format jsonl"), kLines);
+}
+
+TEST_F(Import, TextAsPeopleSaveItReadsAlikeAndBadLinesAreNumbered) {
+  put("a",
+      "\xEF\xBB\xBF{\"ts\":2,\"name\":\"x\"}\r\n\r\n{\"ts\":1.5,\"name\":\"y\"}\r\n{\"ts\":1,\"name\":"
+      "\"z\"}");
+  EXPECT_THAT(shell("hvtrace merge -o t.hvt --input a").errors, HasSubstr("line 3: its \"ts\" is '1.5'"));
+  EXPECT_EQ(merge("--input a").records.at(0).name, "z");
+  put("b", std::string("*** Booting ***\r\n\r\n") + kLog);
+  EXPECT_EQ(merge("--input b").find("log:dsp").at(1).time, 2250ms);
+}
+
+TEST_F(Import, ChromeJsonMayBeGzippedUnsortedAndUnterminated) {
+  put("a", kChrome);
+  output("gzip a");
+  const Trace trace = merge("--input a.gz");
+  ASSERT_EQ(trace.records.size(), 3U);
+  EXPECT_EQ(trace.records[0].time, 1001ns);
+  EXPECT_EQ(trace.records[1].duration, 6us);
+  EXPECT_EQ(trace.records[1].texts.at("a.b"), "[1]");
+  EXPECT_EQ(trace.records[2].name, "outer");
+  put("b",
+      R"({"traceEvents":[{"ph":"X","name":"k","ts":0.001,"dur":1}],"baseTimeNanoseconds":1700000000000000000})");
+  EXPECT_EQ(merge("--input b").records.at(0).time.count(), 1700000000000000001);
+}
+
+TEST_F(Import, BinaryFormatsAreRecognizedAndKeepTheirLosses) {
+  put("f", fxt_file());
+  const Trace fxt = merge("--input f");
+  EXPECT_EQ(fxt.find("work").at(0).duration, 3ms);
+  EXPECT_EQ(fxt.find("hvtrace:lost").size(), 1U);
+  put("k", kdebug_file(1));
+  EXPECT_THAT(refusal("hvtrace merge -o t.hvt --input k"), HasSubstr("--rate"));
+  const Trace kdebug = merge("--input k --rate 24MHz");
+  EXPECT_EQ(kdebug.find("bsd:*", EventKind::kEnd).at(0).time, 2us);
+  EXPECT_EQ(kdebug.find("hvtrace:*").size(), 2U);
+  put("z", ktrace_file());
+  const Trace ktrace = merge("--input z");
+  EXPECT_EQ(ktrace.find("sched:sched_switch").at(0).numbers.at("next_pid"), 9);
+  EXPECT_EQ(ktrace.find("probe:poke").at(0).time, 7us);
+}
+
+TEST_F(Import, ATraceDatGuestFollowsItsHostOrIsRefused) {
+  put("host",
+      trace_dat_file(option(11, u64({1})) + option(13, padded("web", 4) + u64({2}) + u32({1, 0, 117}))));
+  put("guest",
+      trace_dat_file(option(11, u64({2})) + option(12, u64({1}) + u32({0, 1, 1}) + u64({0, 500, 1}))));
+  put("adrift", trace_dat_file(option(11, u64({2}))));
+  put("zlib", padded("\x17\x08\x44tracing7", 13) + "\x08" + u32({4096}) + padded("zlib", 64));
+  SKIP_UNLESS(shell("hvtrace merge -o t.hvt --input host").errors.find("built without") == std::string::npos,
+              "no libtracecmd");
+  const Trace trace = merge("--input host --input guest");
+  EXPECT_EQ(trace.find("web/demo:tick").at(0).time, 1600ns);
+  EXPECT_EQ(trace.catalog.vcpus().at(0).thread, Tid{117});
+  EXPECT_THAT(refusal("hvtrace merge -o t.hvt --input host --input adrift"), HasSubstr("no time shift"));
+  EXPECT_THAT(refusal("hvtrace merge -o t.hvt --input zlib"), HasSubstr("compressed with zlib"));
+}
+
+TEST_F(Import, OptionsAlignAnInputAndNothingIsGuessed) {
+  put("a", kLog);
+  put("b", "250 x\n4 y\n");
+  const std::string both = "--input a --input b --pattern '(?P<ts>[0-9]+) (?P<name>.)' --bits 8 ";
+  EXPECT_THAT(refusal("hvtrace merge -o t.hvt " + both), HasSubstr("--rate"));
+  EXPECT_THAT(refusal("hvtrace merge -o t.hvt " + both + "--rate 1kHz"), HasSubstr("--offset"));
+  EXPECT_EQ(merge(both + "--rate 1kHz --offset -10ms").find("log:y").at(0).time, 250ms);
+  EXPECT_EQ(merge(both + "--sync 240=1s --sync 280=3s").find("log:y").at(0).time, 2s);
+}
+
+TEST_F(Import, MatchFindsOffsetAndDriftWithAnHonestBound) {
+  std::string client;
+  std::string server;
+  const auto line = [](int64_t time, const std::string& name, int64_t id) {
+    return "{\"ts\":" + std::to_string(time) + ",\"name\":\"" + name +
+           "\",\"args\":{\"id\":" + std::to_string(id) + "}}\n";
+  };
+  const auto served = [](int64_t id) { return id * 50'000'000 + 10'000 + id * 7919 % 30'000; };
+  for (int64_t id = 0; id < 200; ++id) {
+    client += line(id * 50'000'000, "send", id) + line(id * 50'000'000 + 50'000, "reply", id);
+    server += line(7'000'000'000 + served(id) + served(id) / 5000, "serve", id);
+  }
+  put("a", client);
+  put("b", server);
+  const Trace trace = merge("--match id --input a --input b --machine far");
+  ASSERT_EQ(trace.find("serve").size(), 200U);
+  for (const Record& record : trace.find("serve")) {
+    EXPECT_LE(std::abs(record.time.count() - served(record.numbers.at("id"))), record.error.count());
+    EXPECT_LT(record.error, 60us);
+  }
+  EXPECT_NEAR(static_cast<double>(trace.status("far/b").drift_ppb), 200'000, 3000);
+}
+
+TEST_F(Import, SamplesHaveTheirKnownCounts) {
+  NEEDS_SHARED("samples");
+  EXPECT_EQ(merge("--input $S/trace-dat/arm_sched_v6.dat").find("sched:sched_switch").size(), 755U);
+  const Trace ctf = merge("--input $S/ctf/multi-domains");
+  EXPECT_EQ(ctf.records.size() - ctf.find("hvtrace:*").size(), 4272U);
+  EXPECT_EQ(ctf.status("*/kernel").ledger.lost + ctf.status("*/ust").ledger.lost, 728U);
+  const Trace alexnet = merge("--input $S/chrome-json/alexnet.json.gz");
+  EXPECT_EQ(alexnet.find("*", EventKind::kSpan).size(), 868U);
+  EXPECT_EQ(alexnet.find("kernel:*").size(), 79U);
+  EXPECT_NE(alexnet.find("kernel:*").at(0).flow, 0U);
+  EXPECT_EQ(merge("--input $S/chrome-json/cuda_multi_stream.json.gz").find("*", EventKind::kSpan).size(),
+            57U);
+  EXPECT_EQ(merge("--input $S/fxt/trace.fxt").find("*", EventKind::kBegin).size(), 17296U);
+  const Trace kdebug = merge("--input $S/kdebug/*.bin");
+  EXPECT_EQ(kdebug.status("*").ledger.written, 15552U);
+  EXPECT_EQ(kdebug.find("hvtrace:retrograde").size(), 1U);
+}
+
+TEST_F(Import, TheKvmSamplesLineUpByThemselves) {
+  NEEDS_SHARED("samples");
+  const Trace trace = merge(
+      "-o t.pftrace --input $S/trace-dat/kvm-host.dat --rate 2596.118MHz --input $S/trace-dat/kvm-guest.dat");
+  EXPECT_EQ(trace.status("host/kernel").ledger.written, 10616U);
+  EXPECT_EQ(trace.find("kvm:kvm_exit").size(), 3227U);
+  EXPECT_THAT(output("hvtrace report t.hvt --json"), HasSubstr(R"("checked":4751,"outside":0)"));
+  NEEDS_PROGRAM("node");
+  EXPECT_THAT(output("$QUERY t.pftrace 'select count(distinct ifnull(machine_id, 0)) from thread'"),
+              HasSubstr("\n2\n"));
+}
+
+TEST(Spool, SortsStablyThroughManyRuns) {
+  import::Spool spool(1024);
+  std::vector<std::pair<int64_t, Word>> expected;
+  for (Word i = 0; i < 5000; ++i) {
+    expected.emplace_back(static_cast<int64_t>(i * 7919 % 101) - 50, i);
+    spool.add({import::Stamp{expected.back().first}}, {&i, 1});
+  }
+  spool.seal();
+  spool.rewind();
+  std::vector<std::pair<int64_t, Word>> read;
+  while (const auto* entry = spool.next()) read.emplace_back(raw(entry->record.stamp), entry->payload[0]);
+  std::sort(expected.begin(), expected.end());
+  EXPECT_EQ(read, expected);
+}
+
+TEST(Fuzz, MutatedInputIsReadOrRefused) {
+  const std::vector<std::string> seeds{kLines,
+                                       kChrome,
+                                       fxt_file(),
+                                       kdebug_file(2),
+                                       ktrace_file(),
+                                       kLog,
+                                       "!(args.n * 2 > 5ms) && name ~ 'a:*'",
+                                       "p99(dur), lhist(n, 0, 9, 3)"};
+  std::mt19937 random(1);
+  for (size_t choice = 0; choice < seeds.size(); ++choice) {
+    const auto try_input = [&](const std::string& bytes) {
+      const std::string input = static_cast<char>(choice) + bytes;
+      return LLVMFuzzerTestOneInput(reinterpret_cast<const uint8_t*>(input.data()), input.size());
+    };
+    EXPECT_EQ(try_input(seeds[choice]), 0) << choice;
+    for (int round = 0; round < 400; ++round) {
+      std::string bytes = seeds[choice];
+      for (int change = 0; change <= round % 4; ++change)
+        bytes[random() % bytes.size()] = static_cast<char>(random());
+      try_input(round % 5 == 0 ? bytes.substr(0, random() % bytes.size()) : bytes);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace hvtrace::test

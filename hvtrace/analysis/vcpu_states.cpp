@@ -3,6 +3,9 @@
 namespace hvtrace {
 namespace {
 
+// A thread on its way to sleep can be woken this long before its switch. It then leaves its CPU runnable.
+constexpr Nanos kEarlyWaking = 100us;
+
 // sched_switch gives 0 or, since Linux 4.14, 0x100 for a thread that is still runnable.
 bool still_runnable(Word state) { return (state & 0xff) == 0; }
 
@@ -59,9 +62,11 @@ void VcpuTracker::on_switch(const Event& event, const Plan& plan) {
     const bool waits_here = vcpu.known && vcpu.open.state == VcpuState::kPreempted && vcpu.cpu == cpu;
     if (thread == next) {
       enter(vcpu, vcpu.open.vcpu.emulated ? VcpuState::kInGuest : VcpuState::kHypervisor, event.time);
-    } else if (thread == event.tid && !still_runnable(event.payload[plan.second])) {
+    } else if (thread == event.tid && !still_runnable(event.payload[plan.second]) &&
+               event.time - vcpu.woken_early > kEarlyWaking) {
       enter(vcpu, VcpuState::kIdle, event.time);
     } else if (thread == event.tid || waits_here) {
+      if (thread == event.tid) vcpu.may_sleep = !still_runnable(event.payload[plan.second]);
       vcpu.cpu = cpu;
       enter(vcpu, VcpuState::kPreempted, event.time, next);
     }
@@ -70,7 +75,18 @@ void VcpuTracker::on_switch(const Event& event, const Plan& plan) {
 
 void VcpuTracker::on_waking(const Event& event, const Plan& plan) {
   Vcpu* vcpu = vcpu_of(tid_at(event, plan.first));
-  if (vcpu == nullptr || !vcpu->known || vcpu->open.state != VcpuState::kIdle) return;
+  if (vcpu == nullptr || !vcpu->known) return;
+  if (vcpu->open.state < VcpuState::kPreempted) {
+    vcpu->woken_early = event.time;
+    return;
+  }
+  if (vcpu->open.state == VcpuState::kPreempted) {
+    // Only a sleeper is woken: if an early waking was taken for this sleep's, it had cancelled the one
+    // before.
+    if (!vcpu->may_sleep) return;
+    vcpu->open.state = VcpuState::kIdle;
+  }
+  vcpu->may_sleep = false;
   vcpu->cpu = static_cast<uint32_t>(event.payload[plan.second]);
   enter(*vcpu, VcpuState::kPreempted, event.time, running_[vcpu->cpu]);
 }

@@ -46,6 +46,8 @@ class VcpuTracker {
     VcpuInterval open;
     bool known = false;
     uint32_t cpu = 0;
+    Nanos woken_early = -kNever;  // The last waking that came while it still ran.
+    bool may_sleep = false;       // It counts as preempted only because of such a waking.
   };
 
   void catch_up();

@@ -167,5 +167,32 @@ TEST_F(Scratch, AggRunsLive) {
               HasSubstr("/bin/true"));
 }
 
+TEST_F(Scratch, ReportNamesAPlantedHogAndAgreesWithTheScheduler) {
+  NEEDS_KERNEL();
+  NEEDS_PROGRAM("qemu-system-x86_64");
+  SKIP_UNLESS(::access("/proc/self/schedstat", R_OK) == 0, "this kernel keeps no scheduler statistics");
+  SKIP_UNLESS(shell("chrt -f 1 true").status == 0, "real-time priority is not allowed here");
+  QemuGuest guest(GuestImage(folder / "image", {}), {});
+  // The vCPU outranks all else on a busy machine, and the hog outranks the vCPU. It starts once the vCPU
+  // has moved to its CPU.
+  put("plant", "qemu=" + std::to_string(raw(guest.process().pid())) + R"sh(
+      task=$(dirname $(grep -l '^CPU 0/' /proc/$qemu/task/*/comm))
+      vcpu=${task##*/}
+      cp /bin/sh hog && taskset -pc 0 $vcpu >/dev/null && renice -n -20 -p $vcpu >/dev/null || exit 1
+      until awk '{ exit $(NF - 13) != 0 }' $task/stat; do sleep 0.1; done
+      read ran before rest <$task/schedstat
+      timeout 2 taskset -c 0 chrt -f 1 ./hog -c 'while :; do :; done'
+      sleep 0.1
+      read ran after rest <$task/schedstat
+      echo $((after - before)))sh");
+  const double waited =
+      std::stod(output("hvtrace record -o t.hvt --vm vm=unix:" + guest.agent_socket() + " -- sh plant"));
+  const std::string json = output("hvtrace report t.hvt --json");
+  ASSERT_THAT(json, HasSubstr("\"findings\":[\n  \"hog (pid"));
+  const double stolen = std::stod(json.substr(json.find("\"stolen_ns\":") + 12));
+  std::printf("the hog took %.0f ns; the scheduler counts %.0f ns of waiting\n", stolen, waited);
+  EXPECT_NEAR(stolen, waited, waited / 10);
+}
+
 }  // namespace
 }  // namespace hvtrace::test

@@ -18,6 +18,9 @@ hvtrace_library(hvtrace_vm
   USES hvtrace_session hvtrace_command_line
   PRIVATELY PkgConfig::libvirt pugixml::pugixml nlohmann_json::nlohmann_json ${HVTRACE_B64})
 
+hvtrace_library(hvtrace_modes modes/excerpt.cpp modes/flight_recorder.cpp modes/rotation.cpp modes/storage.cpp
+  USES hvtrace_command_line hvtrace_export hvtrace_query)
+
 add_executable(opencl-probe cli/opencl_probe.cpp)
 target_link_libraries(opencl-probe PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(opencl-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
@@ -27,8 +30,8 @@ hvtrace_library(hvtrace_qemu demo/qemu_dsp.cpp demo/qemu_guest.cpp USES hvtrace_
 
 add_executable(hvtrace
   cli/demo.cpp cli/doctor.cpp cli/dsp_options.cpp cli/info.cpp cli/list.cpp cli/main.cpp cli/record.cpp cli/recording.cpp
-  cli/summary.cpp)
+  cli/storage_options.cpp cli/summary.cpp)
 target_link_libraries(hvtrace PRIVATE
-  hvtrace_command_line hvtrace_export hvtrace_qemu hvtrace_vm fmt::fmt nlohmann_json::nlohmann_json)
+  hvtrace_command_line hvtrace_modes hvtrace_qemu hvtrace_vm fmt::fmt nlohmann_json::nlohmann_json)
 
 include(FileCommands.cmake)

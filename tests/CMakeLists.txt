@@ -36,7 +36,8 @@ hvtrace_test(unit-tests
 
 add_executable(traced-app programs/traced_app.cpp)
 target_link_libraries(traced-app PRIVATE hvtrace::sdk)
-hvtrace_test(integration-tests integration/demo_test.cpp integration/record_test.cpp USES GTest::gmock)
+hvtrace_test(integration-tests integration/demo_test.cpp integration/modes_test.cpp integration/record_test.cpp
+  USES hvtrace_merge hvtrace_modes GTest::gmock)
 add_dependencies(integration-tests traced-app)
 
 add_subdirectory(vm)

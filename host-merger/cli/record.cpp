@@ -2,6 +2,7 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/recording.hpp"
+#include "cli/storage_options.hpp"
 #include "cli/vm_options.hpp"
 
 namespace hvtrace::cli {
@@ -9,6 +10,7 @@ namespace {
 
 struct Arguments {
   RecordingPlan plan;
+  StorageOptions storage;
   bool no_kernel = false;
   std::string clock = "continuous";
   std::string late = "keep";
@@ -65,6 +67,7 @@ int run(Arguments& arguments) {
     throw UsageError("--opencl needs a program to run, as in `hvtrace record --opencl -- clpeak`");
   }
   if (plan.outputs.empty() && !plan.live) plan.outputs = {"trace.hvt"};
+  plan.storage = arguments.storage.plan(!plan.outputs.empty());
   plan.session.sources.kernel = !arguments.no_kernel;
   plan.session.merge.absolute_clock = arguments.clock == "absolute";
   plan.session.merge.drop_late = arguments.late == "drop";
@@ -84,6 +87,7 @@ void add_record(Command program) {
   command.example("sudo hvtrace record -d 10s -o host.pftrace")
       .example("sudo hvtrace record --vm web1 --vm db1 -d 10s -e default -e 'db1/block:*'")
       .example("hvtrace record --opencl -- clpeak --kernel-latency")
+      .example("sudo hvtrace record --vm web1 --snapshot-on 'dur > 50ms' --after 1s")
       .option("-o,--output", "FILE", plan.outputs, "Where to write; the extension is the format [trace.hvt]")
       .option(
           "-d,--duration", "DURATION", [&](auto& text) { plan.duration = parse_at_least(text, 1ms); },
@@ -107,8 +111,9 @@ void add_record(Command program) {
               "A glob over [machine/]category:name; ! excludes [default]")
       .option(
           "--buffer", "SIZE", [&](auto& text) { plan.session.sources.buffer_bytes = parse_buffer(text); },
-          "For each CPU and each thread [4MiB]")
-      .group("Time")
+          "For each CPU and each thread [4MiB]");
+  arguments->storage.add_to(command);
+  command.group("Time")
       .choice("--clock", "continuous|absolute", arguments->clock,
               "Whether the host's sleep counts [continuous]")
       .option(

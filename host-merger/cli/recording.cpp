@@ -12,8 +12,8 @@
 #include "base/text.hpp"
 #include "cli/summary.hpp"
 #include "export/filter_sink.hpp"
-#include "export/outputs.hpp"
 #include "export/text_sink.hpp"
+#include "modes/storage.hpp"
 #include "vm/attachments.hpp"
 
 namespace hvtrace::cli {
@@ -108,21 +108,17 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
   if (!plan.command.empty()) require_runnable(plan.command.front());
   if (plan.opencl) command.environment.push_back(opencl_layer_setting());
   check(plan.dsp);
-  Outputs outputs(plan.outputs);
-  const LiveSink* live = nullptr;
-  if (plan.live) {
-    auto sink =
-        std::make_unique<LiveSink>(plan.live_format == "text" ? TextFormat::kText : TextFormat::kJsonLines);
-    live = sink.get();
-    outputs.add(std::move(sink));
-  }
-
-  Fanout sinks;
-  sinks.add(outputs.sink());
-  if (plan.extra_sink != nullptr) sinks.add(*plan.extra_sink);
+  std::optional<LiveSink> live;
+  Fanout others;
+  if (plan.live)
+    others.add(live.emplace(plan.live_format == "text" ? TextFormat::kText : TextFormat::kJsonLines));
+  if (plan.extra_sink != nullptr) others.add(*plan.extra_sink);
+  Storage storage(plan.outputs, plan.storage, others);
+  const EventLoop::Handle on_request =
+      loop.on_signals({SIGUSR1}, [&](int) { storage.request_snapshot("SIGUSR1"); });
 
   VmAttachments vms(loop, {plan.vms, plan.libvirt_uri}, plan.install_agent);
-  Session session(loop, plan.session, sinks, warn);
+  Session session(loop, plan.session, storage.sink(), warn);
   vms.attach(session, [&] { interruption.check(); });
   session.start();
   DspHelpers dsp_helpers(loop, plan.dsp, session);
@@ -139,10 +135,13 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
     });
   }
   {
+    bool enough = false;
+    const EventLoop::Handle polling = loop.every(20ms, [&] { enough |= storage.poll(session.horizon()); });
     std::optional<StatusLine> status;
     if (!plan.live) status.emplace(loop, session.catalog());
-    loop.run_until([&] { return exited || interruption.signal() != 0 || (live && live->reader_gone()); },
-                   plan.duration);
+    loop.run_until(
+        [&] { return exited || enough || interruption.signal() != 0 || (live && live->reader_gone()); },
+        plan.duration);
   }
 
   // A command that we, or the user's Ctrl-C, ended has not failed.
@@ -163,7 +162,7 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
     for (const std::string& note : ledger_notes(session.catalog())) warn(note);
     warn_of_what_is_missing(plan, session.catalog());
   }
-  for (const std::string& path : plan.outputs) inform("wrote " + path);
+  storage.close();
   if (status != 0)
     inform(fmt::format("'{}' failed with status {}; the trace is whole", plan.command.front(), status));
   return status == 0 ? 0 : 1;

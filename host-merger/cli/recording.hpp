@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cli/dsp_options.hpp"
+#include "modes/storage_plan.hpp"
 #include "session/session.hpp"
 
 namespace hvtrace::cli {
@@ -20,6 +21,7 @@ struct RecordingPlan {
   bool live = false;
   std::string live_format = "text";
   Sink* extra_sink = nullptr;  // Also gets the merged stream.
+  StoragePlan storage;
   DspPlan dsp;
   SessionOptions session;
 };

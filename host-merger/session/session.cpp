@@ -87,6 +87,10 @@ bool Session::await(Guest& guest, Nanos patience) {
   return loop_.run_until([&] { return guest.synchronized(); }, patience);
 }
 
+Nanos Session::horizon() const {
+  return engine_.horizon() - (options_.merge.absolute_clock ? host_time().asleep : 0ns);
+}
+
 void Session::on_host_report(wire::Report report) {
   activity_.observe(report);
   host_.handle(report, continuous_now());

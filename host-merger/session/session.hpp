@@ -34,6 +34,8 @@ class Session {
   void stop();
 
   const std::string& socket_path() const { return collector_.socket_path(); }
+  // On the trace's clock. The sink has had every ordered record before it.
+  Nanos horizon() const;
   const Catalog& catalog() const { return engine_.catalog(); }
 
  private:

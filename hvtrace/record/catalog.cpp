@@ -62,6 +62,14 @@ const ThreadName* Catalog::thread(MachineId machine, Tid tid) const {
   return found == threads_.end() ? nullptr : &found->second;
 }
 
+std::vector<ThreadInfo> Catalog::threads() const {
+  std::vector<ThreadInfo> all;
+  all.reserve(threads_.size());
+  for (const auto& [key, thread] : threads_)
+    all.push_back({MachineId{static_cast<uint32_t>(key >> 32)}, thread});
+  return all;
+}
+
 Pid Catalog::pid_of(const Event& event) const {
   const SourceInfo& source = source_of(event.lane);
   if (source.pid != kNoPid || event.tid == kNoTid) return source.pid;

@@ -30,6 +30,7 @@ class Catalog {
 
   // The latest that is known of a thread, or null.
   const ThreadName* thread(MachineId machine, Tid tid) const;
+  std::vector<ThreadInfo> threads() const;
   Pid pid_of(const Event& event) const;
 
  private:

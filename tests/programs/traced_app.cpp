@@ -40,6 +40,13 @@ void all_kinds(int /*count*/) {
   std::printf("evaluated %d\n", evaluated);
 }
 
+// Its records do not compress to nothing.
+void noisy(int count) {
+  HVT_SCOPE("app", "run");
+  for (int i = 0; i < count; ++i)
+    HVT_INSTANT("app", "tick", "i", i, "noise", std::hash<std::string>{}(std::to_string(i)));
+}
+
 void threads(int count) {
   for (int wave = 0; wave < 25; ++wave) {
     std::vector<std::jthread> workers;
@@ -115,9 +122,9 @@ void local_vsock(int port) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(int)> scenes{
-      {"count", count_up}, {"kinds", all_kinds}, {"threads", threads},
-      {"fork", forks},     {"crash", crashes},   {"signals", signals},
-      {"steady", steady},  {"driver", driver},   {"vsock", local_vsock}};
+      {"count", count_up}, {"kinds", all_kinds},  {"threads", threads}, {"fork", forks},
+      {"crash", crashes},  {"signals", signals},  {"steady", steady},   {"noisy", noisy},
+      {"driver", driver},  {"vsock", local_vsock}};
   if (argc < 2) return 2;
   scenes.at(argv[1])(argc > 2 ? std::stoi(argv[2]) : 0);
 }

@@ -1,0 +1,23 @@
+// The options of `record` that say what is kept.
+#pragma once
+
+#include "base/command_line.hpp"
+#include "modes/storage_plan.hpp"
+
+namespace hvtrace::cli {
+
+class StorageOptions {
+ public:
+  void add_to(Command& command);
+  // Throws UsageError for options that contradict each other.
+  StoragePlan plan(bool has_outputs) const;
+
+ private:
+  void parse_rotation(const std::string& text);
+
+  StoragePlan plan_;
+  std::string mode_;
+  bool has_size_ = false;
+};
+
+}  // namespace hvtrace::cli

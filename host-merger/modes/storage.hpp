@@ -1,0 +1,49 @@
+// Where a recording's stream is kept: written as it comes, up to a size, or in a ring; and its triggers.
+#pragma once
+
+#include <future>
+#include <optional>
+
+#include "modes/flight_recorder.hpp"
+#include "modes/rotation.hpp"
+#include "modes/storage_plan.hpp"
+#include "modes/trigger.hpp"
+
+namespace hvtrace {
+
+class Storage {
+ public:
+  // `also` gets what passes the plan's filter, as the outputs do. Throws UsageError or Error; no file changes
+  // until there is something to put in it.
+  Storage(const std::vector<std::string>& paths, const StoragePlan& plan, Sink& also);
+
+  Sink& sink() { return entry_; }
+  // Acts on triggers that are due. Returns whether the recording should end.
+  bool poll(Nanos horizon);
+  // In ring mode: writes the ring to the next numbered files, on a thread of its own.
+  void request_snapshot(const std::string& cause) { wanted_snapshot_ = cause; }
+  // After the sink has been finished. Writes the ring, if there is one, and says what was written.
+  void close();
+
+ private:
+  void advance_snapshots();
+  void reap_snapshot();
+
+  std::vector<std::string> paths_;
+  uint64_t size_;
+  std::optional<Outputs> outputs_;
+  std::optional<Rotation> rotation_;
+  std::optional<FillLimit> fill_;
+  std::optional<FlightRecorder> ring_;
+  Fanout kept_;
+  std::optional<query::WhereSink> where_;
+  std::optional<Trigger> stop_trigger_;
+  std::optional<Trigger> snapshot_trigger_;
+  Fanout entry_;
+
+  std::optional<std::string> wanted_snapshot_;
+  uint32_t snapshots_ = 0;
+  std::future<std::string> writing_;  // Gives the line that tells of it.
+};
+
+}  // namespace hvtrace

@@ -6,9 +6,11 @@
 namespace hvtrace {
 namespace {
 
-constexpr int kPingsInBurst = 8;
+// Round trips get quicker as caches warm up. With KVM's offset any one of them is exact.
+constexpr int kPingsInBurst = 24;
+constexpr int kPingsWhenExact = 3;
 // A slow guest's burst is cut short, because its records wait for the end of it.
-constexpr int kFewestPings = 2;
+constexpr uint64_t kFewestPings = 2;
 constexpr Nanos kLongestBurst = 40ms;
 
 }  // namespace
@@ -91,7 +93,8 @@ void Guest::on_flushed(const wire::Flushed& flushed, Nanos arrival) {
 }
 
 void Guest::begin_burst() {
-  pings_left_ = kPingsInBurst;
+  pings_left_ = clock_->is_exact() ? kPingsWhenExact : kPingsInBurst;
+  burst_first_ = ping_number_ + 1;
   burst_began_ = continuous_now();
   ping();
 }
@@ -101,7 +104,7 @@ void Guest::ping() { ping_sent_ = link_.send_timed(wire::Ping{++ping_number_, pi
 void Guest::on_pong(const wire::Pong& pong, Nanos arrival) {
   if (pings_left_ == 0 || pong.number != ping_number_) return;
   clock_->add(ping_sent_, pong, arrival);
-  if (arrival - burst_began_ > kLongestBurst && pings_left_ <= kPingsInBurst - kFewestPings + 1)
+  if (arrival - burst_began_ > kLongestBurst && ping_number_ - burst_first_ + 1 >= kFewestPings)
     pings_left_ = 1;
   if (--pings_left_ > 0) return ping();
   end_burst();
@@ -125,6 +128,7 @@ void Guest::end_burst() {
 void Guest::on_report(wire::Report& report, Nanos arrival) {
   if (!feed_) return;
   if (const auto* pong = std::get_if<wire::Pong>(&report)) return on_pong(*pong, arrival);
+  clock_->observe(report);
   feed_->handle(report, arrival);
   if (const auto* flushed = std::get_if<wire::Flushed>(&report)) on_flushed(*flushed, arrival);
   if (const auto* started = std::get_if<wire::Started>(&report)) on_started(*started);

@@ -95,6 +95,7 @@ class Guest final : private AgentLink::Listener {
   std::optional<Exchange> flush_;
   uint64_t ping_number_ = 0;
   CycleReading ping_sent_;
+  uint64_t burst_first_ = 0;
   Nanos burst_began_{};
   int pings_left_ = 0;
   ClockFacts facts_;

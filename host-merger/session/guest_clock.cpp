@@ -5,6 +5,10 @@ namespace {
 
 // A longer round trip may hold a sleep of the host, across which its counter is no ruler.
 constexpr Nanos kLongestRuler = 1s;
+// Records this near to a round's samples are taken to share their offset, give or take kFitSlack.
+constexpr Nanos kFitWindow = 250ms;
+constexpr Nanos kFitSlack = 10us;
+constexpr size_t kMaxReadings = 512;
 
 }  // namespace
 
@@ -49,14 +53,50 @@ std::optional<ClockSample> GuestClock::exact_sample(const Trip& trip, std::span<
   return sample;
 }
 
-void GuestClock::compare(std::span<const ClockSample> measured, std::span<const ClockSample> exact) {
-  by_round_trips_.add_round(measured);
+void GuestClock::observe(const wire::Report& report) {
+  const auto* added = std::get_if<wire::SourceAdded>(&report);
+  if (added != nullptr && added->role == SourceRole::kKernel && added->clock.is_machine_time())
+    kernel_ = added->source;
+  const auto* records = std::get_if<wire::Records>(&report);
+  if (records == nullptr || records->source != kernel_ || is_exact_) return;
+  // Unchecked as yet. A kernel's lanes are numbered by CPU.
+  const std::vector<Word>& words = records->chunk.words;
+  for (size_t at = 0; at + kHeaderWords <= words.size();
+       at += std::max(kHeaderWords, RecordHeader::unpack(words[at + 1]).words)) {
+    if (readings_.size() == kMaxReadings) readings_.pop_front();
+    readings_.push_back({raw(records->lane), as_nanos(std::min(Ticks{words[at]}, as_ticks(kNever)))});
+  }
+}
+
+// The two ways of a round trip differ, and no number of trips shows by how much. But a guest makes its
+// records only while its vCPUs run, and few of the offsets that the trips allow put them all there.
+std::optional<ClockSample> GuestClock::fit_to_run_time(std::span<const ClockSample> measured) {
+  const Nanos now = as_nanos(measured.back().reading);
+  if (!facts_.fit_to_run_time || now < 0ns || now > kNever / 2) return std::nullopt;
+  Offsets allowed{-kNever, kNever};
+  for (const ClockSample& sample : measured) {
+    const Nanos reading = as_nanos(std::min(sample.reading, as_ticks(kNever)));
+    allowed = {std::max(allowed.least, sample.before - reading),
+               std::min(allowed.most, sample.after - reading)};
+  }
+  std::vector<CpuReading> recent;
+  std::copy_if(
+      readings_.begin(), readings_.end(), std::back_inserter(recent),
+      [&](const CpuReading& reading) { return reading.time <= now && now - reading.time < kFitWindow; });
+  if (recent.empty() || allowed.least > allowed.most) return std::nullopt;
+  const auto fitted = facts_.fit_to_run_time(recent, {allowed.least - kFitSlack, allowed.most + kFitSlack});
+  const Nanos middle = recent[recent.size() / 2].time;
+  return fitted ? std::optional(ClockSample{middle + fitted->least, as_ticks(middle), middle + fitted->most})
+                : std::nullopt;
+}
+
+void GuestClock::compare(const ClockMap& measured, std::span<const ClockSample> exact) {
   const auto tighter = [](const ClockSample& a, const ClockSample& b) {
     return a.after - a.before < b.after - b.before;
   };
   const ClockSample& best = *std::min_element(exact.begin(), exact.end(), tighter);
   const Nanos truth = best.before + (best.after - best.before) / 2;
-  measuring_errors_.add(std::max(1ns, std::chrono::abs(by_round_trips_.convert(best.reading).time - truth)));
+  measuring_errors_.add(std::max(1ns, std::chrono::abs(measured.convert(best.reading).time - truth)));
 }
 
 void GuestClock::end_round() {
@@ -70,15 +110,19 @@ void GuestClock::end_round() {
     if (const auto sample = exact_sample(trip, rules)) exact.push_back(*sample);
   }
   if (measured.empty()) return;
-  if (!exact.empty()) compare(measured, exact);
-  const bool use_exact = may_be_exact_ && !exact.empty();
+  const bool use_exact = is_exact_ = may_be_exact_ && !exact.empty();
   if (use_exact) exact.insert(exact.end(), loose_.begin(), loose_.end());
 
   ClockMap* map = engine_.clock_map(id_);
   const auto standstill =
       facts_.find_standstill && rounds_ > 0 ? facts_.find_standstill(last_round_) : std::nullopt;
   if (map != nullptr && standstill) map->hint_stop(*standstill, true);
+  if (const auto fitted = use_exact || standstill ? std::nullopt : fit_to_run_time(measured);
+      fitted && map != nullptr) {
+    map->hint_sample(*fitted);
+  }
   engine_.add_samples(id_, use_exact ? exact : measured);
+  if (!use_exact && !exact.empty() && map != nullptr) compare(*map, exact);
 
   ++rounds_;
   exact_rounds_ += use_exact ? 1 : 0;

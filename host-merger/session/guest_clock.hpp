@@ -1,11 +1,12 @@
 // Turns exchanges with a guest's agent into samples of its clock.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <optional>
 
 #include "merge/engine.hpp"
-#include "wire/messages.hpp"
+#include "session/vcpu_activity.hpp"
 
 namespace hvtrace {
 
@@ -24,6 +25,8 @@ struct ClockFacts {
   std::function<std::vector<TscRule>()> read_rules;  // Of all vCPUs, now.
   // The last moment that a vCPU ran before a standstill that began after the given time.
   std::function<std::optional<Nanos>(Nanos)> find_standstill;
+  // As VcpuActivity::fit.
+  std::function<std::optional<Offsets>(std::span<const CpuReading>, Offsets)> fit_to_run_time;
   std::optional<Nanos> process_started;
 };
 
@@ -34,6 +37,10 @@ class GuestClock {
   GuestClock(MergeEngine& engine, const ClockFacts& facts, bool may_be_exact);
 
   ClockId id() const { return id_; }
+  // Whether the last round was.
+  bool is_exact() const { return is_exact_; }
+  // Takes the guest's reports, for the times of its kernel's records.
+  void observe(const wire::Report& report);
   void add(const ClockSample& sample) { loose_.push_back(sample); }
   void add(const CycleReading& sent, const wire::Pong& pong, Nanos arrival);
   // Hands the samples so far to the engine, as one round.
@@ -48,7 +55,8 @@ class GuestClock {
   };
 
   static std::optional<ClockSample> exact_sample(const Trip& trip, std::span<const TscRule> rules);
-  void compare(std::span<const ClockSample> measured, std::span<const ClockSample> exact);
+  std::optional<ClockSample> fit_to_run_time(std::span<const ClockSample> measured);
+  void compare(const ClockMap& measured, std::span<const ClockSample> exact);
 
   MergeEngine& engine_;
   const ClockFacts& facts_;
@@ -56,10 +64,12 @@ class GuestClock {
   ClockId id_;
   std::vector<ClockSample> loose_;
   std::vector<Trip> trips_;
+  std::optional<LocalSourceId> kernel_;
+  std::deque<CpuReading> readings_;  // The newest.
+  bool is_exact_ = false;
   Nanos last_round_{};
   uint64_t rounds_ = 0;
   uint64_t exact_rounds_ = 0;
-  ClockMap by_round_trips_{{}};
   ErrorTally measuring_errors_;
 };
 

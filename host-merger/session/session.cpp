@@ -59,6 +59,11 @@ Guest& Session::add_guest(const std::string& name, Dialer dial) {
     if (continuous_now() - since > 2 * kRoundPeriod) collector_.drain_kernel();
     return activity_.find_standstill(machine, since);
   };
+  guest.clock_facts().fit_to_run_time = [this, machine = guest.machine()](
+                                            std::span<const CpuReading> readings, Offsets allowed) {
+    if (activity_.has_run(machine)) collector_.drain_kernel();
+    return activity_.fit(machine, readings, allowed);
+  };
   limit_kvm_events();
   if (running_) guest.start();
   return guest;
@@ -67,7 +72,7 @@ Guest& Session::add_guest(const std::string& name, Dialer dial) {
 void Session::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated) {
   const size_t known = catalog().vcpus().size();
   engine_.map_vcpu(guest.machine(), index, thread, emulated);
-  activity_.watch(guest.machine(), thread);
+  activity_.watch(guest.machine(), index, thread);
   if (catalog().vcpus().size() != known) limit_kvm_events();
 }
 

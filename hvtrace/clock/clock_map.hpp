@@ -44,6 +44,10 @@ class ClockMap {
   void hint_stop(Nanos time, bool exact = false) {
     if (exact || !stop_hint_) stop_hint_ = {time, exact};
   }
+  // A sample that is likely, not certain, for the next round. It too improves guesses only.
+  void hint_sample(const ClockSample& sample) {
+    if (calibrated()) history_.push_back({to_x(sample.reading), sample.before, sample.after});
+  }
   // The clock began at 0, no earlier than this. It bounds readings from before the first sample.
   void set_birth(Nanos time) { birth_ = time; }
 

@@ -167,7 +167,7 @@ struct SourceStatus {
   std::string clock_method{};
   int64_t drift_ppb = 0;  // How much faster than declared its clock ran.
   uint64_t clock_breaks = 0;
-  // Where KVM's exact offset was known too: how far round trips alone put the clock from it, as a median.
+  // Where KVM's exact offset was known and not used: how far the measured map was from it, as a median.
   Nanos measuring_error{};
 
   bool operator==(const SourceStatus&) const = default;

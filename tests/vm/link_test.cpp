@@ -178,6 +178,28 @@ TEST_F(Link, TheAgentInstallsItsUnitAndRule) {
               HasSubstr(R"(ATTR{name}=="org.hvtrace.agent.0")"));
 }
 
+TEST(VcpuActivity, FindsTheOffsetThatPutsAGuestsRecordsInsideItsRuns) {
+  VcpuActivity activity;
+  activity.watch(MachineId{1}, 0, Tid{7});
+  activity.observe(wire::SourceAdded{{}, "kernel", SourceRole::kKernel});
+  activity.observe(wire::SchemaAdded{{}, LocalSchemaId{0}, {"kvm", "kvm_entry"}});
+  activity.observe(wire::SchemaAdded{{}, LocalSchemaId{1}, {"kvm", "kvm_exit"}});
+  wire::Records records;
+  std::vector<CpuReading> readings;
+  for (int i = 1; i <= 20; ++i) {
+    // Runs of 100 us, with records from 5 to 90 us into them, on a clock that is 1 s behind.
+    const Nanos entry = 2s + 1ms * i;
+    records.chunk.append(as_ticks(entry), {Tid{7}, LocalSchemaId{0}}, {});
+    records.chunk.append(as_ticks(entry + 100us), {Tid{7}, LocalSchemaId{1}}, {});
+    if (i > 1) readings.push_back({0, entry - 1s + (i % 2 == 0 ? 5us : 90us)});
+  }
+  activity.observe(records);
+  const Offsets fitted = activity.fit(MachineId{1}, readings, {1s - 400us, 1s + 100us}).value();
+  EXPECT_EQ(fitted.least, 1s - 5us);
+  EXPECT_EQ(fitted.most, 1s + 10us);
+  EXPECT_FALSE(activity.fit(MachineId{1}, readings, {1s + 200us, 1s + 300us}));
+}
+
 TEST(TscRule, UndoesIntelsAndAmdsScaling) {
   const Ticks host{9'000'000'000'000'000};
   for (const uint32_t bits : {48U, 32U}) {

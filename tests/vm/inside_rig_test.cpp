@@ -93,8 +93,10 @@ TEST_F(InsideRig, SystemDaemonAsRootAndAsAMemberOfTheLibvirtGroup) {
                 testing::StartsWith(user.empty() ? "TSC offset" : "measured"));
     EXPECT_EQ(daemon.xml_of("web1"), before);
   }
-  // The member went through the daemon, since the channels' folder is closed to it.
-  EXPECT_NE(run(as_member + Words{"ls", "/var/lib/libvirt/qemu/channel/target"}).status, 0);
+  // The member went through the daemon, since the domain's folder of channels is closed to it.
+  const Words list_channels{"ls", "/var/lib/libvirt/qemu/channel/target/domain-1-web1"};
+  EXPECT_EQ(run(list_channels).status, 0);
+  EXPECT_NE(run(as_member + list_channels).status, 0);
 
   // With a vsock device, it needs no channel.
   write_file(folder / "vsock.xml", "<vsock model='virtio'><cid auto='no' address='9'/></vsock>");

@@ -31,6 +31,7 @@ MergeEngine::MergeEngine(const MergeOptions& options, Sink& sink, HostTime start
       sink_(to_absolute_ ? *to_absolute_ : sink),
       normalizer_(clocks_, markers_, sink_, options.drop_late),
       horizon_(start.now) {
+  if (options.reuse_ids) catalog_.allow_reuse();
   observe(start);
   define(TraceInfo{options.absolute_clock, start.now, wall_clock});
   for (const Schema& marker : marker_schemas()) intern(marker);
@@ -128,24 +129,35 @@ void MergeEngine::add_samples(ClockId clock, std::span<const ClockSample> sample
   }
 }
 
+template <class Id, class Entry>
+Id MergeEngine::next_id(std::deque<Retired<Id>>& retired, std::vector<Entry>& by_id) const {
+  if (retired.empty() || retired.front().free_from > horizon_) {
+    by_id.emplace_back();
+    return Id{static_cast<uint32_t>(by_id.size() - 1)};
+  }
+  const Id id = retired.front().id;
+  retired.pop_front();
+  return id;
+}
+
 SourceId MergeEngine::add_source(SourceInfo info, ClockId clock, Nanos now) {
-  info.id = SourceId{static_cast<uint32_t>(sources_.size())};
+  info.id = next_id(retired_sources_, sources_);
   define(info);
-  sources_.push_back(std::make_unique<SourceState>(SourceState{.info = info,
-                                                               .clock = clock,
-                                                               .promised = horizon_,
-                                                               .holds_at = horizon_,
-                                                               .joined = now,
-                                                               .status = {info.id}}));
-  live_.push_back(sources_.back().get());
+  sources_[raw(info.id)] = std::make_unique<SourceState>(SourceState{.info = info,
+                                                                     .clock = clock,
+                                                                     .promised = horizon_,
+                                                                     .holds_at = horizon_,
+                                                                     .joined = now,
+                                                                     .status = {info.id}});
+  live_.push_back(&state_of(info.id));
   add_lane(info.id, {LaneKind::kMarkers});
   return info.id;
 }
 
 LaneId MergeEngine::add_lane(SourceId source, const LaneSpec& spec) {
-  const LaneId id{static_cast<uint32_t>(lanes_.size())};
+  const LaneId id = next_id(retired_lanes_, lanes_);
   std::vector<LaneState>& lanes = state_of(source).lanes;
-  lanes_.push_back({source, lanes.size()});
+  lanes_[raw(id)] = {source, lanes.size()};
   lanes.push_back({id});
   define(LaneInfo{id, source, spec});
   return id;
@@ -203,6 +215,12 @@ void MergeEngine::count_lost(SourceId source, uint64_t count, std::string_view c
   ledger.produced += count;
   ledger.lost += count;
   mark(source, Marker::kLost, now, {count, cause});
+}
+
+void MergeEngine::count_discarded(SourceId source, uint64_t count) {
+  Ledger& ledger = state_of(source).status.ledger;
+  ledger.produced += count;
+  ledger.discarded += count;
 }
 
 void MergeEngine::set_watermark(SourceId source, Watermark watermark) {
@@ -343,12 +361,16 @@ void MergeEngine::report(SourceState& source) {
   define(status);
 }
 
-void MergeEngine::retire_ended() {
+void MergeEngine::retire_ended(Nanos now) {
   const auto drained = [](const LaneState& lane) { return lane.waiting.empty() && lane.ready.empty(); };
   std::vector<ClockId> released;
   std::erase_if(live_, [&](SourceState* source) {
     if (!source->ended() || !std::all_of(source->lanes.begin(), source->lanes.end(), drained)) return false;
     released.push_back(source->clock);
+    if (options_.reuse_ids) {
+      retired_sources_.push_back({source->info.id, now + 1s});
+      for (const LaneState& lane : source->lanes) retired_lanes_.push_back({lane.id, now + 1s});
+    }
     sources_[raw(source->info.id)].reset();
     return true;
   });
@@ -381,7 +403,7 @@ void MergeEngine::advance(HostTime time) {
     pass_over(*holder, "memory budget spent", time.now);
   }
   for (SourceState* source : live_) report(*source);
-  retire_ended();
+  retire_ended(time.now);
 }
 
 void MergeEngine::finish(HostTime time) {

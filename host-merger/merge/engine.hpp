@@ -18,6 +18,8 @@ struct MergeOptions {
   bool drop_late = false;
   Nanos max_delay = 2s;
   size_t memory_budget = size_t{128} << 20;  // For records that wait.
+  // New sources and lanes take the ids of those that are long gone. Only for a sink that expects it.
+  bool reuse_ids = false;
 };
 
 // The host's clocks at one moment.
@@ -66,6 +68,7 @@ class MergeEngine {
   SchemaId intern(const Schema& schema);
   // For records that the source dropped before they reached any lane.
   void count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now);
+  void count_discarded(SourceId source, uint64_t count);
   // The source will deliver nothing older, deferred records aside. The clock is its own or one above it.
   void set_watermark(SourceId source, Watermark watermark);
   // No call names the source or its lanes after this one.
@@ -75,6 +78,8 @@ class MergeEngine {
   void advance(HostTime time);
   // Ends all sources, emits all that is left, and finishes the sink.
   void finish(HostTime time);
+
+  void set_max_delay(Nanos delay) { options_.max_delay = delay; }
 
   // Whether a round should start before its time.
   bool filling() const { return held_bytes_ > options_.memory_budget / 16; }
@@ -89,6 +94,14 @@ class MergeEngine {
     size_t index;
   };
 
+  template <class Id>
+  struct Retired {
+    Id id;
+    Nanos free_from;  // By then the horizon has passed its last markers.
+  };
+
+  template <class Id, class Entry>
+  Id next_id(std::deque<Retired<Id>>& retired, std::vector<Entry>& by_id) const;
   void define(const Definition& definition);
   SourceState& state_of(SourceId source) { return *sources_[raw(source)]; }
   bool runs_on(const SourceState& source, ClockId clock) const;
@@ -101,7 +114,7 @@ class MergeEngine {
   SourceState* lowest_holder();
   void emit_before(Nanos horizon);
   void report(SourceState& source);
-  void retire_ended();
+  void retire_ended(Nanos now);
 
   MergeOptions options_;
   SleepMap sleeps_;
@@ -116,6 +129,8 @@ class MergeEngine {
   std::vector<std::unique_ptr<SourceState>> sources_;  // By id; null once retired.
   std::vector<SourceState*> live_;                     // The others, in the same order.
   std::vector<LaneAddress> lanes_;                     // By id.
+  std::deque<Retired<SourceId>> retired_sources_;
+  std::deque<Retired<LaneId>> retired_lanes_;
   std::multimap<std::string, SchemaId> schemas_by_name_;
   std::vector<std::vector<Event>> spare_events_;
   Nanos horizon_;

@@ -47,7 +47,7 @@ void MachineFeed::add_source(const wire::SourceAdded& added, Nanos now) {
   require(added.clock.valid() && added.role != SourceRole::kCollector, "it added an impossible source");
   charge(2 * kEntryBytes + added.name.size());
   const ClockId clock = added.clock.is_machine_time() ? clock_ : engine_.add_clock(added.clock, clock_);
-  const SourceInfo info{{}, machine_, shortened(added.name), added.role, added.pid, added.clock};
+  const SourceInfo info{{}, machine_, shortened(added.name), added.role, added.pid, added.clock, added.user};
   sources_[added.source] = {engine_.add_source(info, clock, now), clock};
 }
 
@@ -102,7 +102,9 @@ void MachineFeed::handle(wire::Report& report, Nanos now) {
                  [&](wire::LaneAdded& added) { add_lane(added); },
                  [&](wire::ThreadNames& names) { name_threads(names.threads); },
                  [&](wire::Dropped& dropped) {
-                   engine_.count_lost(source(dropped.source).id, dropped.count, "no lane", now);
+                   const SourceId id = source(dropped.source).id;
+                   if (dropped.count > 0) engine_.count_lost(id, dropped.count, "no lane", now);
+                   engine_.count_discarded(id, dropped.discarded);
                  },
                  [&](wire::ClockSamples& round) {
                    require(round.samples.size() <= local::kMaxSamplesPerRound,

@@ -27,11 +27,13 @@ enum class SchemaId : uint32_t {};
 
 // Ids that a machine's kernel gives out.
 enum class Pid : int32_t {};
+enum class Uid : uint32_t {};
 enum class Tid : int32_t {};
 
 inline constexpr MachineId kHostMachine{0};
 inline constexpr Pid kNoPid{-1};
 inline constexpr Tid kNoTid{-1};
+inline constexpr Uid kNoUid{UINT32_MAX};
 
 template <class Enum>
 constexpr std::underlying_type_t<Enum> raw(Enum value) {

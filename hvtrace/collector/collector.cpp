@@ -69,7 +69,7 @@ void Collector::on_change() {
 }
 
 void Collector::start(const wire::Start& request) {
-  wire::Started answer;
+  wire::Started answer{.serial = request.serial};
   const size_t buffer_bytes =
       std::bit_ceil(std::clamp<size_t>(request.buffer_bytes, kMinRingBytes, kMaxRingBytes));
   try {
@@ -82,7 +82,7 @@ void Collector::start(const wire::Start& request) {
       if (kernel_) kernel_->begin();
     }
   } catch (const Error& error) {
-    context_.report(wire::Started{error.what()});
+    context_.report(wire::Started{error.what(), {}, request.serial});
     return;
   }
   configure({true, request.patterns, buffer_bytes});

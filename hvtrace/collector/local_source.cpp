@@ -13,7 +13,7 @@ constexpr int kPacketsPerTurn = 32;
 }  // namespace
 
 LocalSource::LocalSource(Context& context, Fd socket, const local::Configure& configuration)
-    : context_(context), socket_(std::move(socket)), pid_{peer_of(socket_).pid} {
+    : context_(context), socket_(std::move(socket)), pid_{peer_of(socket_).pid}, user_{peer_of(socket_).uid} {
   readable_ = context_.loop.on_readable(socket_.get(), [this] {
     receive();
     context_.on_change();
@@ -79,8 +79,8 @@ void LocalSource::admit(const local::Register& request, Fd arena) {
   registration_ = request;
   id_ = LocalSourceId{context_.next_source++};
   reader_ = std::make_unique<ArenaReader>(std::move(*attached), id_, pid_, context_.report);
-  context_.report(
-      wire::SourceAdded{id_, request.name.substr(0, kMaxNameBytes), request.role, pid_, request.clock});
+  context_.report(wire::SourceAdded{id_, request.name.substr(0, kMaxNameBytes), request.role, pid_,
+                                    request.clock, user_});
 }
 
 void LocalSource::flush(Nanos now) {

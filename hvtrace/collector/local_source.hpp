@@ -30,6 +30,8 @@ class LocalSource {
   // Ends its part in the recording without waiting for it.
   void leave(Ending ending);
 
+  Pid pid() const { return pid_; }
+  Uid user() const { return user_; }
   bool closed() const { return !socket_; }
   bool registered() const { return reader_ != nullptr; }
   // Whether it has yet to answer the flush that began at `time`.
@@ -48,6 +50,7 @@ class LocalSource {
   Context& context_;
   Fd socket_;
   Pid pid_;
+  Uid user_;
   bool wanted_ = false;
   bool describing_ = false;
   local::Register registration_;

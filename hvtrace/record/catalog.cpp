@@ -10,6 +10,12 @@ void require(bool holds, const char* what) {
   if (!holds) throw Error(std::string("bad definition of a ") + what);
 }
 
+template <class Entry>
+Entry& place(std::vector<Entry>& entries, size_t id, bool may_replace, const char* what) {
+  require(id == entries.size() || (may_replace && id < entries.size()), what);
+  return id == entries.size() ? entries.emplace_back() : entries[id];
+}
+
 }  // namespace
 
 std::string_view name_of(Ending ending) {
@@ -23,18 +29,16 @@ void Catalog::apply(const Definition& definition) {
                  [&](const TraceInfo& info) { trace_ = info; },
                  [&](const MachineInfo& info) {
                    // A guest is defined again when its agent tells what it runs.
-                   require(raw(info.id) <= machines_.size(), "machine");
-                   if (raw(info.id) == machines_.size()) machines_.emplace_back();
-                   machines_[raw(info.id)] = info;
+                   place(machines_, raw(info.id), true, "machine") = info;
                  },
                  [&](const SourceInfo& info) {
-                   require(raw(info.id) == sources_.size() && raw(info.machine) < machines_.size(), "source");
-                   sources_.push_back(info);
-                   statuses_.push_back({.source = info.id});
+                   require(raw(info.machine) < machines_.size(), "source");
+                   place(sources_, raw(info.id), reuse_, "source") = info;
+                   place(statuses_, raw(info.id), reuse_, "source") = {.source = info.id};
                  },
                  [&](const LaneInfo& info) {
-                   require(raw(info.id) == lanes_.size() && raw(info.source) < sources_.size(), "lane");
-                   lanes_.push_back(info);
+                   require(raw(info.source) < sources_.size(), "lane");
+                   place(lanes_, raw(info.id), reuse_, "lane") = info;
                  },
                  [&](const SchemaInfo& info) {
                    require(raw(info.id) == schemas_.size() && info.schema.valid(), "schema");
@@ -42,7 +46,12 @@ void Catalog::apply(const Definition& definition) {
                  },
                  [&](const ThreadInfo& info) {
                    require(raw(info.machine) < machines_.size(), "thread");
-                   threads_[thread_key(info.machine, info.thread.tid)] = info.thread;
+                   const uint64_t key = thread_key(info.machine, info.thread.tid);
+                   if (info.thread.withdrawn()) {
+                     threads_.erase(key);
+                   } else {
+                     threads_[key] = info.thread;
+                   }
                  },
                  [&](const SourceStatus& status) {
                    require(raw(status.source) < sources_.size(), "ledger");

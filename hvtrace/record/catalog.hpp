@@ -13,6 +13,8 @@ class Catalog {
  public:
   // Throws Error if the definition is invalid, skips an id, or refers to one that is not defined.
   void apply(const Definition& definition);
+  // From here on, a source or lane may take over the id of an earlier one.
+  void allow_reuse() { reuse_ = true; }
 
   const TraceInfo& trace() const { return trace_; }
   const std::vector<MachineInfo>& machines() const { return machines_; }
@@ -34,6 +36,7 @@ class Catalog {
   Pid pid_of(const Event& event) const;
 
  private:
+  bool reuse_ = false;
   TraceInfo trace_;
   std::vector<MachineInfo> machines_;
   std::vector<SourceInfo> sources_;

@@ -48,9 +48,10 @@ struct SourceInfo {
   SourceRole role = SourceRole::kProcess;
   Pid pid = kNoPid;
   ClockSpec clock{};
+  Uid user = kNoUid;  // Whose process it is.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.id, self.machine, self.name, self.role, self.pid, self.clock);
+    visit(self.id, self.machine, self.name, self.role, self.pid, self.clock, self.user);
   }
 };
 
@@ -85,6 +86,9 @@ struct ThreadName {
   Tid tid{};
   Pid pid = kNoPid;
   std::string name;
+
+  // Withdraws the name of a thread that is long gone, so that a recording's memory stays fixed. Never stored.
+  bool withdrawn() const { return pid == kNoPid && name.empty(); }
 
   bool operator==(const ThreadName&) const = default;
   static void members(auto& self, auto&& visit) { visit(self.tid, self.pid, self.name); }

@@ -46,14 +46,32 @@ struct DeviceSpec {
   static void members(auto& self, auto&& visit) { visit(self.name, self.pattern, self.field, self.clock); }
 };
 
+// Any machine that has none of these is recorded whole.
+struct ProcessChoice {
+  std::string machine = "host";
+  Pid pid = kNoPid;
+
+  bool operator==(const ProcessChoice&) const = default;
+  static void members(auto& self, auto&& visit) { visit(self.machine, self.pid); }
+};
+
+// All that is wanted from now on. One with a higher serial number replaces it, with no gap.
 struct Start {
   std::vector<std::string> patterns;
   bool kernel = true;
   uint64_t buffer_bytes = uint64_t{4} << 20;  // For each CPU, and each thread of an application.
   std::vector<DeviceSpec> devices{};
+  uint64_t serial = 0;
+  std::vector<ProcessChoice> processes{};
+  std::vector<Uid> users{};           // Only their processes. Empty for all.
+  std::vector<uint32_t> cpus{};       // Of the host's kernel. Empty for all.
+  std::vector<std::string> probes{};  // As for --probe.
+  std::vector<std::string> stacks{};  // Patterns of the tracepoints that get a kernel stack.
+  std::string where{};                // A condition. Events that are sure to fail it need not be recorded.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.patterns, self.kernel, self.buffer_bytes, self.devices);
+    visit(self.patterns, self.kernel, self.buffer_bytes, self.devices, self.serial, self.processes,
+          self.users, self.cpus, self.probes, self.stacks, self.where);
   }
 };
 
@@ -114,8 +132,9 @@ struct Pong {
 struct Started {
   std::string error{};  // Empty if the recording is on.
   std::vector<std::string> warnings{};
+  uint64_t serial = 0;  // Of the Start that it answers.
 
-  static void members(auto& self, auto&& visit) { visit(self.error, self.warnings); }
+  static void members(auto& self, auto&& visit) { visit(self.error, self.warnings, self.serial); }
 };
 
 struct SourceAdded {
@@ -124,9 +143,10 @@ struct SourceAdded {
   SourceRole role = SourceRole::kProcess;
   Pid pid = kNoPid;
   ClockSpec clock{};
+  Uid user = kNoUid;
 
   static void members(auto& self, auto&& visit) {
-    visit(self.source, self.name, self.role, self.pid, self.clock);
+    visit(self.source, self.name, self.role, self.pid, self.clock, self.user);
   }
 };
 
@@ -164,8 +184,9 @@ struct Records {
 struct Dropped {
   LocalSourceId source{};
   uint64_t count = 0;
+  uint64_t discarded = 0;  // Speculative records that their writer did not commit.
 
-  static void members(auto& self, auto&& visit) { visit(self.source, self.count); }
+  static void members(auto& self, auto&& visit) { visit(self.source, self.count, self.discarded); }
 };
 
 // One round of samples of a source's clock, taken with the machine's.

@@ -1,0 +1,6 @@
+// Parsed once, for every test.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include "standard.hpp"

@@ -30,7 +30,7 @@ hvtrace_library(hvtrace_qemu demo/qemu_dsp.cpp demo/qemu_guest.cpp USES hvtrace_
 
 add_executable(hvtrace
   cli/demo.cpp cli/doctor.cpp cli/dsp_options.cpp cli/info.cpp cli/list.cpp cli/main.cpp cli/record.cpp cli/recording.cpp
-  cli/storage_options.cpp cli/summary.cpp)
+  cli/filter_options.cpp cli/storage_options.cpp cli/summary.cpp)
 target_link_libraries(hvtrace PRIVATE
   hvtrace_command_line hvtrace_modes hvtrace_qemu hvtrace_vm fmt::fmt nlohmann_json::nlohmann_json)
 

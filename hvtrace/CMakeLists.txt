@@ -34,7 +34,7 @@ hvtrace_library(hvtrace_base
 
 hvtrace_library(hvtrace_clock clock/clock_map.cpp clock/line_fit.cpp clock/sleep_map.cpp)
 
-hvtrace_library(hvtrace_wire wire/frame.cpp wire/frame_channel.cpp wire/messages.cpp
+hvtrace_library(hvtrace_wire wire/frame.cpp wire/frame_channel.cpp wire/messages.cpp wire/requests.cpp
   USES hvtrace_base PRIVATELY ${HVTRACE_XXHASH})
 
 include(${PROJECT_SOURCE_DIR}/cmake/SystemCalls.cmake)
@@ -42,7 +42,7 @@ hvtrace_write_system_calls(${CMAKE_CURRENT_BINARY_DIR}/generated/system_calls.in
 hvtrace_library(hvtrace_collector
   collector/arena_reader.cpp collector/collector.cpp collector/local_source.cpp collector/source_socket.cpp
   kernel/cpu_buffer.cpp kernel/device_tap.cpp kernel/early_events.cpp kernel/kernel_source.cpp
-  kernel/selection.cpp kernel/symbols.cpp
+  kernel/probe_spec.cpp kernel/selection.cpp kernel/symbols.cpp
   kernel/thread_table.cpp kernel/tracefs.cpp kernel/tracepoint.cpp kernel/tracepoint_reader.cpp
   USES hvtrace_wire PRIVATELY traceevent)
 target_include_directories(hvtrace_collector PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -1,6 +1,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/filter_options.hpp"
 #include "cli/recording.hpp"
 #include "cli/storage_options.hpp"
 #include "cli/vm_options.hpp"
@@ -112,6 +113,7 @@ void add_record(Command program) {
       .option(
           "--buffer", "SIZE", [&](auto& text) { plan.session.sources.buffer_bytes = parse_buffer(text); },
           "For each CPU and each thread [4MiB]");
+  add_filter_options(command, plan.session.sources);
   arguments->storage.add_to(command);
   command.group("Time")
       .choice("--clock", "continuous|absolute", arguments->clock,

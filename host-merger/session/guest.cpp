@@ -1,7 +1,6 @@
 #include "session/guest.hpp"
 
 #include "base/machine_clock.hpp"
-#include "record/patterns.hpp"
 
 namespace hvtrace {
 namespace {
@@ -14,15 +13,6 @@ constexpr uint64_t kFewestPings = 2;
 constexpr Nanos kLongestBurst = 40ms;
 
 }  // namespace
-
-wire::Start request_for(const std::string& machine, wire::Start request) {
-  request.patterns = EventFilter::for_machine(request.patterns, machine);
-  std::erase_if(request.devices, [&](const wire::DeviceSpec& device) {
-    const Pattern pattern(device.pattern);
-    return pattern.machine.empty() ? machine != "host" : !pattern.covers_machine(machine);
-  });
-  return request;
-}
 
 Guest::Guest(Context& context, const std::string& name, Dialer dial, wire::Start request)
     : context_(context),

@@ -4,11 +4,9 @@
 #include "session/agent_link.hpp"
 #include "session/guest_clock.hpp"
 #include "session/machine_feed.hpp"
+#include "wire/requests.hpp"
 
 namespace hvtrace {
-
-// The part of a recording's request that is for one machine. A device with no machine named is the host's.
-wire::Start request_for(const std::string& machine, wire::Start request);
 
 class Guest final : private AgentLink::Listener {
  public:

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "kernel/probe_spec.hpp"
 
 namespace hvtrace {
 namespace {
@@ -71,12 +72,16 @@ void check_spelling(const Pattern& pattern, const std::vector<std::string>& avai
 
 }  // namespace
 
+bool in_default_set(std::string_view name) { return contains(kDefaultSet, name); }
+
+std::string probe_event_name(const std::string& spec) { return parse_probe(spec).event_name(); }
+
 std::vector<std::string> select_tracepoints(const EventFilter& filter,
                                             const std::vector<std::string>& available) {
   for (const Pattern& pattern : filter.patterns()) check_spelling(pattern, available);
   std::vector<std::string> chosen;
   std::copy_if(available.begin(), available.end(), std::back_inserter(chosen), [&](const std::string& name) {
-    return filter.passes(category_of(name), event_of(name), contains(kDefaultSet, name));
+    return filter.passes(category_of(name), event_of(name), in_default_set(name));
   });
   return chosen;
 }

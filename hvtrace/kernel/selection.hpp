@@ -8,6 +8,12 @@
 
 namespace hvtrace {
 
+// Whether the tracepoint "category:name" is in the set named "default".
+bool in_default_set(std::string_view name);
+
+// The "category:name" of the events of a --probe. Throws UsageError if the spec is bad.
+std::string probe_event_name(const std::string& spec);
+
 // The names among `available` that pass. Throws Error for a pattern that can only be a misspelt tracepoint.
 std::vector<std::string> select_tracepoints(const EventFilter& filter,
                                             const std::vector<std::string>& available);

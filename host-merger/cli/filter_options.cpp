@@ -1,0 +1,62 @@
+#include "cli/filter_options.hpp"
+
+#include <set>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "kernel/probe_spec.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+// The most that Linux can be built for.
+constexpr uint32_t kMaxCpus = 8192;
+
+wire::ProcessChoice parse_process(const std::string& text) {
+  const size_t slash = text.rfind('/');
+  const auto pid = parse_integer<int32_t>(std::string_view(text).substr(slash + 1));
+  if (!pid || *pid <= 0 || slash == 0) {
+    throw UsageError("'" + text + "' is not a process id; give one such as 1234, or web1/1234 for a guest's");
+  }
+  return {slash == std::string::npos ? "host" : text.substr(0, slash), Pid{*pid}};
+}
+
+std::vector<uint32_t> parse_cpus(const std::string& text) {
+  const auto wrong = [&] {
+    return UsageError("'" + text + "' is not a list of CPUs; give one such as 0-3,8");
+  };
+  std::set<uint32_t> cpus;
+  for (const std::string_view range : split(text, ", \t\r\n")) {
+    const size_t dash = range.find('-');
+    const auto first = parse_integer<uint32_t>(range.substr(0, dash));
+    const auto last = parse_integer<uint32_t>(range.substr(dash + 1));
+    if (!first || !last || *first > *last || *last >= kMaxCpus) throw wrong();
+    for (uint32_t cpu = *first; cpu <= *last; ++cpu) cpus.insert(cpu);
+  }
+  if (cpus.empty()) throw wrong();
+  return {cpus.begin(), cpus.end()};
+}
+
+}  // namespace
+
+Command& add_filter_options(Command& command, wire::Start& request) {
+  const auto add_probe = [&request](const std::string& text) {
+    parse_probe(text);
+    request.probes.push_back(text);
+  };
+  return command
+      .option(
+          "--pid", "[MACHINE/]PID",
+          [&request](auto& text) { request.processes.push_back(parse_process(text)); },
+          "Of that machine, only this process and the scheduler")
+      .repeatable()
+      .option(
+          "--cpus", "LIST", [&request](auto& text) { request.cpus = parse_cpus(text); },
+          "Of the host's kernel, only these CPUs, as in 0-3,8")
+      .option("--probe", "SPEC", add_probe,
+              "[machine/][NAME=]k[ret]probe:SYMBOL or u[ret]probe:FILE:SYMBOL, then arguments")
+      .repeatable()
+      .option("--stack", "PATTERN", request.stacks, "Add the kernel's stack to these tracepoints");
+}
+
+}  // namespace hvtrace::cli

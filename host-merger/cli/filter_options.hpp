@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/command_line.hpp"
+#include "wire/messages.hpp"
+
+namespace hvtrace::cli {
+
+// --pid, --cpus, --probe and --stack.
+Command& add_filter_options(Command& command, wire::Start& request);
+
+}  // namespace hvtrace::cli

@@ -25,6 +25,7 @@ struct Rate {
     return Int128{time.count()} * ticks / (Int128{seconds} * 1'000'000'000);
   }
 
+  bool operator==(const Rate&) const = default;
   static void members(auto& self, auto&& visit) { visit(self.ticks, self.seconds); }
 };
 
@@ -43,6 +44,7 @@ struct ClockSpec {
   bool is_machine_time() const { return owner == ClockOwner::kMachine && continuous; }
   bool valid() const { return rate.valid() && bits >= 8 && bits <= 64 && max_drift_ppm <= kMaxDriftPpm; }
 
+  bool operator==(const ClockSpec&) const = default;
   static void members(auto& self, auto&& visit) {
     visit(self.owner, self.continuous, self.rate, self.bits, self.max_drift_ppm);
   }

@@ -16,7 +16,7 @@ constexpr Nanos kMinTrail = 50ms;
 constexpr size_t kMaxFilterBytes = 4000;
 
 EventFilter filter_of(const wire::Start& request) {
-  return request.kernel ? EventFilter(request.patterns) : EventFilter();
+  return request.kernel ? EventFilter(request.patterns).for_kernel() : EventFilter();
 }
 
 bool contains(const std::vector<std::string>& sorted, const std::string& name) {
@@ -30,8 +30,8 @@ std::unique_ptr<KernelSource> KernelSource::prepare(const wire::Start& request, 
                                                     std::vector<std::string>& warnings) {
   const EventFilter filter = filter_of(request);
   const auto unavailable = [&](const Error& error) {
-    if (const Pattern* asked = find_kernel_pattern(filter); asked != nullptr || !request.devices.empty()) {
-      throw Error("cannot record '" + (asked != nullptr ? asked->text : request.devices[0].pattern) +
+    if (const auto asked = find_kernel_pattern(filter); asked || !request.devices.empty()) {
+      throw Error("cannot record '" + (asked ? asked->text : request.devices[0].pattern) +
                   "': " + error.what());
     }
     // Only the default set, or a glob over all categories, is known to want the kernel.

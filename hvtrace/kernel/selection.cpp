@@ -74,6 +74,8 @@ void check_spelling(const Pattern& pattern, const std::vector<std::string>& avai
 
 bool in_default_set(std::string_view name) { return contains(kDefaultSet, name); }
 
+bool passes_any_pid(std::string_view name) { return name.starts_with("sched:"); }
+
 std::string probe_event_name(const std::string& spec) { return parse_probe(spec).event_name(); }
 
 std::vector<std::string> select_tracepoints(const EventFilter& filter,
@@ -86,9 +88,11 @@ std::vector<std::string> select_tracepoints(const EventFilter& filter,
   return chosen;
 }
 
-const Pattern* find_kernel_pattern(const EventFilter& filter) {
-  const auto found = std::find_if(filter.patterns().begin(), filter.patterns().end(), names_kernel_subsystem);
-  return found == filter.patterns().end() ? nullptr : &*found;
+std::optional<Pattern> find_kernel_pattern(const EventFilter& filter) {
+  for (const Pattern& pattern : filter.patterns()) {
+    if (names_kernel_subsystem(pattern)) return pattern;
+  }
+  return std::nullopt;
 }
 
 }  // namespace hvtrace

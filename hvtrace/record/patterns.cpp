@@ -2,11 +2,25 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
+
 namespace hvtrace {
 namespace {
 
 bool glob(const std::string& pattern, const std::string& text) {
   return pattern == text || ::fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+}
+
+// Whether, of the patterns that match, one includes and none excludes.
+template <class Matches>
+bool admits(const std::vector<Pattern>& patterns, Matches matches) {
+  bool included = false;
+  for (const Pattern& pattern : patterns) {
+    if (!matches(pattern)) continue;
+    if (pattern.excludes) return false;
+    included = true;
+  }
+  return included;
 }
 
 }  // namespace
@@ -27,30 +41,63 @@ bool Pattern::matches(const std::string& category, const std::string& name) cons
   return glob(event, category) || glob(event, name);
 }
 
-EventFilter::EventFilter(const std::vector<std::string>& patterns)
-    : patterns_(patterns.begin(), patterns.end()) {}
+EventFilter::EventFilter(const std::vector<std::string>& patterns) : lists_(1) {
+  for (const std::string& text : patterns) {
+    if (text == kOr || text == kOrPrograms) {
+      lists_.push_back({text == kOr});
+    } else {
+      lists_.back().patterns.emplace_back(text);
+    }
+  }
+}
 
 std::vector<std::string> EventFilter::for_machine(const std::vector<std::string>& patterns,
                                                   const std::string& machine, const char* otherwise) {
+  if (patterns.empty()) return {otherwise};
+  const EventFilter whole(patterns);
   std::vector<std::string> kept;
-  bool includes = false;
-  for (const std::string& text : patterns) {
-    const Pattern pattern(text);
-    includes |= !pattern.excludes;
-    if (pattern.covers_machine(machine)) kept.push_back(text);
+  for (const List& list : whole.lists_) {
+    if (&list != &whole.lists_.front()) kept.emplace_back(list.for_kernel ? kOr : kOrPrograms);
+    bool includes = false;
+    bool includes_here = false;
+    for (const Pattern& pattern : list.patterns) {
+      includes |= !pattern.excludes;
+      if (!pattern.covers_machine(machine)) continue;
+      includes_here |= !pattern.excludes;
+      kept.push_back(pattern.text);
+    }
+    if (includes && !includes_here) kept.emplace_back("!*");
+    if (!includes_here && !list.patterns.empty()) kept.emplace_back(otherwise);
   }
-  if (!includes) kept.emplace_back(otherwise);
   return kept;
 }
 
 bool EventFilter::passes(const std::string& category, const std::string& name, bool in_default) const {
-  bool included = false;
-  for (const Pattern& pattern : patterns_) {
-    if (!(pattern.is_default() ? in_default : pattern.matches(category, name))) continue;
-    if (pattern.excludes) return false;
-    included = true;
-  }
-  return included;
+  const auto matches = [&](const Pattern& pattern) {
+    return pattern.is_default() ? in_default : pattern.matches(category, name);
+  };
+  return std::any_of(lists_.begin(), lists_.end(),
+                     [&](const List& list) { return admits(list.patterns, matches); });
+}
+
+bool EventFilter::passes_nothing() const {
+  const auto counts = [](const Pattern& pattern) {
+    return !pattern.excludes || pattern.event == "*" || pattern.event == "*:*";
+  };
+  return std::none_of(lists_.begin(), lists_.end(),
+                      [&](const List& list) { return admits(list.patterns, counts); });
+}
+
+EventFilter EventFilter::for_kernel() const {
+  EventFilter kernel = *this;
+  std::erase_if(kernel.lists_, [](const List& list) { return !list.for_kernel; });
+  return kernel;
+}
+
+std::vector<Pattern> EventFilter::patterns() const {
+  std::vector<Pattern> all;
+  for (const List& list : lists_) all.insert(all.end(), list.patterns.begin(), list.patterns.end());
+  return all;
 }
 
 }  // namespace hvtrace

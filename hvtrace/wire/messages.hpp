@@ -43,6 +43,7 @@ struct DeviceSpec {
   std::string field;
   ClockSpec clock{ClockOwner::kSource};
 
+  bool operator==(const DeviceSpec&) const = default;
   static void members(auto& self, auto&& visit) { visit(self.name, self.pattern, self.field, self.clock); }
 };
 
@@ -69,6 +70,7 @@ struct Start {
   std::vector<std::string> stacks{};  // Patterns of the tracepoints that get a kernel stack.
   std::string where{};                // A condition. Events that are sure to fail it need not be recorded.
 
+  bool operator==(const Start&) const = default;
   static void members(auto& self, auto&& visit) {
     visit(self.patterns, self.kernel, self.buffer_bytes, self.devices, self.serial, self.processes,
           self.users, self.cpus, self.probes, self.stacks, self.where);
@@ -233,9 +235,16 @@ struct Listing {
 
 struct Listed {};
 
+// For the user, such as that a program was turned away.
+struct Warning {
+  std::string text;
+
+  static void members(auto& self, auto&& visit) { visit(self.text); }
+};
+
 using Report =
     std::variant<Greeting, Pong, Started, SourceAdded, SchemaAdded, LaneAdded, ThreadNames, Records, Dropped,
-                 ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped, Listing, Listed>;
+                 ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped, Listing, Listed, Warning>;
 
 std::string encode(const Request& message);
 std::string encode(const Report& message);

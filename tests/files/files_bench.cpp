@@ -1,62 +1,94 @@
 // The time and peak memory of the commands on large traces.
-#include <benchmark/benchmark.h>
-#include <sys/resource.h>
-
+#include "bench/measure.hpp"
 #include "file/trace_writer.hpp"
-#include "support/programs.hpp"
 
 namespace hvtrace::test {
 namespace {
 
-// Slices on 8 threads, 100 ns apart.
-void write_trace(const std::string& path, int64_t records) {
+constexpr uint64_t kRecords = 100'000'000;
+constexpr Nanos kStep = 100ns;
+constexpr uint64_t kMemoryLimit = uint64_t{256} << 20;
+
+// Slices on 8 threads.
+void write_trace(const std::string& path, uint64_t records) {
   TraceWriter writer{OutputFile(path)};
   writer.define(MachineInfo{kHostMachine, "host"});
   writer.define(SourceInfo{.name = "app", .pid = Pid{1}});
   for (uint32_t lane = 0; lane < 8; ++lane) writer.define(LaneInfo{LaneId{lane}});
   writer.define(SchemaInfo{SchemaId{0}, {"app", "work", EventKind::kBegin, {{"id"}}}});
   writer.define(SchemaInfo{SchemaId{1}, {"app", "work", EventKind::kEnd, {{"id"}}}});
-  for (int64_t i = 0; i < records; ++i) {
-    const auto id = static_cast<Word>(i);
-    const Event event{100ns * i,
-                      0ns,
-                      &id,
-                      static_cast<LaneId>(i % 8),
-                      static_cast<SchemaId>(i / 8 % 2),
-                      static_cast<Tid>(1 + i % 8),
-                      1,
-                      Route::kOrdered};
-    writer.write({&event, 1});
+  std::array<Word, 500> ids;
+  std::array<Event, ids.size()> batch;
+  for (uint64_t id = 0; id < records; writer.write(batch)) {
+    for (size_t i = 0; i < batch.size(); ++i, ++id) {
+      ids[i] = id;
+      batch[i] = {kStep * static_cast<int64_t>(id),
+                  0ns,
+                  &ids[i],
+                  static_cast<LaneId>(id % 8),
+                  static_cast<SchemaId>(id / 8 % 2),
+                  static_cast<Tid>(1 + id % 8),
+                  1,
+                  Route::kOrdered};
+    }
   }
+  writer.define(
+      SourceStatus{.ledger = {.produced = records, .written = records}, .ending = Ending::kStopped});
   writer.finish();
 }
 
-// `peak_MiB` is the largest resident size of any program run so far, so it bounds this one's.
-void on_100m_records(benchmark::State& state, const std::string& arguments) {
+std::string trace_of(uint64_t records) {
   static const TempFolder folder;
-  if (::access((folder / "a.hvt").c_str(), F_OK) != 0) {
-    write_trace(folder / "a.hvt", 100'000'000);
-    write_trace(folder / "half.hvt", 50'000'000);
-  }
-  while (state.KeepRunning()) {
-    const std::string script = "cd \"$1\" && ln -sf /dev/null null.pftrace && exec \"$0\" " + arguments;
-    const Finished finished =
-        run_and_capture({.command = {"sh", "-c", script, built("bin/hvtrace"), folder.path()}});
-    if (finished.status != 0) state.SkipWithError(finished.errors.c_str());
-  }
-  rusage usage{};
-  ::getrusage(RUSAGE_CHILDREN, &usage);
-  state.counters["peak_MiB"] = static_cast<double>(usage.ru_maxrss) / 1024;
+  const std::string path = folder / (std::to_string(records) + ".hvt");
+  if (::access(path.c_str(), F_OK) != 0) write_trace(path, records);
+  return path;
 }
 
-void once(benchmark::internal::Benchmark* job) {
-  job->Iterations(1)->UseRealTime()->Unit(benchmark::kSecond);
+Cost run_in_bounded_memory(benchmark::State& state, const Words& arguments) {
+  const Cost cost = cost_of(Words{built("bin/hvtrace")} + arguments);
+  require(cost.peak_bytes < kMemoryLimit, "it took more than 256 MiB");
+  state.counters["peak_MiB"] = static_cast<double>(cost.peak_bytes >> 20);
+  return cost;
 }
 
-BENCHMARK_CAPTURE(on_100m_records, cut, "export a.hvt -o cut.hvt --from 5s --to 5.01s")->Apply(once);
-BENCHMARK_CAPTURE(on_100m_records, merge, "merge -o out.hvt -i half.hvt -i half.hvt --offset 50ns")
-    ->Apply(once);
-BENCHMARK_CAPTURE(on_100m_records, perfetto, "export a.hvt -o null.pftrace")->Apply(once);
+void cut(benchmark::State& state) {
+  measure(state, [&] {
+    const TempFolder folder;
+    const Cost cost = run_in_bounded_memory(
+        state, {"export", trace_of(kRecords), "-o", folder / "cut.hvt", "--from", "5s", "--to", "6s"});
+    // Both ends are in the window, and no slice is open at its start.
+    require(count_records(folder / "cut.hvt").records == 1s / kStep + 1, "the cut has the wrong records");
+    state.counters["hvtrace"] = in_seconds(cost.wall);
+  });
+}
+BENCHMARK(cut)->Apply(repeated<5>);
+
+void merge(benchmark::State& state) {
+  measure(state, [&] {
+    const TempFolder folder;
+    const std::string half = trace_of(kRecords / 2);
+    const Cost cost = run_in_bounded_memory(
+        state, {"merge", "-o", folder / "out.hvt", "-i", half, "-i", half, "--offset", "50ns"});
+    require(count_records(folder / "out.hvt").records == kRecords, "the merge lacks records");
+    state.counters["hvtrace"] = millions_a_second(kRecords, cost.cpu);
+  });
+}
+BENCHMARK(merge)->Name("merge_files")->Apply(repeated<1>);
+
+// The whole export, about 3 GB, goes to /dev/null. That of its first second is kept, and counted.
+void perfetto(benchmark::State& state) {
+  measure(state, [&] {
+    const TempFolder folder;
+    cost_of(
+        {built("bin/hvtrace"), "export", trace_of(kRecords), "-o", folder / "part.pftrace", "--to", "1s"});
+    require(count_perfetto_events(folder / "part.pftrace") == 1s / kStep + 1, "the export lacks events");
+    require(::symlink("/dev/null", (folder / "null.pftrace").c_str()) == 0, "cannot link to /dev/null");
+    const Cost cost =
+        run_in_bounded_memory(state, {"export", trace_of(kRecords), "-o", folder / "null.pftrace"});
+    state.counters["hvtrace"] = millions_a_second(kRecords, cost.cpu);
+  });
+}
+BENCHMARK(perfetto)->Name("perfetto/slices")->Apply(repeated<1>);
 
 }  // namespace
 }  // namespace hvtrace::test

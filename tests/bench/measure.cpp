@@ -1,0 +1,123 @@
+#include "bench/measure.hpp"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <fstream>
+#include <protozero/pbf_reader.hpp>
+
+#include "base/error.hpp"
+#include "base/machine_clock.hpp"
+#include "file/trace_file.hpp"
+#include "record/markers.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+Nanos nanos_of(timeval time) { return time.tv_sec * 1s + time.tv_usec * 1us; }
+
+struct RecordCounter final : Sink {
+  void define(const Definition& definition) override {
+    if (const auto* info = std::get_if<SchemaInfo>(&definition)) markers.push_back(is_marker(info->schema));
+  }
+  void write(std::span<const Event> events) override {
+    for (const Event& event : events) records += markers[raw(event.schema)] ? 0U : 1U;
+  }
+  void write_side(std::span<const Event> events) override { write(events); }
+  void flush() override {}
+  void finish() override {}
+
+  std::vector<bool> markers;  // By schema.
+  uint64_t records = 0;
+};
+
+}  // namespace
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values.at(values.size() / 2);
+}
+
+double in_seconds(Nanos time) { return std::chrono::duration<double>(time).count(); }
+
+double millions_a_second(uint64_t count, Nanos time) {
+  return static_cast<double>(count) / 1e6 / in_seconds(time);
+}
+
+void require(bool holds, const std::string& otherwise) {
+  if (!holds) throw Error(otherwise);
+}
+
+void measure(benchmark::State& state, const std::function<void()>& work) {
+  try {
+    while (state.KeepRunning()) work();
+  } catch (const std::exception& error) {
+    state.SkipWithError(error.what());
+  }
+}
+
+Cost cost_of(const Words& command, const std::string& output) {
+  const TempFolder folder;
+  const auto create = [](const std::string& path) {
+    return Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  };
+  const Fd out = create(output);
+  const Fd errors = create(folder / "errors");
+  // A child's peak starts from what this process holds at the fork.
+  ::malloc_trim(0);
+  const Nanos start = absolute_now();
+  Child child({.command = command, .output = out.get(), .errors = errors.get()});
+  // Only the system call itself gives the usage of a child without reaping it.
+  siginfo_t ending{};
+  rusage usage{};
+  TEMP_FAILURE_RETRY(::syscall(SYS_waitid, P_PID, raw(child.pid()), &ending, WEXITED | WNOWAIT, &usage));
+  const Nanos wall = absolute_now() - start;
+  require(child.wait() == 0, command.front() + " failed: " + read_file(folder / "errors").value_or(""));
+  return {wall, nanos_of(usage.ru_utime) + nanos_of(usage.ru_stime),
+          static_cast<uint64_t>(usage.ru_maxrss) << 10};
+}
+
+Counts count_records(const std::string& trace) {
+  TraceFile file(trace);
+  RecordCounter counter;
+  file.replay(counter);
+  require(file.complete(), trace + " is not complete");
+  Counts counts{counter.records};
+  uint64_t written = 0;
+  for (const SourceInfo& source : file.catalog().sources()) {
+    const Ledger& ledger = file.catalog().status(source.id).ledger;
+    counts.missing += ledger.produced - ledger.written;
+    written += ledger.written;
+  }
+  require(written == counts.records, trace + " disagrees with its ledgers");
+  return counts;
+}
+
+uint64_t count_perfetto_events(const std::string& trace) {
+  enum Field : protozero::pbf_tag_type { kFtraceBundle = 1, kFtraceEvent = 2, kTrackEvent = 11 };
+  std::filebuf file;
+  file.open(trace, std::ios::in);
+  uint64_t events = 0;
+  // A packet at a time: a tag, a varint length, the body.
+  for (std::string body; file.sbumpc() != EOF;) {
+    size_t length = 0;
+    for (int shift = 0, byte = 0x80; byte >= 0x80; shift += 7)
+      length |= static_cast<size_t>((byte = file.sbumpc()) & 0x7f) << shift;
+    body.resize(length);
+    file.sgetn(body.data(), std::ssize(body));
+    for (protozero::pbf_reader packet(body); packet.next();) {
+      if (packet.tag() == kFtraceBundle) {
+        for (auto bundle = packet.get_message(); bundle.next(kFtraceEvent); bundle.skip()) ++events;
+      } else {
+        events += packet.tag() == kTrackEvent ? 1U : 0U;
+        packet.skip();
+      }
+    }
+  }
+  return events;
+}
+
+}  // namespace hvtrace::test

@@ -1,0 +1,46 @@
+// What the benchmarks share: timing programs, and checking that nothing was lost.
+#pragma once
+
+#include <benchmark/benchmark.h>
+
+#include <functional>
+
+#include "support/programs.hpp"
+
+namespace hvtrace::test {
+
+double median(std::vector<double> values);
+double in_seconds(Nanos time);
+double millions_a_second(uint64_t count, Nanos time);
+
+// Throws Error, which fails the benchmark.
+void require(bool holds, const std::string& otherwise);
+
+// Runs `work` for each iteration, and makes an exception the benchmark's error.
+void measure(benchmark::State& state, const std::function<void()>& work);
+
+// For Apply: this many repetitions, of one iteration each.
+template <int Repetitions>
+void repeated(benchmark::internal::Benchmark* job) {
+  job->Iterations(1)->Repetitions(Repetitions)->UseRealTime()->Unit(benchmark::kSecond);
+}
+
+struct Cost {
+  Nanos wall{};
+  Nanos cpu{};  // User and system, its children's included.
+  uint64_t peak_bytes = 0;
+};
+
+// Runs a program with its standard output in a file. Throws Error if it fails.
+Cost cost_of(const Words& command, const std::string& output = "/dev/null");
+
+struct Counts {
+  uint64_t records = 0;  // Read back from the file. Markers do not count.
+  uint64_t missing = 0;  // Produced and not written, by the ledgers.
+};
+Counts count_records(const std::string& trace);
+
+// The track events and kernel events in a Perfetto trace.
+uint64_t count_perfetto_events(const std::string& trace);
+
+}  // namespace hvtrace::test

@@ -1,0 +1,40 @@
+// What each row of the table is measured in, and what it is held to.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace hvtrace::test {
+
+enum class Better : uint8_t { kHigher, kLower };
+
+struct Target {
+  std::string_view prefix;  // Of benchmarks' names. The first that matches counts.
+  std::string_view unit;
+  Better better = Better::kLower;
+  std::string_view peer{};
+  // At most one of these: how many times better than the peer, or a figure to beat.
+  std::optional<double> times{};
+  std::optional<double> figure{};
+};
+
+inline constexpr std::array kTargets{
+    Target{"writer", "ns/event", Better::kLower, "LTTng-UST", 6},
+    // The peer's is one load and a branch too, so they are level but for the noise in half a nanosecond.
+    Target{"disabled_event", "ns/event", Better::kLower, "LTTng-UST", 0.8},
+    Target{"merge/lanes:1024", "M events/s", Better::kHigher, "babeltrace2", 5},
+    Target{"merge/", "M events/s", Better::kHigher, "babeltrace2", 20},
+    Target{"merge_", "M events/s", Better::kHigher, "babeltrace2"},
+    Target{.prefix = "live", .unit = "M events/s", .better = Better::kHigher, .figure = 10},
+    Target{"dump", "M events/s", Better::kHigher, "trace-cmd", 10},
+    Target{.prefix = "perfetto", .unit = "M events/s", .better = Better::kHigher, .figure = 5},
+    Target{"disk", "bytes/event", Better::kLower, "trace.dat", 1},
+    Target{"ping_pong", "times as long", Better::kLower, "trace-cmd", 1},
+    Target{.prefix = "idle_service", .unit = "% of a core", .figure = 0.5},
+    Target{.prefix = "cut", .unit = "s", .figure = 0.2},
+    Target{"", ""},
+};
+
+}  // namespace hvtrace::test

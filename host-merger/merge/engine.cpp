@@ -172,7 +172,7 @@ bool MergeEngine::add_schema(SourceId source, LocalSchemaId id, const Schema& sc
   return true;
 }
 
-void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now) {
+void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now, Nanos error) {
   SourceState& source = state_of(lanes_[raw(lane)].source);
   std::vector<Event> spare;
   // A small chunk would be charged for a large buffer.
@@ -183,6 +183,7 @@ void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now) {
   const uint64_t claimed = chunk.count;
   Run run = check_chunk(std::move(chunk), lane, source.shapes, std::move(spare));
   run.arrival = now;
+  run.error = std::clamp(error, 0ns, kNever / 2);
   Ledger& ledger = source.status.ledger;
   ledger.produced += claimed + run.lost;
   ledger.lost += run.lost;

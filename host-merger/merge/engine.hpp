@@ -59,8 +59,8 @@ class MergeEngine {
   LaneId add_lane(SourceId source, const LaneSpec& spec);
   // False if the schema is invalid, or the id taken. Records that use it then count as malformed.
   bool add_schema(SourceId source, LocalSchemaId id, const Schema& schema);
-  // The chunk is untrusted.
-  void submit(LaneId lane, Chunk chunk, Nanos now);
+  // The chunk is untrusted. Its ticks may be off by `error`.
+  void submit(LaneId lane, Chunk chunk, Nanos now, Nanos error = {});
   // For records from files, which bring their own bounds and markers. The events are checked, in order, on
   // the trace's clock, not before the source's watermark, and on any of its lanes. Their schemas are from
   // intern().

@@ -12,13 +12,20 @@ Estimate no_later_than(Estimate estimate, Nanos arrival) {
   return {std::min(estimate.time, limit), estimate.earliest, std::min(estimate.latest, limit)};
 }
 
+Estimate widened(Estimate estimate, Nanos error) {
+  return {estimate.time, std::max(estimate.earliest - error, -kNever),
+          std::min(estimate.latest + error, kNever)};
+}
+
 }  // namespace
 
 template <class Convert>
 void Normalizer::normalize_with(Convert convert, SourceState& source, LaneState& lane, Run& run,
                                 Nanos horizon) {
   Ledger& ledger = source.status.ledger;
-  const auto place = [&](Word ticks) { return no_later_than(convert(Ticks{ticks}), run.arrival); };
+  const auto place = [&](Word ticks) {
+    return no_later_than(widened(convert(Ticks{ticks}), run.error), run.arrival);
+  };
   const bool exact = source.clock == kHostClock;
   size_t kept = 0;
   uint64_t late = 0;

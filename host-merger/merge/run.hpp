@@ -28,6 +28,7 @@ struct Run {
   Ticks newest{};            // Of all readings in it, the ends of spans included.
   uint64_t lost = 0;
   Nanos arrival{};
+  Nanos error{};     // Of its readings, before any clock map.
   size_t bytes = 0;  // Its share of the memory budget.
 
   // The record that an event's payload is part of.

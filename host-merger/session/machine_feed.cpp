@@ -83,13 +83,15 @@ void MachineFeed::submit(wire::Records& records, Nanos now) {
   const Source& owner = source(records.source);
   const auto lane = owner.lanes.find(records.lane);
   require(lane != owner.lanes.end(), "it named a lane that it had not added");
-  engine_.submit(lane->second, std::move(records.chunk), now);
+  engine_.submit(lane->second, std::move(records.chunk), now, records.error);
 }
 
 void MachineFeed::end_source(const wire::SourceEnded& ended, Nanos now) {
   const SourceId id = source(ended.source).id;
   require(ended.ending != Ending::kRunning, "it ended a source as running");
-  if (ended.ending >= Ending::kDied) engine_.mark(id, Marker::kDetach, now, {name_of(ended.ending)});
+  std::string cause(name_of(ended.ending));
+  if (!ended.reason.empty()) cause += ": " + shortened(ended.reason);
+  if (ended.ending >= Ending::kDied) engine_.mark(id, Marker::kDetach, now, {std::string_view(cause)});
   engine_.end_source(id, ended.ending, now);
   sources_.erase(ended.source);
 }

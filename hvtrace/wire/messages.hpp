@@ -178,8 +178,9 @@ struct Records {
   LocalSourceId source{};
   LocalLaneId lane{};
   Chunk chunk;
+  Nanos error{};  // The bound on its ticks, if the collector made them from the cycle counter.
 
-  static void members(auto& self, auto&& visit) { visit(self.source, self.lane, self.chunk); }
+  static void members(auto& self, auto&& visit) { visit(self.source, self.lane, self.chunk, self.error); }
 };
 
 // Records that were dropped before they reached a lane.
@@ -210,8 +211,9 @@ struct SourceWatermark {
 struct SourceEnded {
   LocalSourceId source{};
   Ending ending = Ending::kStopped;
+  std::string reason{};  // Why it was expelled.
 
-  static void members(auto& self, auto&& visit) { visit(self.source, self.ending); }
+  static void members(auto& self, auto&& visit) { visit(self.source, self.ending, self.reason); }
 };
 
 struct Flushed {

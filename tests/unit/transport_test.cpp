@@ -106,7 +106,7 @@ TEST(Messages, DamageIsAnErrorOrAnotherMessage) {
   for (size_t size = 1; size < whole.size(); ++size)
     EXPECT_THROW(wire::decode_reports(whole.substr(0, size)), ProtocolError);
   std::string wrong_enum = wire::encode(wire::Report{wire::SourceEnded{{}, Ending::kDied}});
-  wrong_enum.back() = 99;
+  wrong_enum.end()[-3] = 99;  // An empty reason follows.
   EXPECT_THROW(wire::decode_reports(wrong_enum), ProtocolError);
 }
 

@@ -36,3 +36,16 @@ function(hvtrace_library name)
   target_include_directories(${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATELY})
 endfunction()
+
+# hvtrace_optional_sources(TARGET FEATURE SOURCES... OTHERWISE source USES targets...): the other source takes
+# their place where the feature is missing, and is given HVTRACE_WITHOUT_<FEATURE>.
+function(hvtrace_optional_sources target feature)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "OTHERWISE" "USES")
+  if(HVTRACE_HAS_${feature})
+    target_sources(${target} PRIVATE ${arg_UNPARSED_ARGUMENTS})
+    target_link_libraries(${target} PRIVATE ${arg_USES})
+  else()
+    target_sources(${target} PRIVATE ${arg_OTHERWISE})
+    set_property(SOURCE ${arg_OTHERWISE} APPEND PROPERTY COMPILE_DEFINITIONS HVTRACE_WITHOUT_${feature})
+  endif()
+endfunction()

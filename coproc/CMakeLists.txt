@@ -2,21 +2,24 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 
-add_library(hvtrace-opencl MODULE
-  opencl/calls.cpp opencl/command.cpp opencl/device.cpp opencl/layer.cpp opencl/profile.cpp opencl/queues.cpp)
-target_compile_definitions(hvtrace-opencl PRIVATE CL_TARGET_OPENCL_VERSION=300)
-target_link_libraries(hvtrace-opencl PRIVATE hvtrace::sdk)
-target_link_options(hvtrace-opencl PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/opencl/exports.map LINKER:-z,nodelete)
+if(HVTRACE_HAS_OPENCL)
+  add_library(hvtrace-opencl MODULE
+    opencl/calls.cpp opencl/command.cpp opencl/device.cpp opencl/layer.cpp opencl/profile.cpp opencl/queues.cpp)
+  target_compile_definitions(hvtrace-opencl PRIVATE CL_TARGET_OPENCL_VERSION=300)
+  target_link_libraries(hvtrace-opencl PRIVATE hvtrace::sdk)
+  target_link_options(hvtrace-opencl PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/opencl/exports.map LINKER:-z,nodelete)
+
+  add_executable(demo-server demo/server.cpp)
+  target_compile_definitions(demo-server PRIVATE
+    CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS)
+  target_link_libraries(demo-server PRIVATE hvtrace::sdk OpenCL::OpenCL)
+  add_dependencies(product hvtrace-opencl demo-server)
+endif()
 
 add_executable(demo-client demo/client.cpp)
 target_link_libraries(demo-client PRIVATE hvtrace::sdk_static)
 target_link_options(demo-client PRIVATE -static)
-
-add_executable(demo-server demo/server.cpp)
-target_compile_definitions(demo-server PRIVATE
-  CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS)
-target_link_libraries(demo-server PRIVATE hvtrace::sdk OpenCL::OpenCL)
 
 add_executable(demo-audio demo/audio.cpp)
 target_link_libraries(demo-audio PRIVATE hvtrace::sdk)
@@ -33,4 +36,4 @@ target_link_libraries(hvtrace-dsp PRIVATE hvtrace_dsp)
 target_link_options(hvtrace-dsp PRIVATE -static)
 set_target_properties(hvtrace-dsp PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-add_dependencies(product hvtrace-dsp hvtrace-opencl demo-audio demo-client demo-server)
+add_dependencies(product hvtrace-dsp demo-audio demo-client)

@@ -13,6 +13,8 @@ namespace hvtrace::agent {
 namespace {
 
 constexpr const char* kProgram = "/usr/local/bin/hvtrace-agent";
+#include "service_files.inc"
+static_assert(kRule.find(wire::kAgentPortName) != std::string_view::npos);
 
 // By renaming, which also replaces a program that is running.
 void put(const std::string& path, std::string_view content, mode_t mode) {
@@ -32,15 +34,12 @@ void install(const std::string& root, bool vsock) {
   const auto self = read_file("/proc/self/exe");
   if (!self) throw_errno("cannot read this program");
   put(root + kProgram, *self, 0755);
-  put(root + "/etc/systemd/system/hvtrace-agent.service",
-      std::string("[Unit]\nDescription=hvtrace guest agent\n\n[Service]\nExecStart=") + kProgram +
-          (vsock ? " --listen serial --listen vsock" : "") +
-          "\nRestart=on-failure\n\n[Install]\nWantedBy=multi-user.target\n",
-      0644);
-  put(root + "/etc/udev/rules.d/99-hvtrace-agent.rules",
-      R"(SUBSYSTEM=="virtio-ports", ATTR{name}==")" + std::string(wire::kAgentPortName) +
-          R"(", TAG+="systemd", ENV{SYSTEMD_WANTS}="hvtrace-agent.service")" + "\n",
-      0644);
+  constexpr std::string_view kCommand = "ExecStart=hvtrace-agent";
+  std::string unit(kUnit);
+  unit.replace(unit.find(kCommand), kCommand.size(),
+               std::string("ExecStart=") + kProgram + (vsock ? " --listen serial --listen vsock" : ""));
+  put(root + "/etc/systemd/system/hvtrace-agent.service", unit, 0644);
+  put(root + "/etc/udev/rules.d/99-hvtrace-agent.rules", kRule, 0644);
   inform(std::string("now run: systemctl daemon-reload && udevadm control --reload && systemctl ") +
          (vsock ? "enable --now" : "start") + " hvtrace-agent");
 }

@@ -8,15 +8,13 @@ hvtrace_library(hvtrace_session
   session/session.cpp session/vcpu_activity.cpp
   USES hvtrace_merge hvtrace_collector)
 
-pkg_check_modules(libvirt REQUIRED IMPORTED_TARGET libvirt libvirt-qemu)
-find_package(pugixml REQUIRED)
-find_library(HVTRACE_B64 b64 REQUIRED)
 hvtrace_library(hvtrace_vm
   vm/attachments.cpp vm/finder.cpp vm/hypervisor_process.cpp vm/qmp.cpp vm/socket_vm.cpp vm/transports.cpp
+  USES hvtrace_session hvtrace_command_line PRIVATELY nlohmann_json::nlohmann_json)
+hvtrace_optional_sources(hvtrace_vm LIBVIRT
   vm/libvirt/channel_stream.cpp vm/libvirt/devices.cpp vm/libvirt/domain_vm.cpp vm/libvirt/hypervisor.cpp
   vm/libvirt/qemu_agent.cpp
-  USES hvtrace_session hvtrace_command_line
-  PRIVATELY PkgConfig::libvirt pugixml::pugixml nlohmann_json::nlohmann_json ${HVTRACE_B64})
+  OTHERWISE vm/libvirt/absent.cpp USES PkgConfig::libvirt pugixml::pugixml ${HVTRACE_B64})
 
 hvtrace_library(hvtrace_modes modes/excerpt.cpp modes/flight_recorder.cpp modes/rotation.cpp modes/storage.cpp
   USES hvtrace_command_line hvtrace_export hvtrace_query)

@@ -1,5 +1,5 @@
 add_library(hvtrace_headers INTERFACE)
-target_include_directories(hvtrace_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(hvtrace_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
 # What the SDK is made of. It needs libc and libstdc++ alone.
 hvtrace_library(hvtrace_records
@@ -47,11 +47,12 @@ hvtrace_library(hvtrace_collector
   USES hvtrace_wire PRIVATELY traceevent)
 target_include_directories(hvtrace_collector PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-hvtrace_library(hvtrace_command_line base/command_line.cpp USES hvtrace_base PRIVATELY CLI11::CLI11)
+hvtrace_library(hvtrace_command_line base/command_line.cpp base/command_reference.cpp
+  USES hvtrace_base PRIVATELY CLI11::CLI11)
 target_compile_definitions(hvtrace_command_line PRIVATE HVTRACE_VERSION="${PROJECT_VERSION}")
 # It runs once, and takes half as long to compile like this.
 target_compile_options(hvtrace_command_line PRIVATE -O0)
 
 include(Traces.cmake)
 target_link_libraries(hvtrace_export PUBLIC hvtrace_vcpus)
-include(textlog/TextLog.cmake OPTIONAL)
+include(textlog/TextLog.cmake)

@@ -36,6 +36,14 @@ hvtrace_test(unit-tests
 
 add_executable(traced-app programs/traced_app.cpp)
 target_link_libraries(traced-app PRIVATE hvtrace::sdk)
+
+# The other tests take every feature. Their absence is a skip, but in CI a failure.
+if(HVTRACE_MISSING_FEATURES)
+  add_test(NAME Build.HasEveryFeature COMMAND sh -c "echo 'missing: ${HVTRACE_MISSING_FEATURES}'; [ -z \"$CI\" ] && exit 77")
+  set_tests_properties(Build.HasEveryFeature PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
+
 hvtrace_test(integration-tests integration/demo_test.cpp integration/modes_test.cpp integration/record_test.cpp
   USES hvtrace_merge hvtrace_modes GTest::gmock)
 add_dependencies(integration-tests traced-app)

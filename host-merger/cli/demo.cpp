@@ -31,6 +31,8 @@ std::vector<std::string> outputs_for(const std::filesystem::path& path) {
 }
 
 int record_guest(EventLoop& loop, Interruption& interruption, RecordingPlan& plan, uint32_t requests) {
+  // Without the layer, fail before the download.
+  opencl_layer_setting();
   inform("building the guest (the first time, this downloads Debian's kernel)");
   const TempFolder folder;
   const GuestImage image(folder.path(), {"--file", find_part("demo-client") + "=/services/demo-client"});

@@ -1,15 +1,12 @@
 // The Common Trace Format (LTTng, perf, Zephyr, barectf), through libbabeltrace2.
-#include "base/error.hpp"
-#include "import/importers.hpp"
-
-#ifdef HVTRACE_HAS_BABELTRACE
-
 #include <babeltrace2/babeltrace.h>
 
 #include <list>
 
+#include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "import/importers.hpp"
 #include "import/places.hpp"
 
 namespace hvtrace::import {
@@ -361,11 +358,3 @@ void import_ctf(Stage& stage) {
 }
 
 }  // namespace hvtrace::import
-
-#else
-
-void hvtrace::import::import_ctf(Stage& /*stage*/) {
-  throw Error("this hvtrace was built without CTF; install libbabeltrace2-dev and build it again");
-}
-
-#endif

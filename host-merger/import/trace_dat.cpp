@@ -1,14 +1,11 @@
 // trace-cmd's files, versions 6 and 7, through libtracecmd.
-#include "base/error.hpp"
-#include "import/importers.hpp"
-
-#ifdef HVTRACE_HAS_TRACECMD
-
 #include <event-parse.h>
 
 #include <unordered_set>
 
+#include "base/error.hpp"
 #include "base/text.hpp"
+#include "import/importers.hpp"
 #include "import/places.hpp"
 #include "kernel/tracepoint.hpp"
 
@@ -213,11 +210,3 @@ void import_trace_dat(Stage& stage) {
 }
 
 }  // namespace hvtrace::import
-
-#else
-
-void hvtrace::import::import_trace_dat(Stage& /*stage*/) {
-  throw Error("this hvtrace was built without trace.dat; install libtracecmd-dev and build it again");
-}
-
-#endif

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "base/command_reference.hpp"
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
@@ -12,11 +13,37 @@ namespace hvtrace {
 struct Command::Shared {
   Shared(const std::string& program, const std::string& summary) : app(summary, program) {}
 
+  CommandReference describe(const CLI::App& command) const;
+
   CLI::App app;
   std::map<const CLI::App*, std::function<int()>> actions;
   std::map<const CLI::App*, std::vector<std::string>*> trailing;
   CLI::Option* last = nullptr;
 };
+
+CommandReference Command::Shared::describe(const CLI::App& command) const {
+  CommandReference reference{command.get_name(), command.get_description(), "[OPTIONS]"};
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_group().empty() || option == command.get_help_ptr()) continue;
+    OptionReference entry{.type = option->get_expected_max() == 0 ? "" : option->get_type_name(),
+                          .help = option->get_description()};
+    for (const std::string& name : option->get_snames()) entry.names.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) entry.names.push_back("--" + name);
+    if (entry.names.empty()) {
+      entry.names = {option->get_name()};
+      reference.usage += option->get_required() ? " " + entry.names[0] : " [" + entry.names[0] + "]";
+    }
+    (option->nonpositional() ? reference.options : reference.arguments).push_back(entry);
+  }
+  if (trailing.contains(&command)) reference.usage += " [-- COMMAND...]";
+  const std::string footer = command.get_footer();
+  for (const std::string_view line : split(footer, "\n")) {
+    if (line.starts_with("  ")) reference.examples.emplace_back(line.substr(2));
+  }
+  for (const CLI::App* inner : command.get_subcommands({})) reference.commands.push_back(describe(*inner));
+  if (!reference.commands.empty()) reference.usage += actions.contains(&command) ? " [COMMAND]" : " COMMAND";
+  return reference;
+}
 
 Command Command::subcommand(const std::string& name, const std::string& summary) {
   CLI::App& added = *app_.add_subcommand(name, summary);
@@ -122,6 +149,11 @@ int CommandLine::main(int argc, char** argv) {
     return "; see `" + app.get_name() + (chosen() == &app ? "" : " " + chosen()->get_name()) + " --help`";
   };
   try {
+    // For the build, which installs what they print.
+    if (argc == 2 && argv[1] == std::string_view("--print-manual"))
+      return std::fputs(manual_page(shared_->describe(app), HVTRACE_VERSION).c_str(), stdout) < 0 ? 1 : 0;
+    if (argc == 2 && argv[1] == std::string_view("--print-completion"))
+      return std::fputs(bash_completion(shared_->describe(app)).c_str(), stdout) < 0 ? 1 : 0;
     char** const end = argv + argc;
     char** const divider = std::find(argv, end, std::string_view("--"));
     app.parse(static_cast<int>(divider - argv), argv);

@@ -10,9 +10,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string find(const fs::path& from_prefix) {
+std::string find(const fs::path& from_prefix, const std::string& remedy = "build or install all of hvtrace") {
   const fs::path path = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / from_prefix;
-  if (!fs::exists(path)) throw Error("'" + path.string() + "' is missing; build or install all of hvtrace");
+  if (!fs::exists(path)) throw Error("'" + path.string() + "' is missing; " + remedy);
   return path;
 }
 
@@ -37,9 +37,15 @@ std::string cache_folder() {
   return path;
 }
 
+void throw_built_without(const std::string& feature, const std::string& packages) {
+  throw Error("this hvtrace was built without " + feature + "; install " + packages + " and build it again");
+}
+
 std::string opencl_layer_setting() {
   const std::string others = variable("OPENCL_LAYERS");
-  const std::string layer = find_part("libhvtrace-opencl.so");
+  const std::string layer = find("lib/hvtrace/libhvtrace-opencl.so",
+                                 "install the package libhvtrace1, or install ocl-icd-opencl-dev "
+                                 "opencl-clhpp-headers and build hvtrace again");
   if (others.find(layer) != std::string::npos) return "OPENCL_LAYERS=" + others;
   return "OPENCL_LAYERS=" + layer + (others.empty() ? "" : ":" + others);
 }

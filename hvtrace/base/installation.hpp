@@ -13,7 +13,11 @@ std::string find_part(const std::string& name);
 // The user's folder for what can be made again. Throws Error if it cannot be made.
 std::string cache_folder();
 
-// The setting that makes a program load the OpenCL layer, beside any layers that the user has.
+// For a feature that this build lacks. `packages` are Debian's.
+[[noreturn]] void throw_built_without(const std::string& feature, const std::string& packages);
+
+// The setting that makes a program load the OpenCL layer, beside any layers that the user has. Throws Error
+// if there is no layer.
 std::string opencl_layer_setting();
 
 }  // namespace hvtrace

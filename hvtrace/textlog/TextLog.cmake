@@ -1,5 +1,2 @@
-# The archive, because hvtrace-dsp is static.
-find_library(HVTRACE_RE2 libre2.a REQUIRED)
-
-hvtrace_library(hvtrace_textlog textlog/line_parser.cpp textlog/line_splitter.cpp textlog/timestamp.cpp
-  USES hvtrace_base PRIVATELY ${HVTRACE_RE2})
+hvtrace_library(hvtrace_textlog textlog/line_splitter.cpp textlog/timestamp.cpp USES hvtrace_base)
+hvtrace_optional_sources(hvtrace_textlog RE2 textlog/line_parser.cpp OTHERWISE textlog/absent.cpp USES ${HVTRACE_RE2})

@@ -173,7 +173,7 @@ TEST_F(Link, TheAgentInstallsItsUnitAndRule) {
   ASSERT_EQ(run({built("bin/hvtrace-agent"), "--install", "--root", folder.path()}).status, 0);
   EXPECT_EQ(run({folder / "usr/local/bin/hvtrace-agent", "--version"}).status, 0);
   EXPECT_THAT(*read_file(folder / "etc/systemd/system/hvtrace-agent.service"),
-              HasSubstr("ExecStart=/usr/local/bin/hvtrace-agent\n"));
+              HasSubstr("ExecStart=/usr/local/bin/hvtrace-agent $HVTRACE_AGENT_OPTIONS\n"));
   EXPECT_THAT(*read_file(folder / "etc/udev/rules.d/99-hvtrace-agent.rules"),
               HasSubstr(R"(ATTR{name}=="org.hvtrace.agent.0")"));
 }

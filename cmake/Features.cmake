@@ -1,0 +1,46 @@
+# What hvtrace can be built without. HVTRACE_WITH_<NAME> is the user's wish, and HVTRACE_HAS_<NAME> the outcome.
+
+# hvtrace_feature(NAME "what it adds" "Debian's packages" variables that are true if those were found...)
+function(hvtrace_feature name adds packages)
+  set(HVTRACE_WITH_${name} AUTO CACHE STRING "${adds}: ON, OFF, or AUTO for wherever its libraries are found")
+  set(has TRUE)
+  foreach(found ${ARGN})
+    if(NOT ${found})
+      set(has FALSE)
+    endif()
+  endforeach()
+  if(NOT HVTRACE_WITH_${name})
+    set(has FALSE)
+  elseif(NOT has AND NOT HVTRACE_WITH_${name} STREQUAL AUTO)
+    message(FATAL_ERROR "Cannot build ${adds}; install ${packages}, or give -DHVTRACE_WITH_${name}=OFF")
+  endif()
+  if(NOT has)
+    message(STATUS "Building without ${adds} (HVTRACE_WITH_${name}), which takes ${packages}")
+    set(HVTRACE_MISSING_FEATURES ${HVTRACE_MISSING_FEATURES} ${name} PARENT_SCOPE)
+  endif()
+  set(HVTRACE_HAS_${name} ${has} PARENT_SCOPE)
+endfunction()
+
+pkg_check_modules(libvirt QUIET IMPORTED_TARGET libvirt libvirt-qemu)
+find_package(pugixml QUIET)
+find_library(HVTRACE_B64 b64)
+hvtrace_feature(LIBVIRT "VMs by their libvirt names" "libvirt-dev libpugixml-dev libb64-dev"
+  libvirt_FOUND pugixml_FOUND HVTRACE_B64)
+
+find_package(OpenCL QUIET)
+find_path(HVTRACE_OPENCL_HPP CL/opencl.hpp)
+hvtrace_feature(OPENCL "the OpenCL layer and its demo" "ocl-icd-opencl-dev opencl-clhpp-headers"
+  OpenCL_FOUND HVTRACE_OPENCL_HPP)
+
+pkg_check_modules(babeltrace2 QUIET IMPORTED_TARGET babeltrace2)
+hvtrace_feature(BABELTRACE "the CTF importer" "libbabeltrace2-dev" babeltrace2_FOUND)
+
+pkg_check_modules(libtracecmd QUIET IMPORTED_TARGET libtracecmd)
+hvtrace_feature(TRACECMD "the trace.dat importer" "libtracecmd-dev libtracefs-dev" libtracecmd_FOUND)
+
+find_path(HVTRACE_RAPIDJSON rapidjson/reader.h)
+hvtrace_feature(RAPIDJSON "the JSON importers" "rapidjson-dev" HVTRACE_RAPIDJSON)
+
+# The archive, because hvtrace-dsp is static.
+find_library(HVTRACE_RE2 libre2.a)
+hvtrace_feature(RE2 "the reading of text logs" "libre2-dev" HVTRACE_RE2)

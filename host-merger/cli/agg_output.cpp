@@ -100,7 +100,7 @@ std::string json_of(const Aggregator::Key& key) {
   if (key.type == Datum::Type::kMissing) return "null";
   const bool no_number =
       key.type == Datum::Type::kText || key.text.find('n') != std::string::npos;  // inf, nan
-  return no_number ? quoted(key.text) : key.text;
+  return no_number ? json_string(key.text) : key.text;
 }
 
 }  // namespace
@@ -129,11 +129,11 @@ std::string aggregates_as_json(const Aggregator& aggregator) {
   for (const Aggregator::Group* group : aggregator.groups()) {
     json += json.size() > 1 ? ",\n{" : "\n{";
     for (size_t key = 0; key < group->keys.size(); ++key) {
-      json += fmt::format("{}:{},", quoted(aggregation.by[key].text), json_of(group->keys[key]));
+      json += fmt::format("{}:{},", json_string(aggregation.by[key].text), json_of(group->keys[key]));
     }
     for (size_t i = 0; i < aggregation.measures.size(); ++i) {
       const Measure& measure = aggregation.measures[i];
-      json += fmt::format("{}:{},", quoted(measure.text), json_of(group->accumulators[i], measure));
+      json += fmt::format("{}:{},", json_string(measure.text), json_of(group->accumulators[i], measure));
     }
     const auto exact = [](const analysis::Accumulator& gathered) { return gathered.exact(); };
     if (!std::all_of(group->accumulators.begin(), group->accumulators.end(), exact))

@@ -42,7 +42,11 @@ class ChromeSink final : public ThreadSink {
 
   void add_name(Place place, std::string_view what, const std::string& name) {
     open('M', place);
-    out.append(R"(,"name":")").append(what).append(R"(","args":{"name":)").append(quoted(name)).append("}}");
+    out.append(R"(,"name":")")
+        .append(what)
+        .append(R"(","args":{"name":)")
+        .append(json_string(name))
+        .append("}}");
   }
   void name_process(uint64_t pid, const std::string& name) override {
     add_name({pid, pid}, "process_name", name);

@@ -20,7 +20,7 @@ void append_quoted(std::string& out, std::string_view bytes) {
   out += '"';
 }
 
-std::string quoted(std::string_view bytes) {
+std::string json_string(std::string_view bytes) {
   std::string out;
   append_quoted(out, bytes);
   return out;

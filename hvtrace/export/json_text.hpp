@@ -19,7 +19,7 @@ void append_number(std::string& out, Number number, Base... base) {
 void append_decimal(std::string& out, Nanos time, Nanos unit);
 
 void append_quoted(std::string& out, std::string_view bytes);
-std::string quoted(std::string_view bytes);
+std::string json_string(std::string_view bytes);
 
 // A field's value as JSON, or else for people, with no quotes around what is not text.
 void append_value(std::string& out, const Event& event, const Schema& schema, size_t index, bool json);

@@ -47,13 +47,13 @@ void TextSink::add_schema(const Schema& schema) {
   if (format_ == TextFormat::kText) {
     text.head = " " + printable(schema.full_name()) + (schema.kind == EventKind::kInstant ? "" : " " + kind);
   } else if (format_ == TextFormat::kJsonLines) {
-    text.head = R"(,"kind":")" + kind + R"(","name":)" + quoted(schema.full_name());
+    text.head = R"(,"kind":")" + kind + R"(","name":)" + json_string(schema.full_name());
   } else {
     text.head = "," + kind + "," + csv_cell(schema.full_name());
   }
   for (const Field& field : schema.fields) {
     text.keys.push_back(format_ == TextFormat::kText ? " " + printable(field.name) + "="
-                                                     : quoted(field.name) + ":");
+                                                     : json_string(field.name) + ":");
   }
   text.flow = schema.find(FieldType::kFlow);
 }
@@ -68,8 +68,8 @@ void TextSink::add_lane(const LaneInfo& lane) {
     text.head = " " + printable(machine) + "/" + printable(source.name);
     text.place = queue ? " [" + printable(lane.spec.name) + "]" : cpu.empty() ? "" : " [" + cpu + "]";
   } else if (format_ == TextFormat::kJsonLines) {
-    text.head = R"(,"machine":)" + quoted(machine) + R"(,"source":)" + quoted(source.name);
-    text.place = queue ? R"(,"lane":)" + quoted(lane.spec.name) : cpu.empty() ? "" : R"(,"cpu":)" + cpu;
+    text.head = R"(,"machine":)" + json_string(machine) + R"(,"source":)" + json_string(source.name);
+    text.place = queue ? R"(,"lane":)" + json_string(lane.spec.name) : cpu.empty() ? "" : R"(,"cpu":)" + cpu;
   } else {
     text.head = "," + csv_cell(machine) + "," + csv_cell(source.name);
     text.place = "," + cpu + "," + (queue ? csv_cell(lane.spec.name) : "");

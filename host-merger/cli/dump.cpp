@@ -32,8 +32,13 @@ int dump(const Arguments& arguments) {
 int export_to_files(const Arguments& arguments) {
   TraceFile trace(arguments.input);
   protect_input(arguments.input, arguments.outputs);
-  Outputs outputs(arguments.outputs);
-  play(trace, arguments.selection, Purpose::kExport, outputs.sink());
+  if (arguments.selection.by_time_alone() && arguments.outputs.size() == 1 &&
+      arguments.outputs[0].ends_with(".hvt")) {
+    cut(trace, arguments.selection, arguments.outputs[0]);
+  } else {
+    Outputs outputs(arguments.outputs);
+    play(trace, arguments.selection, Purpose::kExport, outputs.sink());
+  }
   check_whole(trace);
   return 0;
 }

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "cli/progress.hpp"
 #include "export/filter_sink.hpp"
+#include "file/cut.hpp"
 #include "query/where_sink.hpp"
 
 namespace hvtrace::cli {
@@ -38,9 +39,23 @@ class ProgressSink final : public Sink {
   uint64_t records_ = 0;
 };
 
-void play_matching(TraceFile& trace, const Selection& selection, Purpose purpose, Sink& sink) {
+Window window_of(const TraceFile& trace, const Selection& selection, Purpose purpose) {
   Window window = trace.window(selection.from, selection.to);
   window.with_context = purpose == Purpose::kExport && selection.from;
+  return window;
+}
+
+void check_times(const TraceFile& trace, const Selection& selection) {
+  if (selection.from && selection.to && *selection.from > *selection.to) {
+    throw UsageError("--from is after --to; swap them");
+  }
+  if (const Nanos length = trace.last_time() - trace.catalog().trace().start; selection.from > length) {
+    warn("--from is past the end of the trace, which lasts " + format_duration(length));
+  }
+}
+
+void play_matching(TraceFile& trace, const Selection& selection, Purpose purpose, Sink& sink) {
+  const Window window = window_of(trace, selection, purpose);
   ProgressSink progress(trace, window, purpose);
   FilterSink filter(selection.patterns, purpose != Purpose::kExport, sink);
   Fanout both;
@@ -65,12 +80,7 @@ Command& add_selection(Command& command, Selection& selection) {
 }
 
 void play(TraceFile& trace, const Selection& selection, Purpose purpose, Sink& sink) {
-  if (selection.from && selection.to && *selection.from > *selection.to) {
-    throw UsageError("--from is after --to; swap them");
-  }
-  if (const Nanos length = trace.last_time() - trace.catalog().trace().start; selection.from > length) {
-    warn("--from is past the end of the trace, which lasts " + format_duration(length));
-  }
+  check_times(trace, selection);
   for (const std::string& pattern : unmatched_patterns(selection.patterns, trace.catalog())) {
     warn("no event in the trace matches '" + pattern + "'");
   }
@@ -86,6 +96,11 @@ void play(TraceFile& trace, const Selection& selection, Purpose purpose, Sink& s
     where.foresee(std::move(rehearsal).hindsight());
   }
   play_matching(trace, selection, purpose, where);
+}
+
+void cut(TraceFile& trace, const Selection& selection, const std::string& output) {
+  check_times(trace, selection);
+  hvtrace::cut(trace, window_of(trace, selection, Purpose::kExport), OutputFile(output));
 }
 
 void check_whole(const TraceFile& trace) {

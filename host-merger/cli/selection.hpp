@@ -14,6 +14,8 @@ struct Selection {
   std::optional<query::Expression> where{};
   std::optional<Nanos> from{};
   std::optional<Nanos> to{};
+
+  bool by_time_alone() const { return (from || to) && patterns.empty() && !where; }
 };
 
 // -e, --where, --from and --to.
@@ -27,6 +29,9 @@ enum class Purpose : uint8_t {
 
 // Plays the selection to the sink and finishes it. Shows progress, and warns of filters that name nothing.
 void play(TraceFile& trace, const Selection& selection, Purpose purpose, Sink& sink);
+
+// A quicker way to export to one .hvt file, for a selection by time alone.
+void cut(TraceFile& trace, const Selection& selection, const std::string& output);
 
 // Warns of a file that was cut short, and throws Error for one that was damaged.
 void check_whole(const TraceFile& trace);

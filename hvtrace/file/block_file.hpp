@@ -25,6 +25,8 @@ class BlockFile {
   // Both are false for a damaged block.
   bool intact(const IndexEntry& block);
   bool read(const IndexEntry& block, std::string& content);
+  // The block that was last read or found intact, header and all.
+  std::string_view stored() const { return stored_; }
 
  private:
   bool read_at(uint64_t offset, void* into, size_t bytes) const;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <protozero/buffer_string.hpp>
 #include <protozero/varint.hpp>
 
 #include "file/columns.hpp"
@@ -7,27 +8,141 @@ namespace hvtrace::hvt {
 namespace {
 
 constexpr size_t kMaxVarint = protozero::max_varint_length;
+// Columns keep their memory from block to block, up to this much in all.
+constexpr size_t kMaxSpareBytes = size_t{16} << 20;
+
+char* put(char* at, uint64_t value) { return at + protozero::add_varint_to_buffer(at, value); }
+
+char* put_change(char* at, Word value, Word base) {
+  return put(at, protozero::encode_zigzag64(static_cast<int64_t>(value - base)));
+}
+
+Word thread_of(const Event& event) { return static_cast<Word>(raw(event.tid)); }
+
+// Values from a small set are as many again, squared, as changes.
+Base base_for(const Field& field) {
+  if (field.name == "prev_pid") return Base::kOwnThread;
+  if (field.name == "next_pid") return Base::kNextThread;
+  const bool few = field.type == FieldType::kBool || !field.symbols.empty() || field.name.ends_with("pid") ||
+                   field.name.ends_with("cpu");
+  return few ? Base::kZero : Base::kPrevious;
+}
+
+// The kernel pairs prev_comm with prev_pid, and so on.
+uint8_t key_for(const Field& field, const Schema& schema) {
+  if (!field.name.ends_with("comm")) return 0;
+  const auto key = schema.find(field.name.substr(0, field.name.size() - 4) + "pid");
+  return key && !has_tail(schema.fields[*key].type) ? static_cast<uint8_t>(*key + 1) : 0;
+}
 
 }  // namespace
 
-inline void ColumnEncoder::Column::put(uint64_t value) {
-  size += static_cast<size_t>(protozero::add_varint_to_buffer(bytes.data() + size, value));
-}
-
-inline void ColumnEncoder::Column::put_change(uint64_t value, uint64_t& base) {
-  const uint64_t change = protozero::encode_zigzag64(static_cast<int64_t>(value - base));
-  base = value;
-  put(change);
+inline void ColumnEncoder::Column::make_room(size_t more) {
+  if (more <= static_cast<size_t>(bytes.data() + bytes.size() - next)) [[likely]]
+    return;
+  const size_t used = content().size();
+  bytes.resize(2 * (used + more));
+  next = bytes.data() + used;
 }
 
 void ColumnEncoder::start_using(SchemaId schema) {
   const Schema& shape = catalog_.schema(schema);
   Table& table = tables_[raw(schema)];
-  table.columns.resize(shape.fields.size());
-  table.tail_mask = shape.tail_mask();
-  table.span = shape.kind == EventKind::kSpan;
-  table.used = true;
-  used_.push_back(schema);
+  table = {.first_column = static_cast<uint32_t>(fields_used_),
+           .fields = static_cast<uint8_t>(shape.fields.size()),
+           .span = shape.kind == EventKind::kSpan,
+           .used = true};
+  fields_.resize(std::max(fields_.size(), fields_used_ + table.fields));
+  fixed_[kCodings].make_room(table.fields);
+  for (uint8_t i = 0; i < table.fields; ++i) {
+    const Field& field = shape.fields[i];
+    FieldColumn& column = fields_[fields_used_++];
+    column.next = column.bytes.data();
+    column.previous = 0;
+    column.text = has_tail(field.type);
+    column.coding = column.text ? key_for(field, shape) : raw(base_for(field));
+    if (column.text && column.coding != 0) slots_.resize(TextSlot::kCount);
+    if (!column.text && Base{column.coding} == Base::kNextThread) table.next_thread = i;
+    *fixed_[kCodings].next++ = static_cast<char>(column.coding);
+  }
+}
+
+inline void ColumnEncoder::add_text(FieldColumn& column, const Event& event, const Word* text, size_t bytes) {
+  column.make_room(kMaxVarint + bytes);
+  if (column.coding != 0) {
+    TextSlot& slot = slots_[TextSlot::of(event.payload[column.coding - 1], event.lane)];
+    const Word* const end = text + words_for(bytes);
+    if (slot.bytes == bytes && std::mismatch(text, end, slot_words_.data() + slot.first_word).first == end) {
+      *column.next++ = 0;
+      return;
+    }
+    slot = {static_cast<uint32_t>(slot_words_.size()), static_cast<uint32_t>(bytes)};
+    slot_words_.insert(slot_words_.end(), text, end);
+  }
+  char* const start = put(column.next, bytes + (column.coding != 0 ? 1 : 0));
+  column.next = std::copy_n(reinterpret_cast<const char*>(text), bytes, start);
+}
+
+size_t ColumnEncoder::add_fields(std::span<const Event> events) {
+  size_t words = words_;
+  size_t taken = 0;
+  for (; taken < events.size() && words < kFullBlockWords; ++taken) {
+    const Event& event = events[taken];
+    const Table& table = tables_[raw(event.schema)];
+    if (!table.used) [[unlikely]]
+      start_using(event.schema);
+    const Word thread = thread_of(event);
+    const Word* slot = event.payload;
+    const Word* tail = slot + table.fields;
+    for (FieldColumn& column : std::span(fields_).subspan(table.first_column, table.fields)) {
+      const Word value = *slot++;
+      if (column.text) {
+        add_text(column, event, std::exchange(tail, tail + words_for(value)), value);
+      } else {
+        column.make_room(kMaxVarint);
+        const Word base = base_of(Base{column.coding}, std::exchange(column.previous, value), thread);
+        column.next = put_change(column.next, value, base);
+      }
+    }
+    words += event.payload_words;
+  }
+  words_ = words;
+  return taken;
+}
+
+// All that it updates is in local variables, since a store of a byte could change any member.
+void ColumnEncoder::add_fixed(std::span<const Event> events) {
+  std::array<char*, kCodings> next{};
+  for (size_t i = 0; i < next.size(); ++i) {
+    fixed_[i].make_room(events.size() * kMaxVarint);
+    next[i] = fixed_[i].next;
+  }
+  auto [time_low, time_high, lanes, schemas, threads, errors] = next;
+  Nanos time = last_start_;
+  Nanos last{header_.last};
+  for (const Event& original : events) {
+    const Event event = original;
+    const Table table = tables_[raw(event.schema)];
+    const Word thread = thread_of(event);
+    const auto error = static_cast<Word>(event.error.count());
+    const LaneBase base =
+        std::exchange(lanes_[raw(event.lane)],
+                      {table.next_thread == kMaxFields ? thread : event.payload[table.next_thread], error});
+    const auto step = static_cast<uint64_t>((event.time - std::exchange(time, event.time)).count());
+    last = std::max(last, table.span ? time + event.duration() : time);
+    // The low byte of a step in time is noise, and would spoil the coding of the rest.
+    *time_low++ = static_cast<char>(step);
+    time_high = put(time_high, step >> 8);
+    lanes = put(lanes, uint64_t{raw(event.lane)} << 2 | raw(event.route));
+    schemas = put(schemas, raw(event.schema));
+    threads = put_change(threads, thread, base.tid);
+    errors = put_change(errors, error, base.error);
+  }
+  for (size_t i = 0; char* end : {time_low, time_high, lanes, schemas, threads, errors})
+    fixed_[i++].next = end;
+  last_start_ = time;
+  header_.last = last.count();
+  header_.records += static_cast<uint32_t>(events.size());
 }
 
 size_t ColumnEncoder::add(std::span<const Event> events) {
@@ -35,80 +150,37 @@ size_t ColumnEncoder::add(std::span<const Event> events) {
   if (events.empty()) return 0;
   tables_.resize(catalog_.schemas().size());
   lanes_.resize(catalog_.lanes().size());
-  for (Column& column : fixed_) column.make_room(events.size() * kMaxVarint);
   if (empty()) {
-    header_.first = header_.last = events.front().time.count();
-    fixed_[kTimeLow].previous = static_cast<uint64_t>(header_.first);
+    last_start_ = events.front().time;
+    header_.first = header_.last = last_start_.count();
   }
-
-  size_t taken = 0;
-  for (; taken < events.size() && words_ < kFullBlockWords; ++taken) {
-    const Event& event = events[taken];
-    Table& table = tables_[raw(event.schema)];
-    if (!table.used) start_using(event.schema);
-
-    // The low byte of a step in time is noise, and would spoil the coding of the rest.
-    Column& low = fixed_[kTimeLow];
-    const auto time = static_cast<uint64_t>(event.time.count());
-    const uint64_t step = time - std::exchange(low.previous, time);
-    low.bytes[low.size++] = static_cast<char>(step);
-    fixed_[kTimeHigh].put(step >> 8);
-    fixed_[kLane].put(uint64_t{raw(event.lane)} << 2 | raw(event.route));
-    fixed_[kSchema].put(raw(event.schema));
-    LaneBase& lane = lanes_[raw(event.lane)];
-    fixed_[kThread].put_change(static_cast<uint64_t>(raw(event.tid)), lane.tid);
-    fixed_[kError].put_change(static_cast<uint64_t>(event.error.count()), lane.error);
-
-    const Word* slot = event.payload;
-    const Word* tail = slot + table.columns.size();
-    uint64_t tail_mask = table.tail_mask;
-    for (Column& column : table.columns) {
-      const Word value = *slot++;
-      if ((tail_mask & 1) == 0) {
-        column.make_room(kMaxVarint);
-        column.put_change(value, column.previous);
-      } else {
-        column.make_room(kMaxVarint + value);
-        column.put(value);
-        std::memcpy(column.bytes.data() + column.size, tail, value);
-        column.size += value;
-        tail += words_for(value);
-      }
-      tail_mask >>= 1;
-    }
-    words_ += event.payload_words;
-    header_.last = std::max(header_.last, (event.time + (table.span ? event.duration() : 0ns)).count());
-  }
-  header_.records += static_cast<uint32_t>(taken);
-  return taken;
+  events = events.first(add_fields(events));
+  add_fixed(events);
+  return events.size();
 }
 
 std::span<const std::string_view> ColumnEncoder::parts() {
   parts_.assign(1, {});
-  for (const Column& column : fixed_) parts_.emplace_back(column.bytes.data(), column.size);
-  for (const SchemaId schema : used_) {
-    for (const Column& column : tables_[raw(schema)].columns)
-      parts_.emplace_back(column.bytes.data(), column.size);
-  }
-  sizes_.size = 0;
-  sizes_.make_room((parts_.size() + 1) * kMaxVarint);
-  sizes_.put(words_);
-  sizes_.put(parts_.size() - 1);
-  for (size_t i = 1; i < parts_.size(); ++i) sizes_.put(parts_[i].size());
-  parts_.front() = {sizes_.bytes.data(), sizes_.size};
+  for (const Column& column : fixed_) parts_.push_back(column.content());
+  for (const Column& column : std::span(fields_).first(fields_used_)) parts_.push_back(column.content());
+  sizes_.clear();
+  protozero::add_varint_to_buffer(&sizes_, words_);
+  protozero::add_varint_to_buffer(&sizes_, parts_.size() - 1);
+  for (size_t i = 1; i < parts_.size(); ++i) protozero::add_varint_to_buffer(&sizes_, parts_[i].size());
+  parts_.front() = sizes_;
   return parts_;
 }
 
 void ColumnEncoder::clear() {
-  const auto reset = [](Column& column) { column.size = column.previous = 0; };
-  std::for_each(fixed_.begin(), fixed_.end(), reset);
-  for (const SchemaId schema : used_) {
-    Table& table = tables_[raw(schema)];
-    std::for_each(table.columns.begin(), table.columns.end(), reset);
-    table.used = false;
-  }
-  used_.clear();
+  for (Column& column : fixed_) column.next = column.bytes.data();
+  size_t spare = 0;
+  for (const Column& column : fields_) spare += column.bytes.size();
+  if (spare > kMaxSpareBytes) fields_.clear();
+  fields_used_ = 0;
+  tables_.clear();
   lanes_.clear();
+  slots_.clear();
+  slot_words_.clear();
   header_ = {};
   words_ = 0;
 }

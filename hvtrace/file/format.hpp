@@ -45,8 +45,8 @@ static_assert(sizeof(IndexEntry) == 48);
 inline constexpr size_t kMaxBlockRecords = 65'536;
 inline constexpr size_t kFullBlockWords = size_t{1} << 19;
 inline constexpr size_t kMaxBlockWords = size_t{1} << 20;
-// A word takes at most 10 bytes as a varint, and a record's fixed columns 37.
+// A word takes at most 10 bytes as a varint, and 5 more if it starts a column; a record's fixed columns 37.
 inline constexpr size_t kMaxPlainBytes = size_t{16} << 20;
-static_assert(kMaxBlockWords * 10 + kMaxBlockRecords * 37 < kMaxPlainBytes);
+static_assert((kFullBlockWords + (size_t{1} << 15)) * 15 + kMaxBlockRecords * 37 < kMaxPlainBytes);
 
 }  // namespace hvtrace::hvt

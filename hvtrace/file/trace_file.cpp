@@ -16,7 +16,8 @@ using hvt::IndexEntry;
 // they run out, so memory follows how many of them overlap, not how many there are.
 class TraceFile::Replay {
  public:
-  Replay(TraceFile& trace, Sink& sink, const Window& window) : trace_(trace), sink_(sink), window_(window) {
+  Replay(TraceFile& trace, Sink& sink, const Window& window, BlockSink* copier = nullptr)
+      : trace_(trace), sink_(sink), copier_(copier), window_(window) {
     for (const IndexEntry& block : blocks()) {
       if (block.header.type == BlockType::kSideEvents && touches_window(block)) unopened_.push_back(&block);
     }
@@ -69,10 +70,32 @@ class TraceFile::Replay {
       define(block);
     } else if (&block == checkpoint_ && trace_.read_events(block, decoded_)) {
       open_.update(decoded_.events);
+    } else if (copier_ != nullptr && copy(block)) {
+      return;
     } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
                trace_.read_events(block, decoded_)) {
       unsent_ = take_window(decoded_.events, builds_context);
     }
+  }
+
+  // False if the block is not one to copy, or cannot be: side records would have to be woven in.
+  bool copy(const IndexEntry& block) {
+    hvt::BlockFile& file = trace_.file_;
+    if (block.header.type == BlockType::kCheckpoint && inside_window_ && file.intact(block)) {
+      copier_->copy(file.stored(), {});
+      return true;
+    }
+    if (block.header.type != BlockType::kEvents) return false;
+    const Nanos last{block.header.last};
+    inside_window_ = Nanos{block.header.first} >= window_.from && last <= window_.to;
+    if (!inside_window_ || next_side(last) != nullptr) return false;
+    send_context();
+    std::vector<uint32_t> counts;
+    if (!file.read(block, trace_.content_) ||
+        !hvt::count_by_lane(block.header, trace_.content_, catalog_, counts))
+      return false;
+    copier_->copy(file.stored(), counts);
+    return true;
   }
 
   // The last one that is followed by events from before the window.
@@ -163,6 +186,8 @@ class TraceFile::Replay {
 
   TraceFile& trace_;
   Sink& sink_;
+  BlockSink* copier_;
+  bool inside_window_ = false;  // Whether all of the last block of events was.
   Window window_;
   Catalog catalog_;  // What the sink has been given.
   OpenState open_{catalog_};
@@ -226,6 +251,11 @@ std::function<bool()> TraceFile::start_replay(Sink& sink, const Window& window) 
 
 void TraceFile::replay(Sink& sink, const Window& window) {
   for (Replay replay(*this, sink, window); replay.step();) {
+  }
+}
+
+void TraceFile::replay_blocks(BlockSink& sink, const Window& window) {
+  for (Replay replay(*this, sink, window, &sink); replay.step();) {
   }
 }
 

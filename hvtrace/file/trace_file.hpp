@@ -18,6 +18,14 @@ struct Window {
   bool with_context = false;
 };
 
+// A sink that keeps the file's ids, and so can take its blocks undecoded.
+class BlockSink : public Sink {
+ public:
+  // A block of events or a checkpoint, as it is stored. The counts leave out markers and a checkpoint's
+  // copies.
+  virtual void copy(std::string_view block, std::span<const uint32_t> records_by_lane) = 0;
+};
+
 class TraceFile {
  public:
   // Throws Error if the file is missing, is not a trace, or has a newer format.
@@ -32,7 +40,9 @@ class TraceFile {
   // Gives the sink all definitions and the window's events, the side path woven in, then finishes it.
   // Damaged blocks are left out, and counted.
   void replay(Sink& sink, const Window& window = {});
-  // The same in steps, each of which gives the sink a bounded number of events. The last returns false.
+  // The same, but with each block that needs no change left whole.
+  void replay_blocks(BlockSink& sink, const Window& window);
+  // As replay(), in steps, each of which gives the sink a bounded number of events. The last returns false.
   std::function<bool()> start_replay(Sink& sink, const Window& window = {});
 
   // Checks every block's checksum.

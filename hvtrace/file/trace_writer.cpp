@@ -34,8 +34,9 @@ void TraceWriter::define(const Definition& definition) {
              definition);
 }
 
-void TraceWriter::write_block(hvt::BlockHeader header, std::span<const std::string_view> parts) {
-  const std::string_view block = packer_.pack(header, parts);
+void TraceWriter::append_block(std::string_view block) {
+  hvt::BlockHeader header;
+  std::memcpy(&header, block.data(), sizeof header);
   try {
     if (file_.size() == 0) {
       file_.write(std::string(hvt::kMagic)
@@ -48,6 +49,10 @@ void TraceWriter::write_block(hvt::BlockHeader header, std::span<const std::stri
                 (" (the file holds the first " + format_count(records_on_disk_) + " records)"));
   }
   if (header.type != BlockType::kCheckpoint) records_on_disk_ += header.records;
+}
+
+void TraceWriter::write_block(hvt::BlockHeader header, std::span<const std::string_view> parts) {
+  append_block(packer_.pack(header, parts));
 }
 
 void TraceWriter::write_definitions() {
@@ -71,7 +76,7 @@ void TraceWriter::end_events_block() {
   if (ordered_.empty()) return;
   since_checkpoint_ += ordered_.header().records;
   write_columns(BlockType::kEvents, ordered_);
-  if (since_checkpoint_ < kRecordsBetweenCheckpoints) return;
+  if (has_copied_ || since_checkpoint_ < kRecordsBetweenCheckpoints) return;
   since_checkpoint_ = 0;
   // State too large for a block gets no checkpoint: a cut then starts at an earlier one.
   const std::span<const Event> open = open_.events();
@@ -104,6 +109,12 @@ void TraceWriter::write_side(std::span<const Event> events) {
     side_.push(event);
     if (side_.size() == kFullSideRecords || side_.words() >= hvt::kFullBlockWords / 8) end_side_block();
   }
+}
+
+void TraceWriter::copy(std::string_view block) {
+  has_copied_ = true;
+  flush();
+  append_block(block);
 }
 
 void TraceWriter::flush() {

@@ -22,7 +22,12 @@ class TraceWriter final : public Sink {
   void flush() override;
   void finish() override;
 
+  // Appends a whole block of events, or a checkpoint, from a file with the same ids. The writer then no
+  // longer knows what is open, so it makes no more checkpoints of its own.
+  void copy(std::string_view block);
+
  private:
+  void append_block(std::string_view block);
   void write_block(hvt::BlockHeader header, std::span<const std::string_view> parts);
   void write_definitions();
   void write_columns(hvt::BlockType type, hvt::ColumnEncoder& encoder);
@@ -40,6 +45,7 @@ class TraceWriter final : public Sink {
   EventBuffer side_;
   OpenState open_{catalog_};
   size_t since_checkpoint_ = 0;
+  bool has_copied_ = false;
   uint64_t records_on_disk_ = 0;
   std::vector<hvt::IndexEntry> index_;
 };

@@ -10,9 +10,9 @@ namespace hvtrace {
 class KeptTally {
  public:
   // Markers are not counted.
-  void count(SourceId source) {
+  void count(SourceId source, uint64_t records = 1) {
     if (raw(source) >= kept_.size()) kept_.resize(raw(source) + 1);
-    ++kept_[raw(source)];
+    kept_[raw(source)] += records;
   }
 
   void pass_on(const Definition& definition, Sink& next) const {

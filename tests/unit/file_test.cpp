@@ -1,7 +1,10 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <random>
+
 #include "base/files.hpp"
+#include "file/cut.hpp"
 #include "file/trace_file.hpp"
 #include "file/trace_writer.hpp"
 #include "support/trace.hpp"
@@ -13,18 +16,21 @@ class File : public testing::Test {
  protected:
   enum Kind : uint32_t { kPoint, kBegin, kEnd, kSpan };
 
+  static std::vector<Definition> definitions() {
+    const std::vector<Field> fields{{"n"}, {"s", FieldType::kString}};
+    return {TraceInfo{},
+            MachineInfo{{}, "host"},
+            SourceInfo{{}, {}, "app"},
+            LaneInfo{},
+            SchemaInfo{SchemaId{kPoint}, {"t", "point", EventKind::kInstant, fields}},
+            SchemaInfo{SchemaId{kBegin}, {"t", "slice", EventKind::kBegin, fields}},
+            SchemaInfo{SchemaId{kEnd}, {"t", "slice", EventKind::kEnd, fields}},
+            SchemaInfo{SchemaId{kSpan},
+                       {"t", "span", EventKind::kSpan, {{"dur", FieldType::kDuration}, fields[1]}}}};
+  }
   void open() {
     writer.emplace(OutputFile(path));
-    const std::vector<Field> fields{{"n"}, {"s", FieldType::kString}};
-    for (const Definition& definition : std::vector<Definition>{
-             TraceInfo{}, MachineInfo{{}, "host"}, SourceInfo{{}, {}, "app"}, LaneInfo{},
-             SchemaInfo{SchemaId{kPoint}, {"t", "point", EventKind::kInstant, fields}},
-             SchemaInfo{SchemaId{kBegin}, {"t", "slice", EventKind::kBegin, fields}},
-             SchemaInfo{SchemaId{kEnd}, {"t", "slice", EventKind::kEnd, fields}},
-             SchemaInfo{SchemaId{kSpan},
-                        {"t", "span", EventKind::kSpan, {{"dur", FieldType::kDuration}, fields[1]}}}}) {
-      writer->define(definition);
-    }
+    for (const Definition& definition : definitions()) writer->define(definition);
   }
   void put(Kind kind, Nanos time, int64_t number, std::string_view text = "", Route route = Route::kOrdered) {
     EventBuffer one;
@@ -141,6 +147,124 @@ TEST_F(File, AWindowStartsAtACheckpointWithWhatWasOpen) {
   EXPECT_EQ(cut.records[0].texts["s"], "outer");
   EXPECT_EQ(cut.records[1].name, "t:span");
   EXPECT_EQ(cut.records[2].time, 390'000ns);
+}
+
+// Where each record is, and what it says.
+auto contents_of(const Trace& trace) {
+  std::vector<
+      std::tuple<Nanos, LaneId, Tid, std::map<std::string, int64_t>, std::map<std::string, std::string>>>
+      all;
+  for (const Record& record : trace.records)
+    all.emplace_back(record.time, record.lane, record.tid, record.numbers, record.texts);
+  return all;
+}
+
+TEST_F(File, ACutThatCopiesBlocksHoldsWhatAReplayGives) {
+  open();
+  put(kBegin, 1ns, 1, "outer");
+  for (int i = 10; i < 900; ++i) {
+    put(i % 50 == 0 ? kBegin : i % 50 == 20 ? kEnd : i % 170 == 3 ? kSpan : kPoint, Nanos{i}, 60);
+    if (i % 30 == 0) writer->flush();
+    if (i % 200 == 0) put(kPoint, Nanos{i - 95}, -1, "late", Route::kLate);
+  }
+  writer->define(SourceStatus{.ledger = {.produced = 895, .written = 895}});
+  writer->finish();
+  std::mt19937 random(1);
+  for (int run = 0; run < 40; ++run) {
+    const Nanos from{random() % 950};
+    const Window window{from, from + Nanos{random() % 500}, true};
+    TraceFile file(path);
+    Trace expected;
+    file.replay(expected, window);
+    cut(file, window, OutputFile(folder / "cut.hvt"));
+    const Trace got(folder / "cut.hvt");
+    ASSERT_TRUE(got.complete);
+    ASSERT_EQ(got.inconsistencies(), "");
+    ASSERT_TRUE(contents_of(got) == contents_of(expected)) << from.count();
+  }
+}
+
+TEST_F(File, ACutOfACutStillKnowsWhatWasOpen) {
+  open();
+  put(kBegin, 1ns, 1, "outer");
+  put(kBegin, 2ns, 2, "closed");
+  std::vector<Event> points(1000);
+  const std::array<Word, 2> payload{};
+  for (Nanos time = 10ns; time < 600us; writer->write(points)) {
+    if (time == 100'010ns) put(kEnd, time, 2);
+    if (time == 200'010ns) put(kBegin, time, 3, "inner");
+    for (Event& point : points) point = {time++, 0ns, payload.data(), {}, SchemaId{kPoint}, Tid{9}, 2};
+  }
+  writer->finish();
+  TraceFile file(path);
+  cut(file, {5us, 590us, true}, OutputFile(folder / "cut.hvt"));
+  TraceFile part(folder / "cut.hvt");
+  EXPECT_EQ(std::ranges::count(part.file().blocks(), hvt::BlockType::kCheckpoint,
+                               [](auto& block) { return block.header.type; }),
+            2);
+  Trace late;
+  part.replay(late, {580us, 580us, true});
+  ASSERT_EQ(late.records.size(), 3U);
+  EXPECT_EQ(late.records[0].texts["s"], "outer");
+  EXPECT_EQ(late.records[1].texts["s"], "inner");
+}
+
+// The codings predict that a thread keeps its name, and that the one switched to runs next.
+class Switches : public File {
+ protected:
+  // Each prediction is wrong one time in `surprise`.
+  void write_switches(uint32_t surprise) {
+    open();
+    const Schema schema{
+        "sched",
+        "sched_switch",
+        EventKind::kInstant,
+        {{"prev_comm", FieldType::kString}, {"prev_pid"}, {"next_comm", FieldType::kString}, {"next_pid"}}};
+    Fanout both;
+    both.add(*writer);
+    both.add(written);
+    for (const Definition& definition : definitions()) written.define(definition);
+    both.define(LaneInfo{LaneId{1}});
+    both.define(SchemaInfo{SchemaId{4}, schema});
+    std::mt19937 random(1);
+    // Some share a slot.
+    const auto any_thread = [&] {
+      return static_cast<int32_t>(random() % 8 + (random() % surprise == 0 ? 4096 : 0));
+    };
+    const auto name_of = [&](int32_t thread, uint32_t cpu) {
+      if (random() % surprise == 0) return std::string(random() % 20, 'x');
+      return thread == 0 ? "swapper/" + std::to_string(cpu) : "worker-" + std::to_string(thread);
+    };
+    std::array<int32_t, 2> running{};
+    for (int i = 0; i < kSwitches; ++i) {
+      const uint32_t cpu = i % 2 == 0 ? 0 : 1;
+      const int32_t previous = random() % surprise == 0 ? -1 : running[cpu];
+      const Tid tid{random() % surprise == 0 ? any_thread() : previous};
+      running[cpu] = any_thread();
+      const std::array names{name_of(previous, cpu), name_of(running[cpu], cpu)};
+      EventBuffer one;
+      one.push({Nanos{i}, 0ns, nullptr, LaneId{cpu}, SchemaId{4}, tid},
+               std::array<Value, 4>{names[0].c_str(), previous, names[1].c_str(), running[cpu]});
+      both.write(one.events());
+      if (i == kSwitches / 2) writer->flush();
+    }
+    writer->finish();
+  }
+
+  static constexpr int kSwitches = 10'000;
+  Trace written;
+};
+
+TEST_F(Switches, ComeBackWholeWhenPredictionsFail) {
+  write_switches(5);
+  EXPECT_TRUE(contents_of(Trace(path)) == contents_of(written));
+}
+
+TEST_F(Switches, TakeLittleMoreThanTheChoiceOfTheNextThread) {
+  write_switches(UINT32_MAX);
+  EXPECT_TRUE(contents_of(Trace(path)) == contents_of(written));
+  // That choice is 3 bits.
+  EXPECT_LT(read_file(path)->size() * 8, 6U * kSwitches);
 }
 
 }  // namespace

@@ -91,7 +91,7 @@ int main(int argc, char** argv) {
       .trailing(arguments.command)
       .run([&] { return agent::run_command(arguments); });
   line.root()
-      .example("hvtrace-agent                     serve the virtio-serial port org.hvtrace.agent.0")
+      .example("hvtrace-agent    # serves the virtio-serial port org.hvtrace.agent.0")
       .example("hvtrace-agent --install --listen vsock")
       .option("--listen", "ADDRESS", arguments.addresses, "serial, vsock[:PORT] or unix:PATH [serial]")
       .option("--source-socket", "PATH", arguments.source_socket,

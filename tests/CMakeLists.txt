@@ -1,6 +1,10 @@
-find_package(GTest REQUIRED)
-find_package(benchmark REQUIRED)
-find_library(HVTRACE_RAPIDCHECK rapidcheck REQUIRED)
+find_package(GTest CONFIG QUIET)
+find_package(benchmark QUIET)
+find_library(HVTRACE_RAPIDCHECK rapidcheck)
+if(NOT TARGET GTest::gmock OR NOT benchmark_FOUND OR NOT HVTRACE_RAPIDCHECK)
+  message(STATUS "Building without the tests, which take libgmock-dev libbenchmark-dev librapidcheck-dev")
+  return()
+endif()
 include(GoogleTest)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -37,6 +41,14 @@ hvtrace_test(unit-tests
 add_executable(traced-app programs/traced_app.cpp)
 target_link_libraries(traced-app PRIVATE hvtrace::sdk)
 
+# The tests of the agent's and the SDK's parts, for another processor.
+if(CMAKE_CROSSCOMPILING)
+  add_executable(guest-tests devices/source_test.cpp unit/clock_test.cpp unit/names_test.cpp unit/transport_test.cpp)
+  target_compile_options(guest-tests PRIVATE -O0)
+  target_link_libraries(guest-tests PRIVATE
+    test_support hvtrace_clock hvtrace::sdk GTest::gmock GTest::gtest_main ${HVTRACE_RAPIDCHECK})
+endif()
+
 # The other tests take every feature. Their absence is a skip, but in CI a failure.
 if(HVTRACE_MISSING_FEATURES)
   add_test(NAME Build.HasEveryFeature COMMAND sh -c "echo 'missing: ${HVTRACE_MISSING_FEATURES}'; [ -z \"$CI\" ] && exit 77")
@@ -44,7 +56,8 @@ if(HVTRACE_MISSING_FEATURES)
   return()
 endif()
 
-hvtrace_test(integration-tests integration/demo_test.cpp integration/modes_test.cpp integration/record_test.cpp
+hvtrace_test(integration-tests integration/demo_test.cpp integration/help_test.cpp
+  integration/modes_test.cpp integration/record_test.cpp
   USES hvtrace_merge hvtrace_modes GTest::gmock)
 add_dependencies(integration-tests traced-app)
 

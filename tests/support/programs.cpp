@@ -15,7 +15,10 @@ Words operator+(Words first, const Words& second) {
   return first;
 }
 
-std::string built(const std::string& path) { return HVTRACE_BUILD_DIR "/" + path; }
+std::string built(const std::string& path) {
+  const char* other = std::getenv("HVTRACE_UNDER_TEST");
+  return std::string(other == nullptr ? HVTRACE_BUILD_DIR : other) + "/" + path;
+}
 
 std::string shared(const std::string& path) {
   const std::string full = HVTRACE_SOURCE_DIR "/../shared/" + path;

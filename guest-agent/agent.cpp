@@ -74,13 +74,16 @@ void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& reque
   // The host repeats what may have been lost, so each of these acts once.
   std::visit(Overloaded{
                  [&](const wire::Start& wanted) {
-                   if (!std::exchange(link_->started, true)) start(wanted);
+                   if (link_->stopped || (link_->started && wanted.serial <= link_->serial)) return;
+                   link_->started = true;
+                   link_->serial = wanted.serial;
+                   start(wanted);
                  },
                  [&](wire::Stop) {
                    if (!std::exchange(link_->stopped, true)) collector_.stop();
                  },
                  [&](wire::List) {
-                   if (!std::exchange(link_->listed, true)) collector_.list();
+                   if (!std::exchange(link_->listing, true)) collector_.list();
                  },
                  [&](wire::Flush flush) { collector_.flush(flush.round); },
                  [&](wire::Ack ack) { acknowledge(ack.received); },
@@ -132,7 +135,7 @@ void Agent::release_link() {
   if (!link_->deferring) return end_link();
   link_->unclaimed = true;
   link_->connection = nullptr;
-  link_->listed = false;
+  link_->listing = false;
   lease_timer_.reset();
 }
 
@@ -157,6 +160,7 @@ void Agent::update_hold() {
 
 void Agent::report(wire::Report report) {
   if (!link_) return;
+  if (std::holds_alternative<wire::Listed>(report)) link_->listing = false;
   if (link_->deferring && !link_->started) {
     // The answer to our own start is no news for the host.
     if (const auto* started = std::get_if<wire::Started>(&report)) {

@@ -35,9 +35,10 @@ class Agent {
     Outbox outbox{};
     Nanos heard{};
     Nanos rewound{};
+    uint64_t serial = 0;  // Of the latest Start.
     bool started = false;
     bool stopped = false;
-    bool listed = false;
+    bool listing = false;
     bool unclaimed = false;  // A boot recording that no host has asked for yet.
     bool deferring = false;  // Its records are older than the host's horizon.
   };

@@ -50,8 +50,8 @@ int aggregate_live(Arguments& arguments, analysis::Aggregator& aggregator) {
   FilterSink filter(arguments.selection.patterns, true, aggregator);
   RecordingPlan& plan = arguments.plan;
   plan.extra_sink = &filter;
-  plan.session.sources.patterns = arguments.selection.patterns;
-  plan.session.sources.kernel = !arguments.no_kernel;
+  plan.wish.sources.patterns = arguments.selection.patterns;
+  plan.wish.sources.kernel = !arguments.no_kernel;
   EventLoop loop;
   Interruption interruption(loop);
   const int status = record(loop, interruption, plan);
@@ -63,7 +63,7 @@ int aggregate_live(Arguments& arguments, analysis::Aggregator& aggregator) {
 
 int aggregate_file(const Arguments& arguments, analysis::Aggregator& aggregator) {
   const RecordingPlan& plan = arguments.plan;
-  if (!plan.vms.empty() || !plan.command.empty() || plan.duration != kNever || plan.opencl ||
+  if (!plan.wish.vms.empty() || !plan.command.empty() || plan.duration != kNever || plan.opencl ||
       arguments.no_kernel) {
     throw UsageError(
         "-d, --vm, --no-kernel, --opencl and a command are for recording; give --live in place of the file");
@@ -115,7 +115,7 @@ void add_agg(Command program) {
       .option(
           "-d,--duration", "DURATION", [&](auto& text) { plan.duration = parse_duration(text); },
           "Stop after this long");
-  add_vm_options(command, plan.vms, plan.libvirt_uri)
+  add_vm_options(command, plan.wish.vms, plan.wish.libvirt_uri)
       .flag("--no-kernel", arguments->no_kernel, "Leave out all kernels' events")
       .flag("--opencl", plan.opencl, "Trace the command's OpenCL calls and devices")
       .trailing(plan.command)

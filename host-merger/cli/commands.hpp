@@ -7,6 +7,9 @@ namespace hvtrace::cli {
 
 void add_demo(Command program);
 void add_record(Command program);
+void add_serve(Command program);
+void add_session_commands(Command program);
+void add_status(Command program);
 void add_list(Command program);
 void add_doctor(Command program);
 void add_info(Command program);

@@ -42,7 +42,7 @@ int record_guest(EventLoop& loop, Interruption& interruption, RecordingPlan& pla
          (guest.uses_kvm() ? "KVM" : "emulation (TCG)"));
   if (const auto caller = sudo_caller()) guest.share_port(kRequestPort, *caller);
 
-  plan.vms = {"demo=unix:" + guest.agent_socket()};
+  plan.wish.vms = {"demo=unix:" + guest.agent_socket()};
   plan.command = {find_part("demo-server"), guest.socket_of(kRequestPort), std::to_string(requests)};
   // Or PoCL would compile the kernel again during the first request.
   plan.environment = {"POCL_WORK_GROUP_SPECIALIZATION=0"};
@@ -60,7 +60,7 @@ int record_dsp(EventLoop& loop, Interruption& interruption, RecordingPlan& plan,
 }
 
 int run(const Arguments& arguments) {
-  RecordingPlan plan{.outputs = outputs_for(arguments.output)};
+  RecordingPlan plan{.outputs = outputs_for(arguments.output), .standalone = true};
   // Before the wait for a guest, find out whether they can be written.
   static_cast<void>(Outputs(plan.outputs));
   EventLoop loop;

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/installation.hpp"
+#include "wire/local_messages.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -62,7 +63,7 @@ bool DspHelpers::Helper::relay() {
   return true;
 }
 
-DspHelpers::DspHelpers(EventLoop& loop, const DspPlan& plan, Session& session) {
+DspHelpers::DspHelpers(EventLoop& loop, const DspPlan& plan, const std::string& source_socket) {
   for (const std::vector<std::string>& command : commands_of(plan)) {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
@@ -72,7 +73,7 @@ DspHelpers::DspHelpers(EventLoop& loop, const DspPlan& plan, Session& session) {
     const Fd theirs{ends[1]};
     helper.process.emplace(
         ChildOptions{.command = command,
-                     .environment = {std::string(local::kSocketVariable) + "=" + session.socket_path()},
+                     .environment = {std::string(local::kSocketVariable) + "=" + source_socket},
                      .output = theirs.get(),
                      .errors = theirs.get()});
     helper.watch = loop.on_readable(helper.output.get(), [&helper] {

@@ -5,7 +5,7 @@
 
 #include "base/child.hpp"
 #include "base/command_line.hpp"
-#include "session/session.hpp"
+#include "base/event_loop.hpp"
 
 namespace hvtrace::cli {
 
@@ -23,7 +23,7 @@ void check(const DspPlan& plan);
 class DspHelpers {
  public:
   // Returns once each helper's source is in the session, or waits for its firmware.
-  DspHelpers(EventLoop& loop, const DspPlan& plan, Session& session);
+  DspHelpers(EventLoop& loop, const DspPlan& plan, const std::string& source_socket);
   // After the session has stopped.
   void finish();
 

@@ -39,17 +39,20 @@ std::vector<uint32_t> parse_cpus(const std::string& text) {
 
 }  // namespace
 
+Command& add_pid_option(Command& command, std::vector<wire::ProcessChoice>& processes) {
+  return command
+      .option(
+          "--pid", "[MACHINE/]PID", [&processes](auto& text) { processes.push_back(parse_process(text)); },
+          "Of that machine, only this process and the scheduler")
+      .repeatable();
+}
+
 Command& add_filter_options(Command& command, wire::Start& request) {
   const auto add_probe = [&request](const std::string& text) {
     parse_probe(text);
     request.probes.push_back(text);
   };
-  return command
-      .option(
-          "--pid", "[MACHINE/]PID",
-          [&request](auto& text) { request.processes.push_back(parse_process(text)); },
-          "Of that machine, only this process and the scheduler")
-      .repeatable()
+  return add_pid_option(command, request.processes)
       .option(
           "--cpus", "LIST", [&request](auto& text) { request.cpus = parse_cpus(text); },
           "Of the host's kernel, only these CPUs, as in 0-3,8")

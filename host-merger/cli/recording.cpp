@@ -10,11 +10,12 @@
 #include "base/installation.hpp"
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
+#include "cli/feed.hpp"
 #include "cli/summary.hpp"
 #include "export/filter_sink.hpp"
 #include "export/text_sink.hpp"
 #include "modes/storage.hpp"
-#include "vm/attachments.hpp"
+#include "wire/local_messages.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -80,7 +81,7 @@ class LiveSink final : public Sink {
 };
 
 void warn_of_what_is_missing(const RecordingPlan& plan, const Catalog& catalog) {
-  for (const std::string& pattern : unmatched_patterns(plan.session.sources.patterns, catalog)) {
+  for (const std::string& pattern : unmatched_patterns(plan.wish.sources.patterns, catalog)) {
     warn("no event matched '" + pattern + "'; `hvtrace list` shows what there is");
   }
   const auto is_opencl = [](const SourceInfo& source) { return source.name.starts_with("OpenCL "); };
@@ -109,7 +110,9 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
   if (plan.opencl) command.environment.push_back(opencl_layer_setting());
   check(plan.dsp);
   std::optional<LiveSink> live;
+  CatalogSink kept;
   Fanout others;
+  others.add(kept);
   if (plan.live)
     others.add(live.emplace(plan.live_format == "text" ? TextFormat::kText : TextFormat::kJsonLines));
   if (plan.extra_sink != nullptr) others.add(*plan.extra_sink);
@@ -117,17 +120,14 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
   const EventLoop::Handle on_request =
       loop.on_signals({SIGUSR1}, [&](int) { storage.request_snapshot("SIGUSR1"); });
 
-  VmAttachments vms(loop, {plan.vms, plan.libvirt_uri}, plan.install_agent);
-  Session session(loop, plan.session, storage.sink(), warn);
-  vms.attach(session, [&] { interruption.check(); });
-  session.start();
-  DspHelpers dsp_helpers(loop, plan.dsp, session);
+  const std::unique_ptr<Feed> feed = open_feed(loop, interruption, plan, storage.sink());
+  DspHelpers dsp_helpers(loop, plan.dsp, feed->source_socket());
 
   std::optional<Child> child;
   bool exited = false;
   EventLoop::Handle exit_watch;
   if (!plan.command.empty()) {
-    command.environment.push_back(std::string(local::kSocketVariable) + "=" + session.socket_path());
+    command.environment.push_back(std::string(local::kSocketVariable) + "=" + feed->source_socket());
     child.emplace(command);
     exit_watch = loop.on_readable(child->exit_fd(), [&] {
       exited = true;
@@ -136,9 +136,10 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
   }
   {
     bool enough = false;
-    const EventLoop::Handle polling = loop.every(20ms, [&] { enough |= storage.poll(session.horizon()); });
+    const EventLoop::Handle polling =
+        loop.every(20ms, [&] { enough |= storage.poll(feed->horizon()) || feed->over(); });
     std::optional<StatusLine> status;
-    if (!plan.live) status.emplace(loop, session.catalog());
+    if (!plan.live) status.emplace(loop, kept.catalog);
     loop.run_until(
         [&] { return exited || enough || interruption.signal() != 0 || (live && live->reader_gone()); },
         plan.duration);
@@ -153,16 +154,16 @@ int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& pla
     loop.run_until([&] { return exited; }, kCommandPatience);
     child->signal(SIGKILL);
   }
-  session.stop();
-  vms.release();
+  feed->stop();
   dsp_helpers.finish();
 
   if (!live || !live->reader_gone()) {
-    std::fputs(source_table(session.catalog()).c_str(), stderr);
-    for (const std::string& note : ledger_notes(session.catalog())) warn(note);
-    warn_of_what_is_missing(plan, session.catalog());
+    std::fputs(source_table(kept.catalog).c_str(), stderr);
+    for (const std::string& note : ledger_notes(kept.catalog)) warn(note);
+    warn_of_what_is_missing(plan, kept.catalog);
   }
   storage.close();
+  if (feed->over()) throw Error("the service ended the recording; the trace has what came until then");
   if (status != 0)
     inform(fmt::format("'{}' failed with status {}; the trace is whole", plan.command.front(), status));
   return status == 0 ? 0 : 1;

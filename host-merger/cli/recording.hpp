@@ -5,15 +5,16 @@
 
 #include "cli/dsp_options.hpp"
 #include "modes/storage_plan.hpp"
-#include "session/session.hpp"
+#include "record/sink.hpp"
+#include "service/control.hpp"
 
 namespace hvtrace::cli {
 
 struct RecordingPlan {
   std::vector<std::string> outputs;
-  std::vector<std::string> vms;
-  std::string libvirt_uri;
-  bool install_agent = false;
+  service::Wish wish;
+  bool standalone = false;
+  bool exact_sync = true;
   std::vector<std::string> command;
   std::vector<std::string> environment;
   Nanos duration = kNever;
@@ -23,7 +24,6 @@ struct RecordingPlan {
   Sink* extra_sink = nullptr;  // Also gets the merged stream.
   StoragePlan storage;
   DspPlan dsp;
-  SessionOptions session;
 };
 
 // Turns Ctrl-C and its kin into a flag, so that everything is cleaned up on the way out.

@@ -54,9 +54,11 @@ void StorageOptions::add_to(Command& command) {
           "Go on this long first [0]");
 }
 
-StoragePlan StorageOptions::plan(bool has_outputs) const {
+StoragePlan StorageOptions::plan(StorageMode usual, bool has_outputs) const {
   StoragePlan plan = plan_;
-  const bool ring = mode_ == "ring" || (mode_.empty() && !plan.snapshot_on.empty());
+  const bool ring =
+      mode_ == "ring" ||
+      (mode_.empty() && (!plan.snapshot_on.empty() || (usual == StorageMode::kRing && !plan.rotates())));
   plan.mode = ring ? StorageMode::kRing : mode_ == "fill" ? StorageMode::kFill : StorageMode::kStream;
   const bool stream = plan.mode == StorageMode::kStream;
   require(ring || plan.snapshot_on.empty(), "--snapshot-on needs a ring; use --mode ring");
@@ -64,7 +66,8 @@ StoragePlan StorageOptions::plan(bool has_outputs) const {
   require(stream || !plan.rotates(), "--rotate is for --mode stream; leave one of them out");
   require(plan.after == 0ns || !plan.stop_on.empty() || !plan.snapshot_on.empty(),
           "--after needs a trigger; add --stop-on or --snapshot-on");
-  require(has_outputs || (stream && !plan.rotates()), "--mode and --rotate need a file; add -o FILE");
+  require(has_outputs || (plan.mode == usual && !plan.rotates()),
+          "--mode and --rotate need a file; add -o FILE");
   return plan;
 }
 

@@ -1,4 +1,4 @@
-// The options of `record` that say what is kept.
+// The options that say what is kept.
 #pragma once
 
 #include "base/command_line.hpp"
@@ -9,8 +9,8 @@ namespace hvtrace::cli {
 class StorageOptions {
  public:
   void add_to(Command& command);
-  // Throws UsageError for options that contradict each other.
-  StoragePlan plan(bool has_outputs) const;
+  // A mode of `usual` needs no output. Throws UsageError for options that contradict each other.
+  StoragePlan plan(StorageMode usual, bool has_outputs) const;
 
  private:
   void parse_rotation(const std::string& text);

@@ -5,8 +5,21 @@
 #include <vector>
 
 #include "record/catalog.hpp"
+#include "record/sink.hpp"
 
 namespace hvtrace::cli {
+
+// Follows a stream's definitions.
+class CatalogSink final : public Sink {
+ public:
+  void define(const Definition& definition) override { catalog.apply(definition); }
+  void write(std::span<const Event> /*events*/) override {}
+  void write_side(std::span<const Event> /*events*/) override {}
+  void flush() override {}
+  void finish() override {}
+
+  Catalog catalog;
+};
 
 // Columns are as wide as their widest cell. `alignment` has an l or an r for each.
 std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);

@@ -85,6 +85,7 @@ class MergeEngine {
   bool filling() const { return held_bytes_ > options_.memory_budget / 16; }
   size_t held_bytes() const { return held_bytes_; }
   Nanos horizon() const { return horizon_; }
+  const SleepMap& sleeps() const { return sleeps_; }
   // Its statuses are as of the last advance().
   const Catalog& catalog() const { return catalog_; }
 

@@ -1,5 +1,7 @@
 #include "modes/excerpt.hpp"
 
+#include <unistd.h>
+
 #include "record/markers.hpp"
 
 namespace hvtrace {
@@ -53,6 +55,14 @@ void Excerpt::flush() {
 void Excerpt::finish() {
   send_ledgers();
   next_.finish();
+}
+
+std::vector<std::string> first_free(const std::vector<std::string>& paths) {
+  const auto exists = [](const std::string& path) { return ::access(path.c_str(), F_OK) == 0; };
+  for (uint32_t number = 1;; ++number) {
+    std::vector<std::string> candidates = numbered(paths, number);
+    if (std::none_of(candidates.begin(), candidates.end(), exists)) return candidates;
+  }
 }
 
 std::vector<std::string> numbered(const std::vector<std::string>& paths, uint32_t number) {

@@ -33,6 +33,8 @@ class Excerpt final : public Sink {
   std::vector<SourceStatus> sent_;  // Likewise.
 };
 
+// The first numbered paths that are not in use.
+std::vector<std::string> first_free(const std::vector<std::string>& paths);
 // "trace.hvt" and 3 give "trace-0003.hvt".
 std::vector<std::string> numbered(const std::vector<std::string>& paths, uint32_t number);
 

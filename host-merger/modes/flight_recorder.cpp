@@ -133,6 +133,18 @@ void FlightRecorder::write_side(std::span<const Event> events) {
   }
 }
 
+void FlightRecorder::clear() {
+  end_ordered_block();
+  end_side_block();
+  for (const Snapshot::Blocks* blocks : {&kept_.ordered_, &kept_.side_}) {
+    for (const auto& block : *blocks)
+      kept_.complete_from_ = std::max(kept_.complete_from_, Nanos{block->events.header.last + 1});
+  }
+  kept_.ordered_.clear();
+  kept_.side_.clear();
+  bytes_ = 0;
+}
+
 Snapshot FlightRecorder::snapshot() {
   end_ordered_block();
   end_side_block();

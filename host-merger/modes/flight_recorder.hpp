@@ -41,6 +41,8 @@ class FlightRecorder final : public Sink {
   explicit FlightRecorder(uint64_t bytes);
 
   Snapshot snapshot();
+  // Evicts all that it has.
+  void clear();
 
   void define(const Definition& definition) override;
   void write(std::span<const Event> events) override;

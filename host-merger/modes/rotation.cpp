@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "base/error.hpp"
+
 namespace hvtrace {
 namespace {
 
@@ -14,7 +16,7 @@ uint64_t size_of(const std::string& path) {
 
 Rotation::Rotation(std::vector<std::string> paths, RotationLimit limit)
     : paths_(std::move(paths)), limit_(limit) {
-  part_.emplace(numbered(paths_, number_));
+  part_ = std::make_unique<Part>(numbered(paths_, number_));
 }
 
 void Rotation::define(const Definition& definition) {
@@ -24,8 +26,20 @@ void Rotation::define(const Definition& definition) {
 }
 
 void Rotation::rotate(Nanos start) {
+  std::unique_ptr<Part> next;
+  try {
+    if (failure().empty()) next = std::make_unique<Part>(numbered(paths_, number_ + 1));
+  } catch (const Error& error) {
+    failure_ = error.what();
+  }
+  if (!next) {
+    limit_ = {};
+    return;
+  }
   part_->excerpt.finish();
-  part_.emplace(numbered(paths_, ++number_));
+  failure_ = part_->outputs.failure();
+  part_ = std::move(next);
+  ++number_;
   part_start_ = start;
   part_->excerpt.begin(catalog_, start);
   part_->excerpt.write(open_.events());

@@ -1,11 +1,11 @@
 // Writes a stream as a series of traces that each open alone.
 #pragma once
 
-#include <optional>
+#include <memory>
 
-#include "export/outputs.hpp"
 #include "file/open_state.hpp"
 #include "modes/excerpt.hpp"
+#include "modes/guarded_outputs.hpp"
 
 namespace hvtrace {
 
@@ -21,6 +21,8 @@ class Rotation final : public Sink {
   Rotation(std::vector<std::string> paths, RotationLimit limit);
 
   uint32_t parts() const { return number_; }
+  // Once there is one, it stays with the part that it has.
+  const std::string& failure() const { return failure_.empty() ? part_->outputs.failure() : failure_; }
 
   void define(const Definition& definition) override;
   void write(std::span<const Event> events) override;
@@ -33,8 +35,8 @@ class Rotation final : public Sink {
     explicit Part(const std::vector<std::string>& paths) : first_path(paths.front()), outputs(paths) {}
 
     std::string first_path;
-    Outputs outputs;
-    Excerpt excerpt{&Ledger::evicted, outputs.sink()};
+    GuardedOutputs outputs;
+    Excerpt excerpt{&Ledger::evicted, outputs};
     bool has_events = false;
   };
 
@@ -46,7 +48,8 @@ class Rotation final : public Sink {
   OpenState open_{catalog_};
   uint32_t number_ = 1;
   Nanos part_start_{};
-  std::optional<Part> part_;
+  std::unique_ptr<Part> part_;
+  std::string failure_;
 };
 
 // Passes a stream on until the first output has reached a size. The rest is booked as filtered.

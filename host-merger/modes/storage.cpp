@@ -3,11 +3,14 @@
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "file/trace_file.hpp"
 
 namespace hvtrace {
 
 Storage::Storage(const std::vector<std::string>& paths, const StoragePlan& plan, Sink& also)
-    : paths_(paths), size_(plan.size) {
+    : paths_(paths),
+      snapshot_paths_(paths.empty() ? std::vector{plan.snapshot_path} : paths),
+      size_(plan.size) {
   if (!plan.where.empty()) where_.emplace(query::Expression(plan.where), false, kept_);
   entry_.add(where_ ? static_cast<Sink&>(*where_) : kept_);
   if (!plan.stop_on.empty()) entry_.add(stop_trigger_.emplace(plan.stop_on, plan.after));
@@ -18,7 +21,7 @@ Storage::Storage(const std::vector<std::string>& paths, const StoragePlan& plan,
     kept_.add(rotation_.emplace(paths, RotationLimit{plan.rotate_bytes, plan.rotate_time}));
     return;
   }
-  Sink& files = outputs_.emplace(paths).sink();
+  Sink& files = outputs_.emplace(paths);
   switch (plan.mode) {
     case StorageMode::kStream:
       kept_.add(files);
@@ -48,11 +51,28 @@ void Storage::advance_snapshots() {
   const std::optional<std::string> cause = std::exchange(wanted_snapshot_, std::nullopt);
   if (!cause || !ring_) return;
   writing_ = std::async(std::launch::async,
-                        [snapshot = ring_->snapshot(), paths = numbered(paths_, ++snapshots_), cause] {
+                        [snapshot = ring_->snapshot(), paths = first_free(snapshot_paths_), cause] {
                           Outputs outputs(paths);
                           snapshot.play(outputs.sink());
                           return "wrote " + paths.front() + ", on " + *cause;
                         });
+}
+
+const std::string& Storage::failure() const { return rotation_ ? rotation_->failure() : outputs_->failure(); }
+
+Storage::Player Storage::contents() {
+  if (ring_) return [snapshot = ring_->snapshot()](Sink& sink) { snapshot.play(sink); };
+  const std::vector<std::string> paths = rotation_ ? numbered(paths_, rotation_->parts()) : paths_;
+  const auto trace =
+      std::find_if(paths.begin(), paths.end(), [](auto& path) { return path.ends_with(".hvt"); });
+  if (trace == paths.end())
+    throw Error("the session has no ring and no .hvt file; read '" + paths.front() + "'");
+  if (!closed_) entry_.flush();
+  return [file = std::make_shared<TraceFile>(*trace)](Sink& sink) {
+    // A file that is being written has records that its ledgers do not count yet.
+    Excerpt counted(&Ledger::filtered, sink);
+    file->replay(counted);
+  };
 }
 
 bool Storage::poll(Nanos horizon) {
@@ -61,7 +81,7 @@ bool Storage::poll(Nanos horizon) {
   advance_snapshots();
   const auto match = stop_trigger_ ? stop_trigger_->take_if_due(horizon) : std::nullopt;
   if (match) inform("stopping, on " + *match);
-  return match || (fill_ && fill_->full());
+  return match || (fill_ && fill_->full()) || (!closed_ && !failure().empty());
 }
 
 void Storage::close() {
@@ -71,12 +91,21 @@ void Storage::close() {
   reap_snapshot();
   advance_snapshots();
   reap_snapshot();
-  if (ring_) ring_->snapshot().play(outputs_->sink());
-  if (fill_ && fill_->full()) inform("stopped because the output reached --size " + format_size(size_));
-  for (size_t i = 0; i < paths_.size(); ++i) {
-    inform("wrote " + (rotation_ ? numbered(paths_, 1)[i] + " to " + numbered(paths_, rotation_->parts())[i]
-                                 : paths_[i]));
+  const bool again = std::exchange(closed_, true) && !paths_.empty();
+  const std::vector<std::string> paths = again ? first_free(paths_) : paths_;
+  if (again) {
+    GuardedOutputs further(paths);
+    ring_->snapshot().play(further);
+    if (!further.failure().empty()) throw Error(further.failure());
+  } else if (ring_ && !paths.empty()) {
+    ring_->snapshot().play(*outputs_);
   }
+  if (fill_ && fill_->full()) inform("stopped because the output reached --size " + format_size(size_));
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (rotation_) inform("wrote " + numbered(paths, 1)[i] + " to " + numbered(paths, rotation_->parts())[i]);
+    if (!rotation_ && (again || outputs_->is_whole(i))) inform("wrote " + paths[i]);
+  }
+  if (!again && !failure().empty()) throw Error(failure());
 }
 
 }  // namespace hvtrace

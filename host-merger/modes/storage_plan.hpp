@@ -8,6 +8,10 @@ namespace hvtrace {
 
 enum class StorageMode : uint8_t { kStream, kFill, kRing };
 
+constexpr std::string_view name_of(StorageMode mode) {
+  return mode == StorageMode::kStream ? "stream" : mode == StorageMode::kFill ? "fill" : "ring";
+}
+
 struct StoragePlan {
   StorageMode mode = StorageMode::kStream;
   uint64_t size = uint64_t{256} << 20;  // For kFill and kRing.
@@ -18,6 +22,7 @@ struct StoragePlan {
   std::string stop_on;
   std::string snapshot_on;
   Nanos after{};
+  std::string snapshot_path;  // For a ring with no outputs.
 
   bool rotates() const { return rotate_bytes != UINT64_MAX || rotate_time != kNever; }
 };

@@ -78,6 +78,16 @@ void AgentLink::restart() {
   greeted_ = false;
 }
 
+void AgentLink::start_anew() {
+  if (greeted_) {
+    send(wire::Bye{});
+    restart();
+  }
+  expelled_ = false;
+  hello_pause_ = kHelloPause;
+  nudge();
+}
+
 void AgentLink::nudge() {
   if (expelled_) return;
   if (channel_) {
@@ -106,6 +116,7 @@ void AgentLink::on_greeting(const wire::Greeting& greeting) {
   const bool resumed = std::exchange(agent_, greeting.agent) == greeting.agent;
   if (!resumed) received_ = 0;
   greeted_ = true;
+  problem_.clear();
   listener_.on_greeting(greeting, resumed);
 }
 

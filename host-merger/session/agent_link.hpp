@@ -36,9 +36,12 @@ class AgentLink {
   CycleReading send_timed(const wire::Ping& ping);
   // Forgets the agent, so that the next greeting is a new one.
   void restart();
+  // The same at once, even after the agent has broken the protocol.
+  void start_anew();
   // Tries now what it would otherwise try soon.
   void nudge();
 
+  bool greeted() const { return greeted_; }
   bool has_stream() const { return channel_.has_value(); }
   // Why no agent has answered, if more is known than silence.
   const std::string& problem() const { return problem_; }

@@ -1,5 +1,6 @@
 #include "session/guest.hpp"
 
+#include "base/command_line.hpp"
 #include "base/machine_clock.hpp"
 
 namespace hvtrace {
@@ -11,14 +12,17 @@ constexpr int kPingsWhenExact = 3;
 // A slow guest's burst is cut short, because its records wait for the end of it.
 constexpr uint64_t kFewestPings = 2;
 constexpr Nanos kLongestBurst = 40ms;
+constexpr Nanos kSilence = 300ms;
+// So that a guest cannot fill the host's log.
+constexpr int kMaxWarnings = 100;
+constexpr size_t kMaxWarningBytes = 500;
 
 }  // namespace
 
-Guest::Guest(Context& context, const std::string& name, Dialer dial, wire::Start request)
+Guest::Guest(Context& context, MachineId machine, Dialer dial)
     : context_(context),
-      name_(name),
-      machine_(context.engine.add_machine(name)),
-      request_(request_for(name, std::move(request))),
+      name_(context.engine.catalog().machine(machine).name),
+      machine_(machine),
       link_(context.loop, std::move(dial), *this) {}
 
 void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
@@ -29,47 +33,65 @@ void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
     return send_request();
   }
   detach(Ending::kVanished, "its agent was restarted");
-  if (over_) return;
+  if (idle_) return;
   const Nanos now = continuous_now();
   const SystemInfo& system = greeting.system;
   context_.engine.describe_machine(machine_, {system.release.substr(0, kMaxNameBytes),
                                               system.architecture.substr(0, kMaxNameBytes), system.cpus});
-  feed_.emplace(context_.engine, machine_, clock_.emplace(context_.engine, facts_, context_.exact_sync).id(),
-                now);
+  feed_.emplace(context_.engine, context_.allowances, machine_,
+                clock_.emplace(context_.engine, facts_, context_.exact_sync).id(), now);
   context_.engine.mark(feed_->collector(), Marker::kAttach, now);
   paused_ = false;
+  warnings_left_ = kMaxWarnings;
   phase_ = Phase::kSynchronizing;
   begin_burst();
 }
 
 void Guest::send_request() {
-  if (phase_ == Phase::kStarting) link_.send(request_);
+  if (phase_ == Phase::kStarting || (recording() && !confirmed())) link_.send(request_);
   if (phase_ == Phase::kStopping) link_.send(wire::Stop{});
 }
 
-void Guest::start() {
-  wanted_ = true;
-  if (phase_ != Phase::kReady) return;
-  phase_ = Phase::kStarting;
+void Guest::want() {
+  if (!std::exchange(idle_, false) || attached()) return;
+  link_.start_anew();
+}
+
+bool Guest::start(wire::Start request) {
+  request.serial = request_.serial;
+  if (std::exchange(requested_, true) && request == request_) return false;
+  request_ = std::move(request);
+  ++request_.serial;
+  refusal_.clear();
+  rejoined_ = !attached();
+  if (phase_ == Phase::kReady) phase_ = Phase::kStarting;
   send_request();
+  return true;
 }
 
 void Guest::on_started(const wire::Started& started) {
-  if (phase_ != Phase::kStarting) return;
-  phase_ = Phase::kRecording;
+  if (phase_ == Phase::kStarting) phase_ = Phase::kRecording;
+  if (!recording() || started.serial != request_.serial) return;
+  answered_ = started.serial;
   refusal_ = started.error;
-  if (!refusal_.empty() && late_) context_.warn(name_ + ": " + refusal_);
-  for (const std::string& warning : started.warnings) context_.warn(name_ + ": " + warning);
+  if (!refusal_.empty() && rejoined_) warn(name_ + ": " + refusal_);
+  for (const std::string& warning : started.warnings) warn(name_ + ": " + warning);
+}
+
+void Guest::list() {
+  inventory_ = {};
+  link_.send(wire::List{});
 }
 
 void Guest::flush(uint64_t round) {
-  late_ = true;
-  if (phase_ < Phase::kReady || phase_ > Phase::kRecording || flush_) return;
+  if (!synchronized() || flush_) return;
   // Flushes are answered even if the start was lost, so there would be no silence to notice.
   send_request();
   flush_ = {round, continuous_now()};
   link_.send(wire::Flush{round});
 }
+
+bool Guest::is_silent() const { return flush_ && continuous_now() - flush_->sent > kSilence; }
 
 void Guest::sample_clock() {
   if (phase_ == Phase::kRecording && !flush_ && pings_left_ == 0 && !paused_) begin_burst();
@@ -103,10 +125,10 @@ void Guest::on_pong(const wire::Pong& pong, Nanos arrival) {
 void Guest::end_burst() {
   clock_->end_round();
   if (phase_ == Phase::kSynchronizing) {
-    phase_ = Phase::kReady;
-    if (wanted_) start();
+    phase_ = requested_ ? Phase::kStarting : Phase::kReady;
+    send_request();
   } else if (phase_ == Phase::kLastSamples) {
-    if (!over_)
+    if (left_by_itself_)
       context_.engine.mark(feed_->collector(), Marker::kDetach, continuous_now(), {"its agent was stopped"});
     detach(Ending::kStopped, {});
     link_.send(wire::Bye{});
@@ -116,20 +138,27 @@ void Guest::end_burst() {
 }
 
 void Guest::on_report(wire::Report& report, Nanos arrival) {
+  inventory_.take(report);
   if (!feed_) return;
   if (const auto* pong = std::get_if<wire::Pong>(&report)) return on_pong(*pong, arrival);
   clock_->observe(report);
   feed_->handle(report, arrival);
   if (const auto* flushed = std::get_if<wire::Flushed>(&report)) on_flushed(*flushed, arrival);
   if (const auto* started = std::get_if<wire::Started>(&report)) on_started(*started);
+  if (const auto* warning = std::get_if<wire::Warning>(&report); warning != nullptr && warnings_left_ > 0) {
+    --warnings_left_;
+    warn(name_ + ": " + warning->text.substr(0, kMaxWarningBytes));
+  }
   if (std::holds_alternative<wire::Stopped>(report)) {
+    left_by_itself_ = phase_ != Phase::kStopping;
     phase_ = Phase::kLastSamples;
     begin_burst();
   }
 }
 
 void Guest::stop() {
-  over_ = true;
+  idle_ = true;
+  requested_ = false;
   if (phase_ < Phase::kStarting) return detach(Ending::kStopped, {});
   if (phase_ == Phase::kLastSamples) return;
   phase_ = Phase::kStopping;
@@ -148,12 +177,14 @@ void Guest::detach(Ending ending, std::string_view cause) {
   phase_ = Phase::kAbsent;
   flush_.reset();
   pings_left_ = 0;
+  answered_ = 0;
+  rejoined_ = true;
 }
 
 void Guest::on_broken(Ending ending, const std::string& cause) {
   // The hypervisor will say whether it is gone for good.
   if (paused_ && ending == Ending::kVanished) return;
-  if (ending == Ending::kExpelled) context_.warn(name_ + ": " + cause);
+  if (ending == Ending::kExpelled) warn(name_ + ": " + cause);
   detach(ending, cause);
   link_.restart();
 }

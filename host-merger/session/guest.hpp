@@ -3,6 +3,7 @@
 
 #include "session/agent_link.hpp"
 #include "session/guest_clock.hpp"
+#include "session/inventory.hpp"
 #include "session/machine_feed.hpp"
 #include "wire/requests.hpp"
 
@@ -14,13 +15,13 @@ class Guest final : private AgentLink::Listener {
   struct Context {
     EventLoop& loop;
     MergeEngine& engine;
-    std::function<void(const std::string&)> warn;
+    Allowances& allowances;
     std::function<void()> on_round_done;
     bool exact_sync = true;
   };
 
-  // Starts to look for the agent. `request` has the patterns of the whole recording.
-  Guest(Context& context, const std::string& name, Dialer dial, wire::Start request);
+  // Starts to look for the agent. It is idle until want(): linked, with no clock samples and no sources.
+  Guest(Context& context, MachineId machine, Dialer dial);
 
   const std::string& name() const { return name_; }
   MachineId machine() const { return machine_; }
@@ -28,19 +29,29 @@ class Guest final : private AgentLink::Listener {
   // Why its agent refused to record, if it did.
   const std::string& refusal() const { return refusal_; }
 
-  bool synchronized() const { return phase_ > Phase::kSynchronizing; }
+  bool synchronized() const { return phase_ >= Phase::kReady && phase_ <= Phase::kRecording; }
   bool recording() const { return phase_ == Phase::kRecording; }
+  // Whether it is recording, and has answered the latest request.
+  bool confirmed() const { return recording() && answered_ == request_.serial; }
+  bool idle() const { return idle_; }
   bool attached() const { return feed_.has_value(); }
+  // Whether it has owed an answer for several rounds.
+  bool is_silent() const;
   // Whether an answer in the present round can still be expected soon.
   bool in_round() const { return attached() && !paused_ && (flush_.has_value() || pings_left_ > 0); }
 
-  // From here on, every agent that answers is asked to record.
-  void start();
+  // From here on, every agent that answers is attached.
+  void want();
+  // And asked to record this. Returns whether that is news.
+  bool start(wire::Start request);
   void flush(uint64_t round);
   // Takes more clock samples, between rounds.
   void sample_clock();
-  // It is no longer attached once the agent has delivered the rest.
+  // It goes idle, and is no longer attached once the agent has delivered the rest.
   void stop();
+  // The answer fills inventory().
+  void list();
+  Inventory& inventory() { return inventory_; }
   // Gives up on what the agent has not delivered.
   void detach(Ending ending, std::string_view cause);
 
@@ -83,12 +94,15 @@ class Guest final : private AgentLink::Listener {
   std::string name_;
   MachineId machine_;
   wire::Start request_;
+  uint64_t answered_ = 0;  // A serial number.
   Phase phase_ = Phase::kAbsent;
-  bool wanted_ = false;
-  bool late_ = false;  // The recording is under way, so a refusal cannot end it.
-  bool over_ = false;
+  bool idle_ = true;
+  bool requested_ = false;
+  bool left_by_itself_ = false;
+  bool rejoined_ = false;  // Nobody waits for this agent's answer, so a refusal is a warning.
   bool paused_ = false;
   std::string refusal_;
+  Inventory inventory_{.complete = true};
   std::optional<MachineFeed> feed_;
   std::optional<Exchange> flush_;
   uint64_t ping_number_ = 0;
@@ -96,6 +110,7 @@ class Guest final : private AgentLink::Listener {
   uint64_t burst_first_ = 0;
   Nanos burst_began_{};
   int pings_left_ = 0;
+  int warnings_left_ = 0;
   ClockFacts facts_;
   std::optional<GuestClock> clock_;
   AgentLink link_;

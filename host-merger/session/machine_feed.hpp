@@ -3,8 +3,10 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "merge/engine.hpp"
+#include "session/allowance.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace {
@@ -12,7 +14,7 @@ namespace hvtrace {
 class MachineFeed {
  public:
   // `clock` is the machine's continuous clock.
-  MachineFeed(MergeEngine& engine, MachineId machine, ClockId clock, Nanos now);
+  MachineFeed(MergeEngine& engine, Allowances& allowances, MachineId machine, ClockId clock, Nanos now);
 
   // Ignores reports that are not about sources. Throws ProtocolError.
   void handle(wire::Report& report, Nanos now);
@@ -28,23 +30,29 @@ class MachineFeed {
     SourceId id{};
     ClockId clock{};
     std::map<LocalLaneId, LaneId> lanes{};
+    Uid user = kNoUid;
+    size_t charged = 0;
+    size_t schema_ids = 0;  // One more than the highest.
   };
 
   Source& source(LocalSourceId id);
   void add_source(const wire::SourceAdded& added, Nanos now);
-  void add_schema(const wire::SchemaAdded& added);
-  void add_lane(const wire::LaneAdded& added);
-  void name_threads(std::vector<ThreadName>& threads);
+  void add_schema(const wire::SchemaAdded& added, Nanos now);
+  void add_lane(const wire::LaneAdded& added, Nanos now);
+  void name_threads(std::vector<ThreadName>& threads, Nanos now);
   void submit(wire::Records& records, Nanos now);
   void end_source(const wire::SourceEnded& ended, Nanos now);
-  void charge(size_t bytes);
+  void release(const Source& source, Ending ending, Nanos now);
+  bool charge(Source& source, size_t bytes, Nanos now);
+  bool is_turned_away(wire::Report& report, Nanos now);
 
   MergeEngine& engine_;
+  Allowances& allowances_;
   MachineId machine_;
   ClockId clock_;
   SourceId collector_;
   std::map<LocalSourceId, Source> sources_;
-  size_t definition_bytes_ = 0;
+  std::set<LocalSourceId> turned_away_;  // Programs of the host whose user has no allowance left.
 };
 
 }  // namespace hvtrace

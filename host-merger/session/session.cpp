@@ -1,8 +1,8 @@
 #include "session/session.hpp"
 
 #include <algorithm>
-#include <set>
 
+#include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 
@@ -17,6 +17,7 @@ constexpr Nanos kSinkFlushPeriod = 500ms;
 // Enabling a whole kernel's tracepoints takes an emulated guest this long.
 constexpr Nanos kStartPatience = 60s;
 constexpr Nanos kStopPatience = 4s;
+constexpr Nanos kListPatience = 5s;
 
 HostTime host_time() {
   HostTime best{.slack = kNever};
@@ -35,26 +36,31 @@ HostTime host_time() {
 
 }  // namespace
 
-Session::Session(EventLoop& loop, const SessionOptions& options, Sink& sink,
-                 std::function<void(const std::string&)> warn)
+Session::Session(EventLoop& loop, const SessionOptions& options, Requests requests, Sink& sink)
     : loop_(loop),
       options_(options),
+      requests_(std::move(requests)),
       sink_(sink),
       engine_(options.merge, sink, host_time(), read_clock(CLOCK_REALTIME)),
-      context_{loop, engine_, std::move(warn), [this] { end_round_if_done(); }, options.exact_sync},
-      host_(engine_, engine_.add_machine("host"), kHostClock, continuous_now()),
-      collector_(loop, [this](wire::Report report) { on_host_report(std::move(report)); }) {
-  engine_.describe_machine(kHostMachine, this_system());
+      allowances_(options.merge.reuse_ids),
+      context_{loop, engine_, allowances_, [this] { end_round_if_done(); }, options.exact_sync},
+      collector_(
+          loop, [this](wire::Report report) { on_host_report(std::move(report)); }, options.source_socket) {
+  engine_.describe_machine(engine_.add_machine("host"), this_system());
+  host_.emplace(engine_, allowances_, kHostMachine, kHostClock, continuous_now());
 }
 
 Session::~Session() = default;
 
 Guest& Session::add_guest(const std::string& name, Dialer dial) {
-  for (const MachineInfo& machine : catalog().machines()) {
-    if (machine.name == name)
-      throw UsageError("two machines are named '" + name + "'; rename one with --vm NAME=VM");
-  }
-  Guest& guest = guests_.emplace_back(context_, name, std::move(dial), options_.sources);
+  const auto is_namesake = [&](const Guest& guest) { return guest.name() == name; };
+  if (name == "host" || std::any_of(guests_.begin(), guests_.end(), is_namesake))
+    throw UsageError("two machines are named '" + name + "'; rename one with --vm NAME=VM");
+  const std::vector<MachineInfo>& machines = catalog().machines();
+  const auto earlier = std::find_if(machines.begin(), machines.end(),
+                                    [&](const MachineInfo& machine) { return machine.name == name; });
+  const MachineId id = earlier != machines.end() ? earlier->id : engine_.add_machine(name);
+  Guest& guest = guests_.emplace_back(context_, id, std::move(dial));
   guest.clock_facts().find_standstill = [this, machine = guest.machine()](Nanos since) {
     if (continuous_now() - since > 2 * kRoundPeriod) collector_.drain_kernel();
     return activity_.find_standstill(machine, since);
@@ -64,9 +70,31 @@ Guest& Session::add_guest(const std::string& name, Dialer dial) {
     if (activity_.has_run(machine)) collector_.drain_kernel();
     return activity_.fit(machine, readings, allowed);
   };
+  if (std::optional<wire::Start> request = requests_(name)) {
+    guest.want();
+    if (next_round_) guest.start(std::move(*request));
+  }
   limit_kvm_events();
-  if (running_) guest.start();
   return guest;
+}
+
+void Session::remove_guest(const Guest& guest) {
+  const auto found = std::find_if(guests_.begin(), guests_.end(), [&](auto& one) { return &one == &guest; });
+  found->detach(Ending::kStopped, {});
+  activity_.forget(guest.machine());
+  guests_.erase(found);
+  limit_kvm_events();
+}
+
+void Session::choose_guests() {
+  for (Guest& guest : guests_) {
+    if (requests_(guest.name())) {
+      guest.want();
+    } else if (!guest.idle()) {
+      guest.stop();
+    }
+  }
+  limit_kvm_events();
 }
 
 void Session::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated) {
@@ -76,16 +104,17 @@ void Session::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emul
   if (catalog().vcpus().size() != known) limit_kvm_events();
 }
 
-// To the named VMs, unless there are none, or the threads of one are not known.
+// To the VMs that are recorded, unless there are none, or the threads of one are not known.
 void Session::limit_kvm_events() {
   std::vector<Tid> threads;
-  std::set<MachineId> mapped;
-  for (const VcpuInfo& vcpu : catalog().vcpus()) {
-    threads.push_back(vcpu.thread);
-    mapped.insert(vcpu.machine);
+  for (const Guest& guest : guests_) {
+    const size_t before = threads.size();
+    for (const VcpuInfo& vcpu : catalog().vcpus()) {
+      if (vcpu.machine == guest.machine() && !guest.idle()) threads.push_back(vcpu.thread);
+    }
+    if (threads.size() == before && !guest.idle()) return collector_.limit_kvm_events(std::nullopt);
   }
-  const bool all_known = !guests_.empty() && mapped.size() == guests_.size();
-  collector_.limit_kvm_events(all_known ? std::optional(threads) : std::nullopt);
+  collector_.limit_kvm_events(threads.empty() ? std::nullopt : std::optional(threads));
 }
 
 bool Session::await(Guest& guest, Nanos patience) {
@@ -98,7 +127,9 @@ Nanos Session::horizon() const {
 
 void Session::on_host_report(wire::Report report) {
   activity_.observe(report);
-  host_.handle(report, continuous_now());
+  host_inventory_.take(report);
+  if (host_) host_->handle(report, continuous_now());
+  if (const auto* warning = std::get_if<wire::Warning>(&report)) warn(warning->text);
   if (auto* started = std::get_if<wire::Started>(&report)) host_started_ = std::move(*started);
   if (std::holds_alternative<wire::Stopped>(report)) host_stopped_ = true;
   if (std::holds_alternative<wire::Flushed>(report)) {
@@ -107,26 +138,62 @@ void Session::on_host_report(wire::Report report) {
   }
 }
 
-void Session::start() {
-  // Guests are slower to start, and the host's kernel events would pile up meanwhile.
-  for (Guest& guest : guests_) guest.start();
-  const auto starting = [](const Guest& guest) { return guest.attached() && !guest.recording(); };
-  loop_.run_until([&] { return std::none_of(guests_.begin(), guests_.end(), starting); }, kStartPatience);
-  for (const Guest& guest : guests_) {
-    if (starting(guest))
-      throw Error(guest.name() + ": its agent did not confirm the start; check that the guest runs");
-    if (!guest.refusal().empty()) throw Error(guest.name() + ": " + guest.refusal());
-  }
+void Session::wake() {
+  if (host_) return;
+  engine_.advance(host_time());
+  host_.emplace(engine_, allowances_, kHostMachine, kHostClock, continuous_now());
+}
 
-  collector_.start(request_for("host", options_.sources));
+void Session::start_guests() {
+  choose_guests();
+  std::vector<const Guest*> asked;
+  for (Guest& guest : guests_) {
+    std::optional<wire::Start> request = requests_(guest.name());
+    if (request && guest.start(std::move(*request))) asked.push_back(&guest);
+  }
+  const auto starting = [](const Guest* guest) {
+    return guest->attached() && !guest->confirmed() && !guest->is_paused();
+  };
+  loop_.run_until([&] { return std::none_of(asked.begin(), asked.end(), starting); }, kStartPatience);
+  for (const Guest* guest : asked) {
+    if (starting(guest))
+      throw Error(guest->name() + ": its agent did not confirm the start; check that the guest runs");
+    if (!guest->refusal().empty()) throw Error(guest->name() + ": " + guest->refusal());
+  }
+}
+
+void Session::start_host() {
+  host_started_.reset();
+  host_stopped_ = false;
+  collector_.start(requests_("host").value_or(wire::Start{.patterns = {"!*"}, .kernel = false}));
   loop_.run_until([&] { return host_started_.has_value(); });
   if (!host_started_->error.empty()) throw Error(host_started_->error);
-  for (const std::string& warning : host_started_->warnings) context_.warn(warning);
+  for (const std::string& warning : host_started_->warnings) warn(warning);
+}
 
-  running_ = true;
+void Session::start() {
+  wake();
+  // Guests are slower to start, and the host's kernel events would pile up meanwhile.
+  start_guests();
+  start_host();
   sink_.flush();
+  if (next_round_) return;
   begin_round();
   next_round_ = loop_.every(10ms, [this] { tick(); });
+}
+
+std::vector<wire::Listing> Session::list(Guest* guest) {
+  if (guest == nullptr) {
+    host_inventory_ = {};
+    collector_.list();
+  } else {
+    guest->list();
+  }
+  Inventory& inventory = guest == nullptr ? host_inventory_ : guest->inventory();
+  if (!loop_.run_until([&] { return inventory.complete; }, kListPatience))
+    throw Error((guest == nullptr ? "host" : guest->name()) +
+                ": no agent answered; check that the guest runs");
+  return std::exchange(inventory, {.complete = true}).sources;
 }
 
 void Session::tick() {
@@ -162,12 +229,14 @@ void Session::end_round() {
     sink_flushed_ = absolute_now();
     sink_.flush();
   }
+  on_round();
 }
 
-void Session::stop() {
+void Session::collect_rest() {
   next_round_.reset();
   round_deadline_.reset();
   for (Guest& guest : guests_) guest.stop();
+  host_stopped_ = false;
   collector_.stop();
   const auto delivering = [](const Guest& guest) { return guest.attached() && !guest.is_paused(); };
   const auto done = [&] { return host_stopped_ && std::none_of(guests_.begin(), guests_.end(), delivering); };
@@ -180,6 +249,25 @@ void Session::stop() {
   loop_.run_until([&] { return host_stopped_; });
   for (Guest& guest : guests_)
     guest.detach(Ending::kVanished, guest.is_paused() ? "paused at the end" : "no answer at the end");
+}
+
+void Session::pause() {
+  if (!host_) return;
+  collect_rest();
+  host_->end(Ending::kStopped, continuous_now());
+  host_.reset();
+  // Records may still wait for clock samples that will not come.
+  const Nanos ended = continuous_now();
+  const auto drained = [&] {
+    engine_.advance(host_time());
+    return engine_.held_bytes() == 0 && engine_.horizon() > ended;
+  };
+  const EventLoop::Handle again = loop_.every(10ms, [] {});
+  loop_.run_until(drained, kStopPatience);
+}
+
+void Session::stop() {
+  collect_rest();
   engine_.finish(host_time());
 }
 

@@ -18,10 +18,17 @@ constexpr size_t kFewestReadings = 8;
 
 }  // namespace
 
+void VcpuActivity::forget(MachineId machine) {
+  std::erase_if(vcpus_by_thread_, [&](const auto& entry) { return entry.second.first == machine; });
+  std::erase_if(crossings_, [&](const auto& entry) { return entry.first.first == machine; });
+  last_exits_.erase(machine);
+}
+
 void VcpuActivity::observe(const wire::Report& report) {
   if (const auto* source = std::get_if<wire::SourceAdded>(&report);
       source && source->role == SourceRole::kKernel) {
     kernel_ = source->source;
+    entry_ = exit_ = std::nullopt;
   }
   if (const auto* added = std::get_if<wire::SchemaAdded>(&report); added && added->source == kernel_) {
     if (added->schema.full_name() == "kvm:kvm_exit") exit_ = added->id;

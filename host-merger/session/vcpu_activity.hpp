@@ -27,6 +27,7 @@ struct Offsets {
 class VcpuActivity {
  public:
   void watch(MachineId machine, uint32_t index, Tid thread) { vcpus_by_thread_[thread] = {machine, index}; }
+  void forget(MachineId machine);
   // Takes every report of the host's collector.
   void observe(const wire::Report& report);
   bool has_run(MachineId machine) const {

@@ -2,19 +2,10 @@
 #pragma once
 
 #include "base/error.hpp"
+#include "session/inventory.hpp"
 #include "vm/vm.hpp"
 
 namespace hvtrace {
-
-struct Inventory {
-  void take(wire::Report& report) {
-    if (auto* listing = std::get_if<wire::Listing>(&report)) sources.push_back(std::move(*listing));
-    complete |= std::holds_alternative<wire::Listed>(report);
-  }
-
-  std::vector<wire::Listing> sources;
-  bool complete = false;
-};
 
 class AgentQuery final : private AgentLink::Listener {
  public:

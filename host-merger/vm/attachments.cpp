@@ -1,5 +1,7 @@
 #include "vm/attachments.hpp"
 
+#include <algorithm>
+
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "vm/hypervisor_process.hpp"
@@ -20,13 +22,14 @@ constexpr Nanos kInspectPeriod = 1s;
 VmAttachments::VmAttachments(EventLoop& loop, const VmChoice& choice, bool install_agent)
     : loop_(loop), install_agent_(install_agent), finder_(loop, choice, [this](Vm& vm) {
         try {
-          if (session_ != nullptr) inform(add(vm).vm.name() + " has started, and joins the recording");
+          if (session_ != nullptr && add(vm)) inform(vm.name() + " has started, and joins the recording");
         } catch (const UsageError& error) {
           warn(error.what());
         }
       }) {}
 
-VmAttachments::Attachment& VmAttachments::add(Vm& vm) {
+bool VmAttachments::add(Vm& vm) {
+  if (is_taken_ && is_taken_(vm.name())) return false;
   Guest& guest = session_->add_guest(vm.name(), [&vm] { return vm.dial(); });
   Attachment& attachment =
       attachments_.emplace_back(Attachment{.vm = vm, .guest = guest, .silent_since = absolute_now()});
@@ -35,7 +38,7 @@ VmAttachments::Attachment& VmAttachments::add(Vm& vm) {
     on_lifecycle(attachment, event, time);
   };
   inspect(attachment);
-  return attachment;
+  return true;
 }
 
 void VmAttachments::inspect(Attachment& attachment) {
@@ -106,60 +109,90 @@ bool VmAttachments::await(Attachment& attachment, Nanos deadline,
   return true;
 }
 
-void VmAttachments::attach(Session& session, const std::function<void()>& check_interrupt) {
+void VmAttachments::join(Session& session, std::function<bool(const std::string&)> is_taken) {
   session_ = &session;
+  is_taken_ = std::move(is_taken);
   for (const std::string& which : finder_.absent())
     warn("no VM that matches '" + which + "' is running; one joins when it starts");
-  std::vector<Attachment*> present;
-  for (const auto& vm : finder_.vms()) present.push_back(&add(*vm));
-
-  const Nanos began = absolute_now();
-  for (Attachment* attachment : present) {
-    if (!install_agent_ || attachment->vm.paused() ||
-        await(*attachment, began + kInstallAfter, check_interrupt))
-      continue;
-    if (!attachment->guest.attached()) install(*attachment);
-  }
-  for (Attachment* attachment : present) {
-    const std::string& name = attachment->vm.name();
-    Nanos deadline = began + kAgentPatience;
-    if (attachment->installing.valid()) {
-      while (attachment->installing.wait_for(0s) != std::future_status::ready)
-        await(*attachment, 0ns, check_interrupt);
-      try {
-        attachment->installing.get();
-      } catch (const Error& error) {
-        throw Error(name + ": " + error.what());
-      }
-      attachment->guest.link().nudge();
-      deadline = absolute_now() + kAgentPatience;
-    }
-    if (attachment->vm.paused()) {
-      warn(name + " is paused; it joins when it runs again");
-    } else if (await(*attachment, deadline, check_interrupt)) {
-      continue;
-    } else if (attachment->guest.attached()) {
-      throw Error(
-          name +
-          ": its agent answered, but its clock could not be measured; check that the guest is not stalled");
-    } else if (!attachment->vm.worth_recording_alone() || install_agent_) {
-      throw Error(attachment->vm.no_answer(attachment->guest.link()));
-    } else {
-      warn(attachment->vm.no_answer(attachment->guest.link()) +
-           ". Until one does, only the host's view of it is recorded");
-    }
-  }
+  for (const auto& vm : finder_.vms()) add(*vm);
   timer_ = loop_.every(kInspectPeriod, [this] {
     for (Attachment& attachment : attachments_) {
+      if (attachment.guest.idle()) continue;
       inspect(attachment);
       if (install_agent_ && attachment.vm.worth_recording_alone()) install_if_silent(attachment);
     }
   });
 }
 
+void VmAttachments::settle(Attachment& attachment, Nanos began,
+                           const std::function<void()>& check_interrupt) {
+  const std::string& name = attachment.vm.name();
+  Nanos deadline = began + kAgentPatience;
+  if (attachment.installing.valid()) {
+    while (attachment.installing.wait_for(0s) != std::future_status::ready)
+      await(attachment, 0ns, check_interrupt);
+    try {
+      attachment.installing.get();
+    } catch (const Error& error) {
+      throw Error(name + ": " + error.what());
+    }
+    attachment.guest.link().nudge();
+    deadline = absolute_now() + kAgentPatience;
+  }
+  if (attachment.vm.paused()) return warn(name + " is paused; it joins when it runs again");
+  if (await(attachment, deadline, check_interrupt)) return;
+  if (attachment.guest.attached()) {
+    throw Error(
+        name +
+        ": its agent answered, but its clock could not be measured; check that the guest is not stalled");
+  }
+  const std::string problem = attachment.vm.no_answer(attachment.guest.link());
+  if (!attachment.vm.worth_recording_alone() || install_agent_) throw Error(problem);
+  warn(problem + ". Until one does, only the host's view of it is recorded");
+}
+
+void VmAttachments::await(Nanos began, bool strict, const std::function<void()>& check_interrupt) {
+  std::vector<Attachment*> present;
+  for (Attachment& attachment : attachments_) {
+    if (attachment.guest.idle() || attachment.guest.recording()) continue;
+    inspect(attachment);
+    present.push_back(&attachment);
+  }
+  for (Attachment* attachment : present) {
+    if (!install_agent_ || attachment->vm.paused() ||
+        await(*attachment, began + kInstallAfter, check_interrupt))
+      continue;
+    if (!attachment->guest.attached() && !attachment->installing.valid()) install(*attachment);
+  }
+  for (Attachment* attachment : present) {
+    try {
+      settle(*attachment, began, check_interrupt);
+    } catch (const Error& error) {
+      if (strict) throw;
+      warn(error.what() + std::string(". It joins when its agent answers"));
+    }
+  }
+}
+
 void VmAttachments::release() {
   timer_.reset();
   session_ = nullptr;
+}
+
+void VmAttachments::leave() {
+  for (const Attachment& attachment : attachments_) session_->remove_guest(attachment.guest);
+  release();
+}
+
+bool VmAttachments::has(const std::string& name) const {
+  const auto is_it = [&](const auto& vm) { return vm->name() == name; };
+  return std::any_of(finder_.vms().begin(), finder_.vms().end(), is_it);
+}
+
+std::vector<std::string> VmAttachments::names() const {
+  std::vector<std::string> all;
+  for (const Attachment& attachment : attachments_) all.push_back(attachment.vm.name());
+  return all;
 }
 
 }  // namespace hvtrace

@@ -15,11 +15,19 @@ class VmAttachments {
   // told of the end by the time that it undoes its changes to them.
   VmAttachments(EventLoop& loop, const VmChoice& choice, bool install_agent);
 
-  // Returns once each VM that runs has answered, or is known to have no agent. Throws Error.
-  // `check_interrupt` is called often, and may throw.
-  void attach(Session& session, const std::function<void()>& check_interrupt);
+  // Adds the VMs to the session, now and as they start, but for those that `is_taken` by their name.
+  void join(Session& session, std::function<bool(const std::string&)> is_taken = nullptr);
+  // Returns once each VM that runs, and is not idle, has answered or is known to have no agent. Throws Error,
+  // or if not `strict` warns. `check_interrupt` is called often, and may throw.
+  void await(Nanos began, bool strict, const std::function<void()>& check_interrupt);
   // Before the session goes.
   void release();
+  // The same for a session that goes on.
+  void leave();
+
+  // Whether a VM of that name has been found.
+  bool has(const std::string& name) const;
+  std::vector<std::string> names() const;
 
  private:
   struct Attachment {
@@ -32,7 +40,9 @@ class VmAttachments {
     bool warned_of_taint = false;
   };
 
-  Attachment& add(Vm& vm);
+  // False if it is taken.
+  bool add(Vm& vm);
+  void settle(Attachment& attachment, Nanos began, const std::function<void()>& check_interrupt);
   void on_lifecycle(Attachment& attachment, Lifecycle event, Nanos time);
   void inspect(Attachment& attachment);
   void install(Attachment& attachment);
@@ -42,6 +52,7 @@ class VmAttachments {
   EventLoop& loop_;
   bool install_agent_;
   Session* session_ = nullptr;
+  std::function<bool(const std::string&)> is_taken_;
   VmFinder finder_;
   std::list<Attachment> attachments_;
   EventLoop::Handle timer_;

@@ -12,6 +12,18 @@ struct VmChoice {
   std::string libvirt_uri;
 };
 
+// [NAME=]VM, in its parts.
+struct VmAddress {
+  // Throws UsageError.
+  explicit VmAddress(const std::string& written);
+
+  std::string name;
+  std::string place;
+};
+
+// The same VM, for a process with another working folder.
+std::string with_absolute_paths(std::string vm);
+
 class VmFinder {
  public:
   // Throws UsageError or Error. With `on_new`, wanted domains that start later are added and passed to it.

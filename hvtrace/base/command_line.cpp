@@ -126,6 +126,11 @@ Command& Command::trailing(std::vector<std::string>& values) {
   return *this;
 }
 
+bool Command::has_options() const {
+  return !app_.get_options([](CLI::Option* option) { return option->nonpositional() && option->count() > 0; })
+              .empty();
+}
+
 void Command::run(std::function<int()> action) { shared_.actions[&app_] = std::move(action); }
 
 CommandLine::CommandLine(const std::string& program, const std::string& summary)
@@ -183,7 +188,17 @@ int CommandLine::main(int argc, char** argv) {
   }
 }
 
+namespace {
+thread_local std::function<void(const std::string&)> message_tap;
+}  // namespace
+
+MessageTap::MessageTap(std::function<void(const std::string&)> take)
+    : outer_(std::exchange(message_tap, std::move(take))) {}
+
+MessageTap::~MessageTap() { message_tap = std::move(outer_); }
+
 void inform(const std::string& text) {
+  if (message_tap) return message_tap(text);
   std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, printable(text).c_str());
 }
 

@@ -41,6 +41,9 @@ class Command {
   // The words after "--", verbatim.
   Command& trailing(std::vector<std::string>& values);
 
+  // For its action: whether any option was given.
+  bool has_options() const;
+
   // What to do if this command is chosen. It returns the exit status, or throws Error.
   void run(std::function<int()> action);
 
@@ -69,5 +72,17 @@ class CommandLine {
 // Prints "PROGRAM: warning: TEXT" on standard error, with control characters escaped.
 void warn(const std::string& text);
 void inform(const std::string& text);
+
+// While it lives, what this thread would print with those two goes to `take` instead.
+class MessageTap {
+ public:
+  explicit MessageTap(std::function<void(const std::string&)> take);
+  MessageTap(const MessageTap&) = delete;
+  MessageTap& operator=(const MessageTap&) = delete;
+  ~MessageTap();
+
+ private:
+  std::function<void(const std::string&)> outer_;
+};
 
 }  // namespace hvtrace

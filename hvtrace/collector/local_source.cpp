@@ -61,7 +61,7 @@ void LocalSource::receive() {
         [&](local::Goodbye) { leave(wanted_ ? Ending::kUnregistered : Ending::kStopped); },
         [&](local::Description& known) {
           if (std::exchange(describing_, false))
-            context_.report(wire::Listing{known.name, std::move(known.events)});
+            context_.report(wire::Listing{known.name, std::move(known.events), {}, user()});
         },
     };
     guarded([&] {

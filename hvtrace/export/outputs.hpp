@@ -17,6 +17,7 @@ class Outputs {
 
   void add(std::unique_ptr<Sink> sink);
   Sink& sink() { return all_; }
+  Sink& sink(size_t output) { return *sinks_[output]; }
 
  private:
   std::vector<std::unique_ptr<Sink>> sinks_;

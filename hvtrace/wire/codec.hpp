@@ -85,8 +85,11 @@ void read_field(protozero::pbf_reader& in, T& value) {
 template <class... Types>
 void append(std::string& out, const std::variant<Types...>& message) {
   protozero::pbf_writer writer(out);
-  std::visit([&](const auto& body) { write_field(writer, static_cast<Tag>(message.index() + 1), body); },
-             message);
+  const auto tag = static_cast<Tag>(message.index() + 1);
+  const size_t before = out.size();
+  std::visit([&](const auto& body) { write_field(writer, tag, body); }, message);
+  // protozero leaves out a message that has only empty lists.
+  if (out.size() == before) writer.add_message(tag, "", 0);
 }
 
 template <class Variant>

@@ -231,8 +231,9 @@ struct Listing {
   std::string source;
   std::vector<std::string> events{};
   std::string problem{};  // Why the events cannot be had.
+  Uid user = kNoUid;
 
-  static void members(auto& self, auto&& visit) { visit(self.source, self.events, self.problem); }
+  static void members(auto& self, auto&& visit) { visit(self.source, self.events, self.problem, self.user); }
 };
 
 struct Listed {};

@@ -10,6 +10,9 @@
 
 namespace hvtrace::test {
 
+// So that no recording of a test goes through a service that this machine runs.
+const int kServiceHidden = ::setenv("HVTRACE_SERVICE", "/nonexistent", 1);
+
 Words operator+(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

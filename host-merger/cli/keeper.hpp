@@ -1,0 +1,14 @@
+// A named session's keeper: a process of the user who started it, which holds its ring, writes its files and
+// watches for its triggers. So the service touches no user's files, and a keeper that stalls or dies harms
+// only its own session.
+#pragma once
+
+#include "cli/recording.hpp"
+
+namespace hvtrace::cli {
+
+// Forks a keeper, and returns the exit status once its session runs or has failed to. In the keeper it
+// returns when the session is removed. No thread or event loop may exist yet.
+int start_keeper(const std::string& name, const RecordingPlan& plan);
+
+}  // namespace hvtrace::cli

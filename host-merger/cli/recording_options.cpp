@@ -1,0 +1,102 @@
+#include "cli/recording_options.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cli/filter_options.hpp"
+#include "cli/vm_options.hpp"
+#include "ring/arena.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+Nanos parse_at_least(const std::string& text, Nanos least) {
+  const Nanos duration = parse_duration(text);
+  if (duration < least)
+    throw UsageError("'" + text + "' is too short; give at least " + format_duration(least));
+  return duration;
+}
+
+uint64_t parse_buffer(const std::string& text) {
+  const uint64_t bytes = parse_size(text);
+  if (bytes < kMinRingBytes || bytes > kMaxRingBytes)
+    throw UsageError("'" + text + "' is out of range; give 4KiB to 1GiB");
+  return bytes;
+}
+
+wire::DeviceSpec parse_device(const std::string& text) {
+  const auto wrong = [&](const std::string& what) {
+    return UsageError("'" + text + "' " + what + "; give NAME=PATTERN,ts=FIELD,rate=19.2MHz[,bits=32]");
+  };
+  wire::DeviceSpec device;
+  bool has_rate = false;
+  for (const std::string_view part : split(text, ", ")) {
+    const size_t equals = part.find('=');
+    if (equals == 0 || equals == std::string_view::npos) throw wrong("has a part that is not KEY=VALUE");
+    const std::string key(part.substr(0, equals));
+    const std::string value(part.substr(equals + 1));
+    if (device.name.empty()) {
+      device.name = key;
+      device.pattern = value;
+    } else if (key == "ts") {
+      device.field = value;
+    } else if (key == "rate") {
+      device.clock.rate = {parse_millihertz(value), 1000};
+      has_rate = true;
+    } else if (key == "bits") {
+      device.clock.bits = parse_integer<uint32_t>(value).value_or(0);
+    } else {
+      throw wrong("has the unknown key '" + key + "'");
+    }
+  }
+  if (device.pattern.empty() || device.field.empty() || !has_rate) throw wrong("is not complete");
+  if (!device.clock.valid()) throw wrong("has bits outside 8 to 64, or a rate above 1000GHz");
+  return device;
+}
+
+}  // namespace
+
+void RecordingOptions::add_to(Command& command) {
+  command
+      .option(
+          "-d,--duration", "DURATION", [&](auto& text) { plan_.duration = parse_at_least(text, 1ms); },
+          "Stop after this long")
+      .group("Sources");
+  add_vm_options(command, plan_.wish.vms, plan_.wish.libvirt_uri)
+      .flag("--install-agent", plan_.wish.install_agent,
+            "Bring the agent in through qemu-guest-agent; taints the domain")
+      .option(
+          "--device", "SPEC", [&](auto& text) { plan_.wish.sources.devices.push_back(parse_device(text)); },
+          "NAME=PATTERN,ts=FIELD,rate=19.2MHz[,bits=32]: tracepoints that carry a device's ticks")
+      .repeatable()
+      .flag("--no-kernel", no_kernel_, "Leave out all kernels' events");
+  add_dsp_options(command, plan_.dsp);
+  command.group("Events")
+      .option("-e,--event", "PATTERN", plan_.wish.sources.patterns,
+              "A glob over [machine/]category:name; ! excludes [default]")
+      .option(
+          "--buffer", "SIZE", [&](auto& text) { plan_.wish.sources.buffer_bytes = parse_buffer(text); },
+          "For each CPU and each thread [4MiB]");
+  add_filter_options(command, plan_.wish.sources);
+  storage_.add_to(command);
+  command.group("Time")
+      .choice("--clock", "continuous|absolute", clock_, "Whether the host's sleep counts [continuous]")
+      .option(
+          "--max-delay", "DURATION", [&](auto& text) { plan_.wish.max_delay = parse_at_least(text, 300ms); },
+          "How long one source may hold up the others [2s]")
+      .choice("--late", "keep|drop", late_, "Records that come after that [keep]");
+}
+
+RecordingPlan RecordingOptions::plan(StorageMode usual) const {
+  RecordingPlan plan = plan_;
+  plan.outputs = outputs;
+  plan.storage = storage_.plan(usual, !outputs.empty());
+  plan.wish.sources.kernel = !no_kernel_;
+  // Triggers also see what --where leaves out.
+  if (plan.storage.stop_on.empty() && plan.storage.snapshot_on.empty())
+    plan.wish.sources.where = plan.storage.where;
+  plan.wish.absolute_clock = clock_ == "absolute";
+  plan.wish.drop_late = late_ == "drop";
+  return plan;
+}
+
+}  // namespace hvtrace::cli

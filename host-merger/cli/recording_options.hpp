@@ -1,0 +1,25 @@
+// The options that `record` and `start` share.
+#pragma once
+
+#include "cli/recording.hpp"
+#include "cli/storage_options.hpp"
+
+namespace hvtrace::cli {
+
+class RecordingOptions {
+ public:
+  void add_to(Command& command);
+  // With `usual` unless an option chooses the mode. Throws UsageError.
+  RecordingPlan plan(StorageMode usual) const;
+
+  std::vector<std::string> outputs;
+
+ private:
+  RecordingPlan plan_;
+  StorageOptions storage_;
+  bool no_kernel_ = false;
+  std::string clock_ = "continuous";
+  std::string late_ = "keep";
+};
+
+}  // namespace hvtrace::cli

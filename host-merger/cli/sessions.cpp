@@ -1,0 +1,124 @@
+// start, update, snapshot, stop and clear.
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+#include "cli/filter_options.hpp"
+#include "cli/keeper.hpp"
+#include "cli/recording_options.hpp"
+#include "export/outputs.hpp"
+#include "modes/excerpt.hpp"
+#include "service/client.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+using service::Order;
+using service::Verb;
+
+service::Answer give(const Order& order, int passed = -1) {
+  EventLoop loop;
+  service::Connection connection(loop, service::connect_or_throw());
+  return std::get<service::Answer>(connection.ask(order, passed).message);
+}
+
+Command session_command(Command& program, const std::string& verb, const std::string& summary,
+                        std::string& name) {
+  Command command = program.subcommand(verb, summary);
+  command.argument("NAME", name, "The session").required();
+  return command;
+}
+
+int start(const std::string& name, RecordingOptions& options, bool has_options) {
+  service::check_session_name(name);
+  RecordingPlan plan = options.plan(options.outputs.empty() ? StorageMode::kRing : StorageMode::kStream);
+  if (plan.outputs.empty()) plan.storage.snapshot_path = name + ".hvt";
+  const service::Answer answer = give({name, has_options ? Verb::kReplace : Verb::kResume});
+  if (answer.outcome != service::Outcome::kNoSuchSession) {
+    service::take(answer);
+    if (!has_options) return 0;
+  }
+  return start_keeper(name, plan);
+}
+
+void add_start(Command& program) {
+  const auto arguments = std::make_shared<std::pair<std::string, RecordingOptions>>();
+  Command command = session_command(
+      program, "start", "Start a session of the service, or with no options start a stopped one again",
+      arguments->first);
+  command.example("hvtrace start flight --size 64MiB --snapshot-on 'dur > 50ms' --after 1s")
+      .example("hvtrace start disk -e 'db*/block:*' -o disk.hvt --rotate 10min")
+      .option("-o,--output", "FILE", arguments->second.outputs,
+              "Where to write. With none, the mode is ring");
+  arguments->second.add_to(command);
+  command.run(
+      [arguments, command] { return start(arguments->first, arguments->second, command.has_options()); });
+}
+
+void add_update(Command& program) {
+  const auto order = std::make_shared<Order>(Order{.verb = Verb::kUpdate});
+  Command command =
+      session_command(program, "update", "Change what a session records, with no gap", order->name);
+  command.example("hvtrace update flight -e default -e 'db1/block:*'")
+      .option("-e,--event", "PATTERN", order->patterns, "The patterns that replace its present ones");
+  add_pid_option(command, order->processes)
+      .flag("--all-pids", order->all_processes, "Lift its --pid")
+      .run([order] {
+        if (order->patterns.empty() && order->processes.empty() && !order->all_processes)
+          throw UsageError("nothing would change; give -e, --pid or --all-pids");
+        if (order->all_processes && !order->processes.empty())
+          throw UsageError("--all-pids lifts --pid; leave one of them out");
+        service::take(give(*order));
+        return 0;
+      });
+}
+
+int snapshot(const std::string& name, std::vector<std::string> paths) {
+  if (paths.empty()) paths = first_free({name.substr(name.rfind('/') + 1) + ".hvt"});
+  Outputs outputs(paths);
+  auto [theirs, ours] = service::make_stream();
+  service::take(give({name, Verb::kSnapshot}, theirs.get()));
+  theirs.reset();
+  service::StreamReader reader(std::move(ours), outputs.sink());
+  service::read_whole(reader, outputs.sink());
+  for (const std::string& path : paths) inform("wrote " + path);
+  return 0;
+}
+
+void add_snapshot(Command& program) {
+  const auto arguments = std::make_shared<std::pair<std::string, std::vector<std::string>>>();
+  session_command(program, "snapshot", "Write what a session holds, without interrupting it",
+                  arguments->first)
+      .example("hvtrace snapshot flight -o stall.pftrace")
+      .option("-o,--output", "FILE", arguments->second,
+              "Where to write; the extension is the format [NAME-0001.hvt]")
+      .run([arguments] { return snapshot(arguments->first, arguments->second); });
+}
+
+void add_stop(Command& program) {
+  const auto arguments = std::make_shared<std::pair<std::string, bool>>();
+  session_command(program, "stop", "Stop a session, and finish its files", arguments->first)
+      .example("hvtrace stop flight")
+      .flag("--remove", arguments->second, "Also forget the session, and its ring")
+      .run([arguments] {
+        service::take(give({arguments->first, arguments->second ? Verb::kRemove : Verb::kStop}));
+        return 0;
+      });
+}
+
+void add_clear(Command& program) {
+  const auto name = std::make_shared<std::string>();
+  session_command(program, "clear", "Empty a session's ring", *name)
+      .example("hvtrace clear flight")
+      .run([name] {
+        service::take(give({*name, Verb::kClear}));
+        return 0;
+      });
+}
+
+}  // namespace
+
+void add_session_commands(Command program) {
+  for (const auto add : {add_start, add_update, add_snapshot, add_stop, add_clear}) add(program);
+}
+
+}  // namespace hvtrace::cli

@@ -1,0 +1,36 @@
+// Who may see what. Peers are known by their sockets' credentials alone.
+#pragma once
+
+#include "base/error.hpp"
+#include "service/control.hpp"
+
+namespace hvtrace::service {
+
+// The service will not do it for this user, who may still be able to do it without the service.
+class Forbidden : public Error {
+ public:
+  using Error::Error;
+};
+
+enum class Rank : uint8_t {
+  kUser,    // Sees their own processes.
+  kMember,  // Of the service's group: sees everything, kernels and guests included.
+  kOwner,   // Root, or whom the service runs as: may also choose what the service connects to.
+};
+
+struct Peer {
+  Uid user = kNoUid;
+  Pid pid = kNoPid;
+  Rank rank = Rank::kUser;
+
+  bool privileged() const { return rank != Rank::kUser; }
+};
+
+bool is_root_or_self(Uid user);
+Peer identify(const Fd& connection, const std::string& group);
+
+// Cuts a wish down to what the peer may have, and warns of what that leaves out. Throws Forbidden if they
+// asked for more by name.
+Wish permit(Wish wish, const Peer& peer, const std::string& group);
+
+}  // namespace hvtrace::service

@@ -1,0 +1,167 @@
+// What the service and its clients say to each other, one message a packet. docs/wire-protocol.md has the
+// order of events. The variants only grow at their ends.
+#pragma once
+
+#include <optional>
+
+#include "base/handles.hpp"
+#include "wire/messages.hpp"
+
+namespace hvtrace::service {
+
+inline constexpr const char* kFolderVariable = "HVTRACE_SERVICE";
+inline constexpr size_t kMaxSessionNameBytes = 64;
+
+// What a session records.
+struct Wish {
+  wire::Start sources;
+  std::vector<std::string> vms{};  // Empty for those that the service was started with.
+  std::string libvirt_uri{};
+  bool install_agent = false;
+  bool absolute_clock = false;
+  bool drop_late = false;
+  Nanos max_delay = 2s;
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.sources, self.vms, self.libvirt_uri, self.install_agent, self.absolute_clock, self.drop_late,
+          self.max_delay);
+  }
+};
+
+// Makes the connection a session and starts it, or changes what it records. The session ends with the
+// connection.
+struct Begin {
+  std::string name;  // Empty for one that takes no orders.
+  Wish wish;
+  std::string mode{};  // These two are for `status`.
+  std::vector<std::string> outputs{};
+  // The answer brings the descriptor of a new stream. Otherwise the last one goes on.
+  bool new_stream = true;
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.name, self.wish, self.mode, self.outputs, self.new_stream);
+  }
+};
+
+// Stops the connection's session. The stream's end is the answer.
+struct End {};
+
+// kReplace is kRemove, unless the session runs or holds records that nobody has read.
+enum class Verb : uint8_t { kStop, kResume, kUpdate, kSnapshot, kClear, kRemove, kReplace, kLast = kReplace };
+
+// For a named session. The service checks who may give it, and passes it on. A snapshot is written, as a
+// stream, to the descriptor that comes with the order.
+struct Order {
+  std::string name;
+  Verb verb = Verb::kStop;
+  std::vector<std::string> patterns{};  // These three for kUpdate; what is empty stays as it is.
+  std::vector<wire::ProcessChoice> processes{};
+  bool all_processes = false;
+  uint64_t ticket = 0;  // The service sets these two: for the answer,
+  Nanos given{};        // and on the session's clock.
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.name, self.verb, self.patterns, self.processes, self.all_processes, self.ticket, self.given);
+  }
+};
+
+enum class Outcome : uint8_t {
+  kDone,
+  kFailed,
+  kWrongUsage,
+  kForbidden,
+  kNoSuchSession,
+  kLast = kNoSuchSession
+};
+
+struct Answer {
+  Outcome outcome = Outcome::kDone;
+  std::string error{};
+  std::vector<std::string> notes{};  // For the user.
+  std::string source_socket{};
+  uint64_t ticket = 0;
+  std::vector<std::string> unknown_vms{};  // Those of an AskList that the service has no link to.
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.outcome, self.error, self.notes, self.source_socket, self.ticket, self.unknown_vms);
+  }
+};
+
+// What a session has to say when nobody has asked, such as that a trigger fired.
+struct Note {
+  std::string text;
+
+  static void members(auto& self, auto&& visit) { visit(self.text); }
+};
+
+struct AskStatus {};
+
+// The answer brings a stream of listings, for the host and for those of these VMs that the service has.
+struct AskList {
+  std::vector<std::string> vms;
+
+  static void members(auto& self, auto&& visit) { visit(self.vms); }
+};
+
+struct SessionStatus {
+  std::string name;
+  Uid owner = kNoUid;
+  Pid keeper = kNoPid;
+  bool running = false;
+  std::string mode{};
+  std::vector<std::string> outputs{};
+  std::vector<std::string> patterns{};
+  uint64_t records = 0;
+  uint64_t lost = 0;
+  uint64_t backlog_bytes = 0;
+  std::string last_note{};
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.name, self.owner, self.keeper, self.running, self.mode, self.outputs, self.patterns,
+          self.records, self.lost, self.backlog_bytes, self.last_note);
+  }
+};
+
+struct MachineStatus {
+  std::string name;
+  std::string state;
+  uint64_t sources = 0;
+
+  static void members(auto& self, auto&& visit) { visit(self.name, self.state, self.sources); }
+};
+
+struct Status {
+  Pid pid = kNoPid;
+  Nanos uptime{};
+  uint64_t held_bytes = 0;
+  std::vector<SessionStatus> sessions{};
+  std::vector<MachineStatus> machines{};
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.pid, self.uptime, self.held_bytes, self.sessions, self.machines);
+  }
+};
+
+using Message = std::variant<Begin, End, Order, Answer, Note, AskStatus, AskList, Status>;
+
+// Never blocks. False if the peer is gone, or reads nothing.
+bool send(const Fd& connection, const Message& message, int passed = -1);
+// Nothing for a type that it does not know. Throws ProtocolError.
+std::optional<Message> decode(std::string_view packet);
+
+// Where this user's service listens: $HVTRACE_SERVICE, /run/hvtrace or $XDG_RUNTIME_DIR/hvtrace. Throws
+// Error.
+std::string own_folder();
+std::string control_path(const std::string& folder);
+// To the first service that answers, if it runs as root or as this user. Empty if there is none.
+Fd connect();
+
+// Throws UsageError.
+void check_session_name(const std::string& name);
+
+// The answer that stands for the exception being handled.
+Answer answer_for_exception();
+// Shows the notes, and throws the error, if there is one.
+void take(const Answer& answer);
+
+}  // namespace hvtrace::service

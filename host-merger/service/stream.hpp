@@ -1,0 +1,107 @@
+// A merged stream on a Unix socket: messages of whole 64-bit words, the first of which has the type in its
+// low half and the length in bytes of the rest in its high half.
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "base/event_loop.hpp"
+#include "base/handles.hpp"
+#include "record/catalog.hpp"
+#include "record/sink.hpp"
+#include "wire/messages.hpp"
+
+namespace hvtrace::service {
+
+enum class StreamMessage : uint32_t {
+  kDefinition,
+  kEvents,
+  kSideEvents,
+  kHorizon,
+  kFlush,
+  kEnd,
+  kListing,
+  kRunBegins
+};
+
+// The two ends of a new stream. Throws Error.
+std::pair<Fd, Fd> make_stream();
+
+// It may go on after finish(): that only ends one run of a session.
+class StreamWriter final : public Sink {
+ public:
+  // Never blocks: what the socket does not take waits in memory, and goes nowhere once the reader is gone.
+  StreamWriter(EventLoop& loop, Fd socket) : loop_(&loop), socket_(std::move(socket)) {}
+  // Waits for the reader, and throws Error if that has gone or stalled.
+  explicit StreamWriter(Fd socket) : socket_(std::move(socket)) {}
+
+  size_t backlog() const { return backlog_; }
+
+  void define(const Definition& definition) override;
+  void write(std::span<const Event> events) override { add_events(StreamMessage::kEvents, events); }
+  void write_side(std::span<const Event> events) override { add_events(StreamMessage::kSideEvents, events); }
+  void flush() override { send_now(StreamMessage::kFlush, {}); }
+  void finish() override { send_now(StreamMessage::kEnd, {}); }
+  // Takes back the last finish().
+  void begin_run() { add(StreamMessage::kRunBegins, std::string_view{}); }
+  // Every ordered record before `horizon` has been written.
+  void reach(Nanos horizon);
+  void list(const std::string& machine, const wire::Listing& listing);
+
+ private:
+  // Returns the place for the message's content.
+  Word* add(StreamMessage type, size_t bytes);
+  void add(StreamMessage type, std::string_view content);
+  void add_events(StreamMessage type, std::span<const Event> events);
+  void send_now(StreamMessage type, std::string_view content);
+  void send();
+
+  EventLoop* loop_ = nullptr;
+  Fd socket_;
+  std::deque<std::vector<Word>> blocks_;
+  size_t sent_of_first_ = 0;
+  size_t backlog_ = 0;
+  EventLoop::Handle writable_;
+};
+
+// The writer may be another user's process, so events are checked against their schemas.
+class StreamReader {
+ public:
+  // The sink is not finished: ended() tells when to.
+  StreamReader(Fd socket, Sink& sink) : socket_(std::move(socket)), sink_(sink) {}
+
+  int fd() const { return socket_.get(); }
+  // Takes what is there, or some of it. False once the writer has closed. Throws ProtocolError, and whatever
+  // the sink throws.
+  bool read();
+
+  bool ended() const { return ended_; }
+  uint64_t runs() const { return runs_; }
+  Nanos horizon() const { return horizon_; }
+  const Catalog& catalog() const { return catalog_; }
+
+  std::function<void(const std::string& machine, wire::Listing)> on_listing;
+
+ private:
+  struct Shape {
+    size_t fields;
+    uint64_t tail_mask;
+  };
+
+  void handle(StreamMessage type, std::span<const Word> words, size_t bytes);
+  std::span<const Event> unpack(std::span<const Word> words, bool ordered);
+
+  Fd socket_;
+  Sink& sink_;
+  Catalog catalog_;
+  std::vector<Shape> shapes_;
+  std::vector<Word> buffer_;
+  size_t filled_bytes_ = 0;
+  std::vector<Event> events_;
+  Nanos newest_ = -kNever;
+  Nanos horizon_ = -kNever;
+  bool ended_ = false;
+  uint64_t runs_ = 0;
+};
+
+}  // namespace hvtrace::service

@@ -1,0 +1,224 @@
+#include "support/simulated_guests.hpp"
+
+#include <csignal>
+#include <random>
+
+#include "base/machine_clock.hpp"
+#include "base/overloaded.hpp"
+#include "base/unix_socket.hpp"
+#include "wire/frame_channel.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+constexpr LocalSourceId kSource{1};
+constexpr Nanos kYears = 5 * 365 * 24h;
+constexpr size_t kFloodRecords = 2048;
+
+}  // namespace
+
+class SimulatedGuests::Guest {
+ public:
+  Guest(EventLoop& loop, GuestPlan its_plan, const std::string& path, uint64_t seed)
+      : plan(std::move(its_plan)),
+        loop_(loop),
+        random_(seed),
+        listener_(listen_unix(path, SOCK_STREAM)),
+        accepting_(loop.on_readable(listener_.get(), [this] { accept(); })) {
+    if (plan.conduct >= Conduct::kNoise && plan.conduct <= Conduct::kDefinitions)
+      misbehaving_ = loop.every(1ms, [this] { misbehave(); });
+    boot();
+  }
+
+  GuestPlan plan;
+  std::atomic<uint64_t> sent = 0;
+  std::atomic<uint64_t> deaths = 0;
+
+ private:
+  Nanos now() const { return continuous_now() + offset_; }
+  Nanos skew() const {
+    return plan.conduct == Conduct::kYearsAhead    ? kYears
+           : plan.conduct == Conduct::kYearsBehind ? -kYears
+                                                   : 0ns;
+  }
+
+  void boot() {
+    offset_ = 2 * kYears + Nanos{random_() % 1'000'000'000'000};
+    link_ = {};
+    recording_ = false;
+  }
+
+  void accept() {
+    Fd stream{::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
+    if (!stream || absolute_now() < down_until_) return;
+    const auto on_frame = [this](const wire::Frame& frame) {
+      for (const wire::Request& request : wire::decode_requests(frame.payload)) handle(frame.link, request);
+    };
+    channel_.emplace(loop_, std::move(stream), on_frame, [this] { channel_.reset(); });
+  }
+
+  void send(const std::string& payload, uint64_t number) {
+    channel_->send(wire::encode_frame({link_, number, payload}));
+  }
+  void report(const wire::Report& news) { send(wire::encode(news), ++number_); }
+
+  void handle(wire::LinkId link, const wire::Request& request) {
+    const Overloaded act{
+        [&](const wire::Hello& hello) {
+          if (std::exchange(link_, link) != link) {
+            agent_ = wire::AgentId{random_()};
+            number_ = 0;
+            recording_ = false;
+          }
+          send(wire::encode(wire::Report{
+                   wire::Greeting{wire::kVersion, agent_, {"1.0", "sim", plan.lanes}, false, hello.sent}}),
+               0);
+        },
+        [&](const wire::Ping& ping) {
+          send(wire::encode(wire::Report{wire::Pong{agent_, ping.number, now(), {{}, now(), {}}}}), 0);
+        },
+        [&](const wire::Start& wanted) { start(wanted.serial); },
+        [&](const wire::Flush& wanted) { flush(wanted.round); },
+        [&](wire::Stop) { stop(); },
+        [&](wire::List) {
+          report(wire::Listing{"sim", {"sim:tick"}});
+          report(wire::Listed{});
+        },
+        [](const auto&) {},
+    };
+    if (link == link_ || std::holds_alternative<wire::Hello>(request)) std::visit(act, request);
+  }
+
+  void start(uint64_t serial) {
+    if (!std::exchange(recording_, true)) {
+      report(wire::SourceAdded{kSource, "sim", SourceRole::kProcess, Pid{7}, {}, Uid{0}});
+      report(wire::SchemaAdded{kSource, {}, {"sim", "tick", EventKind::kInstant, {{"i", FieldType::kUint}}}});
+      for (uint32_t lane = 0; lane < plan.lanes; ++lane)
+        report(wire::LaneAdded{kSource, LocalLaneId{lane}, {}});
+      written_until_ = now();
+      dies_at_ = absolute_now() + 500ms + Nanos{random_() % 4'000'000'000};
+    }
+    report(wire::Started{.serial = serial});
+  }
+
+  // Spread evenly over the time since the last ones, and in turns over the lanes.
+  void deliver(uint64_t count) {
+    const Nanos from = std::exchange(written_until_, now());
+    const Nanos step = (written_until_ - from) / std::max<int64_t>(1, static_cast<int64_t>(count));
+    std::vector<Chunk> chunks(plan.lanes);
+    for (uint64_t i = 0; i < count; ++i) {
+      const auto lane = static_cast<int32_t>(sent % plan.lanes);
+      const std::array<Value, 1> values{sent++};
+      chunks[static_cast<size_t>(lane)].append(as_ticks(from + skew() + step * static_cast<int64_t>(i)),
+                                               {Tid{7 + lane}}, values);
+    }
+    for (uint32_t lane = 0; lane < plan.lanes; ++lane) {
+      if (chunks[lane].count > 0) report(wire::Records{kSource, LocalLaneId{lane}, std::move(chunks[lane])});
+    }
+  }
+
+  void deliver_due() {
+    // At most a second's worth, so that a chunk fits in a frame.
+    const auto due = static_cast<uint64_t>(std::min<Nanos>(now() - written_until_, 1s).count()) * plan.rate /
+                     1'000'000'000;
+    deliver(due);
+  }
+
+  void flush(uint64_t round) {
+    if (recording_) deliver_due();
+    if (plan.conduct == Conduct::kMute) return;
+    if (recording_) report(wire::SourceWatermark{kSource, as_ticks(written_until_ + skew())});
+    report(wire::Flushed{round, recording_ ? written_until_ + skew() : 0ns, now()});
+    if (plan.conduct != Conduct::kComesAndGoes || !recording_ || absolute_now() < dies_at_ ||
+        channel_->unsent_bytes() > 0)
+      return;
+    channel_.reset();
+    down_until_ = absolute_now() + Nanos{random_() % 1'000'000'000};
+    ++deaths;
+    boot();
+  }
+
+  void stop() {
+    if (!recording_) return;
+    deliver_due();
+    recording_ = false;
+    report(wire::SourceEnded{kSource, Ending::kStopped});
+    report(wire::Stopped{});
+  }
+
+  std::vector<Word> random_words(size_t count) {
+    std::vector<Word> words(count);
+    for (Word& word : words) word = random_();
+    return words;
+  }
+
+  void define_more() {
+    const auto number = static_cast<uint32_t>(++defined_);
+    const std::string name = std::string(200, 'x') + std::to_string(number);
+    const LocalSourceId source{number + 1};
+    report(wire::SourceAdded{source, name, SourceRole::kProcess, Pid{8}, {}, Uid{0}});
+    report(wire::SchemaAdded{
+        source,
+        {},
+        {"junk", name, EventKind::kInstant, {{name, FieldType::kInt, std::vector<Symbol>(64, {1, name})}}}});
+    report(wire::LaneAdded{source, {}, {LaneKind::kQueue, name}});
+    report(wire::ThreadNames{{{Tid{static_cast<int32_t>(number)}, Pid{8}, name}}});
+    report(wire::SourceEnded{source, Ending::kUnregistered});
+  }
+
+  void misbehave() {
+    for (int burst = 0; burst < 16 && recording_ && channel_ && channel_->unsent_bytes() == 0; ++burst) {
+      const std::vector<Word> junk = random_words(plan.conduct == Conduct::kFlood ? 0 : 64);
+      const std::string bytes(reinterpret_cast<const char*>(junk.data()), junk.size() * sizeof(Word));
+      if (plan.conduct == Conduct::kNoise) channel_->send(bytes);
+      if (plan.conduct == Conduct::kBadRecords) report(wire::Records{kSource, {}, {junk, 20}});
+      if (plan.conduct == Conduct::kBadMessages) send(bytes, ++number_);
+      if (plan.conduct == Conduct::kFlood) deliver(kFloodRecords);
+      if (plan.conduct == Conduct::kDefinitions) define_more();
+    }
+  }
+
+  EventLoop& loop_;
+  std::mt19937_64 random_;
+  Fd listener_;
+  EventLoop::Handle accepting_;
+  EventLoop::Handle misbehaving_;
+  std::optional<wire::FrameChannel> channel_;
+  wire::LinkId link_{};
+  wire::AgentId agent_{};
+  uint64_t number_ = 0;
+  uint64_t defined_ = 0;
+  bool recording_ = false;
+  Nanos offset_{};
+  Nanos written_until_{};
+  Nanos dies_at_{};
+  Nanos down_until_{};
+};
+
+SimulatedGuests::SimulatedGuests(const std::vector<GuestPlan>& plans) {
+  std::signal(SIGPIPE, SIG_IGN);
+  for (const GuestPlan& plan : plans) {
+    guests_.emplace_back(loop_, plan, folder_ / plan.name, guests_.size());
+    options_ = options_ + Words{"--vm", plan.name + "=unix:" + folder_ / plan.name};
+  }
+  thread_ = std::thread([this] { loop_.run_until([this] { return ending_.load(); }); });
+}
+
+SimulatedGuests::~SimulatedGuests() {
+  loop_.post([this] { ending_ = true; });
+  thread_.join();
+}
+
+uint64_t SimulatedGuests::sent(const std::string& name) const {
+  return std::find_if(guests_.begin(), guests_.end(),
+                      [&](const Guest& guest) { return guest.plan.name == name; })
+      ->sent;
+}
+
+uint64_t SimulatedGuests::deaths() const {
+  uint64_t all = 0;
+  for (const Guest& guest : guests_) all += guest.deaths;
+  return all;
+}
+
+}  // namespace hvtrace::test

@@ -171,6 +171,8 @@ void Agent::report(wire::Report report) {
   if (auto* records = std::get_if<wire::Records>(&report); records != nullptr && link_->deferring)
     defer(records->chunk);
   link_->outbox.push(report);
+  if (const wire::ThreadNames withdrawn = reaper_.observe(report); !withdrawn.threads.empty())
+    link_->outbox.push(withdrawn);
   update_hold();
   if (link_->connection != nullptr) link_->outbox.send(*link_->connection->channel, link_->id);
 }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "collector/collector.hpp"
+#include "collector/name_reaper.hpp"
 #include "outbox.hpp"
 
 namespace hvtrace::agent {
@@ -56,6 +57,7 @@ class Agent {
   EventLoop& loop_;
   std::list<Connection> connections_;
   std::optional<Link> link_;
+  NameReaper reaper_;
   Collector collector_;
   EventLoop::Handle lease_timer_;
 };

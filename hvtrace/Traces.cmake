@@ -1,6 +1,6 @@
 # Reading, writing, exporting and analysing traces.
 hvtrace_library(hvtrace_file
-  file/block_file.cpp file/blocks.cpp file/column_decoder.cpp file/column_encoder.cpp file/cut.cpp
+  file/block_file.cpp file/blocks.cpp file/column_decoder.cpp file/column_encoder.cpp file/cut.cpp file/seal.cpp
   file/definition_codec.cpp file/open_state.cpp file/trace_file.cpp file/trace_writer.cpp
   USES hvtrace_base PRIVATELY PkgConfig::zstd ${HVTRACE_XXHASH})
 

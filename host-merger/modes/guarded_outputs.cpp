@@ -2,6 +2,8 @@
 
 #include "base/error.hpp"
 #include "base/output_file.hpp"
+#include "base/text.hpp"
+#include "file/seal.hpp"
 
 namespace hvtrace {
 
@@ -21,7 +23,9 @@ void GuardedOutputs::each(Call call) {
       problem = "cannot write '" + paths_[i] + "': its reader has gone";
     }
     healthy_[i] = false;
-    if (failure_.empty()) failure_ = problem;
+    if (!failure_.empty()) continue;
+    failure_ = problem;
+    first_failed_ = i;
   }
 }
 
@@ -46,6 +50,19 @@ void GuardedOutputs::flush() {
 
 void GuardedOutputs::finish() {
   each([](Sink& sink) { sink.finish(); });
+  for (size_t i = 0; i < paths_.size(); ++i) {
+    if (healthy_[i] || !paths_[i].ends_with(".hvt")) continue;
+    try {
+      const std::optional<Sealed> sealed = seal(paths_[i], catalog_);
+      if (!sealed) continue;
+      // In place of the writer's own count, which was from before.
+      if (i == first_failed_) failure_ = failure_.substr(0, failure_.rfind(" (the file holds"));
+      failure_ += ". '" + paths_[i] + "' has the first " + format_count(sealed->kept) +
+                  " records, and counts " + format_count(sealed->lost) + " more as lost";
+    } catch (const Error&) {
+      // It is no regular file, or cannot be written at all. What it has can be read as a file cut short.
+    }
+  }
 }
 
 }  // namespace hvtrace

@@ -31,6 +31,7 @@ class GuardedOutputs final : public Sink {
   std::vector<bool> healthy_;
   Catalog catalog_;
   std::string failure_;
+  size_t first_failed_ = 0;
 };
 
 }  // namespace hvtrace

@@ -128,7 +128,9 @@ Nanos Session::horizon() const {
 void Session::on_host_report(wire::Report report) {
   activity_.observe(report);
   host_inventory_.take(report);
+  wire::ThreadNames withdrawn = reaper_.observe(report);
   if (host_) host_->handle(report, continuous_now());
+  if (!withdrawn.threads.empty()) on_host_report(std::move(withdrawn));
   if (const auto* warning = std::get_if<wire::Warning>(&report)) warn(warning->text);
   if (auto* started = std::get_if<wire::Started>(&report)) host_started_ = std::move(*started);
   if (std::holds_alternative<wire::Stopped>(report)) host_stopped_ = true;

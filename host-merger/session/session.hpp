@@ -4,6 +4,7 @@
 #include <list>
 
 #include "collector/collector.hpp"
+#include "collector/name_reaper.hpp"
 #include "session/guest.hpp"
 #include "session/vcpu_activity.hpp"
 
@@ -76,6 +77,7 @@ class Session {
   Allowances allowances_;
   Guest::Context context_;
   VcpuActivity activity_;
+  NameReaper reaper_;
   std::optional<MachineFeed> host_;  // Empty during a pause.
   Collector collector_;
   std::list<Guest> guests_;

@@ -17,7 +17,7 @@ class OutputFile {
   OutputFile(OutputFile&&) = default;
   ~OutputFile();
 
-  // Throws Error, or ReaderGone.
+  // Throws ReaderGone, or Error, also if a named pipe has stalled.
   void write(std::string_view bytes);
 
   const std::string& path() const { return path_; }

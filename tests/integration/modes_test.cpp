@@ -1,6 +1,12 @@
 // What a recording keeps: rings, limits, rotation, conditions and triggers.
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
+#include <set>
+
+#include "base/text.hpp"
+#include "collector/name_reaper.hpp"
 #include "merge/engine.hpp"
 #include "modes/flight_recorder.hpp"
 #include "support/needs.hpp"
@@ -38,6 +44,50 @@ class Modes : public testing::Test {
 
   TempFolder folder;
 };
+
+TEST_F(Modes, AFullDiskEndsTheRecordingWithAReadableFileAndATrueLedger) {
+  SKIP_UNLESS(run({"unshare", "-m", "mount", "-t", "tmpfs", "none", folder.path()}).status == 0,
+              "mounting a small disk needs root");
+  const std::string script = R"(cd "$0" && mkdir small && mount -t tmpfs -o size=256k none small &&
+                                "$@"; status=$?; cp small/full.hvt .; exit $status)";
+  const Finished finished = run(Words{"unshare", "-m", "sh", "-c", script, folder.path()} +
+                                command({"-o", "small/full.hvt"}, "noisy", 200'000));
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_THAT(finished.errors, HasSubstr("cannot write 'small/full.hvt': No space left on device"));
+  const Ledger whole = open().status("host/traced-app*").ledger;
+  const Ledger full = open("full.hvt").status("host/traced-app*").ledger;
+  EXPECT_EQ(whole.lost, 0U);
+  EXPECT_EQ(full.produced, whole.produced);
+  EXPECT_GT(full.lost, 0U);
+  EXPECT_THAT(finished.errors, HasSubstr("counts " + format_count(full.lost) + " more as lost"));
+}
+
+TEST_F(Modes, AStalledOutputIsAnErrorAndTheOthersAreWhole) {
+  ASSERT_EQ(::mkfifo((folder / "pipe.jsonl").c_str(), 0600), 0);
+  const Fd never_read{::open((folder / "pipe.jsonl").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+  const Finished finished = run(command({"-o", folder / "pipe.jsonl"}, "count", 100'000));
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_THAT(finished.errors, HasSubstr("pipe.jsonl': it has taken nothing for 10 s"));
+  EXPECT_EQ(range_of(open()), std::pair(int64_t{0}, int64_t{99'999}));
+}
+
+TEST(NameReaper, WithdrawsOnlyThreadsThatAreLongGone) {
+  NameReaper reaper(100);
+  const Tid alive{::getpid()};
+  std::set<Tid> named{alive};
+  reaper.observe(wire::ThreadNames{{{alive, Pid{1}, "alive"}}});
+  // Beyond the kernel's highest thread id.
+  for (int32_t tid = 5'000'000; tid < 5'010'000; ++tid) {
+    named.insert(Tid{tid});
+    for (const ThreadName& gone : reaper.observe(wire::ThreadNames{{{Tid{tid}, Pid{1}, "gone"}}}).threads) {
+      ASSERT_TRUE(gone.withdrawn());
+      ASSERT_LT(raw(gone.tid), tid - 25);
+      ASSERT_EQ(named.erase(gone.tid), 1U);
+    }
+    ASSERT_LT(named.size(), 200U);
+  }
+  EXPECT_TRUE(named.contains(alive));
+}
 
 TEST_F(Modes, ARingKeepsTheNewestWithTheirNamesAndOpenSlices) {
   record({"--mode", "ring", "--size", "64KiB"}, "noisy", 200'000);

@@ -219,8 +219,11 @@ TEST_F(Recording, AFailedWriteSaysWhatReachedTheDisk) {
                 path, "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1"});
   EXPECT_EQ(result.status, 1);
   std::erase(result.errors, ',');
-  EXPECT_THAT(result.errors,
-              HasSubstr("holds the first " + std::to_string(Trace(path).records.size()) + " records"));
+  const Trace trace(path);
+  EXPECT_EQ(trace.inconsistencies(), "");
+  EXPECT_THAT(
+      result.errors,
+      HasSubstr("has the first " + std::to_string(trace.status("host/kernel").ledger.written) + " records"));
 }
 
 TEST_F(Recording, OneThatCannotStartLeavesTheOutputAsItWas) {

@@ -59,6 +59,8 @@ void VcpuTracker::on_switch(const Event& event, const Plan& plan) {
   const uint32_t cpu = catalog_.lane(event.lane).spec.cpu;
   const Tid next = running_[cpu] = tid_at(event, plan.first);
   for (auto& [thread, vcpu] : vcpus_) {
+    // It ran, and the kernel did not report its switch in: nobody can be blamed for that time.
+    if (thread == event.tid && vcpu.open.state >= VcpuState::kPreempted) vcpu.known = false;
     const bool waits_here = vcpu.known && vcpu.open.state == VcpuState::kPreempted && vcpu.cpu == cpu;
     if (thread == next) {
       enter(vcpu, vcpu.open.vcpu.emulated ? VcpuState::kInGuest : VcpuState::kHypervisor, event.time);

@@ -38,6 +38,10 @@ TEST(VcpuTracker, TellsGuestHypervisorPreemptedAndIdleApart) {
   add(kSwitch, 10, 0, 1);
   add(kWaking, 0, 10);
   add(kSwitch, 0, 10);
+  // The switch from 30 back to 10 is missing, so that preemption's length is not known.
+  add(kSwitch, 10, 30);
+  add(kSwitch, 10, 0, 1);
+  add(kWaking, 0, 10);
 
   std::string story;
   VcpuTracker tracker(catalog, [&](const VcpuInterval& interval) {
@@ -49,7 +53,7 @@ TEST(VcpuTracker, TellsGuestHypervisorPreemptedAndIdleApart) {
   EXPECT_EQ(story,
             "hypervisor, in guest, hypervisor: 99, preempted by hog, preempted by b vCPU 3, hypervisor: 99, "
             "in guest, "
-            "hypervisor: HLT, idle, waking up, ");
+            "hypervisor: HLT, idle, waking up, hypervisor: HLT, idle, ");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Parsed once, for every test.
+// Parsed once, for all the tests that clang-tidy checks.
 #pragma once
 
 #include <gmock/gmock.h>

@@ -1,5 +1,4 @@
-// Parsed once, for every source. Sources still include what they use, since a build with ccache has no
-// precompiled headers.
+// Parsed once, for all the sources that clang-tidy checks.
 #pragma once
 
 #include <algorithm>

@@ -35,8 +35,8 @@ hvtrace_library(test_world simulation/world.cpp USES hvtrace_merge)
 hvtrace_test(unit-tests
   simulation/simulation_test.cpp
   unit/clock_test.cpp unit/engine_test.cpp unit/file_test.cpp unit/names_test.cpp unit/transport_test.cpp
-  unit/vcpu_test.cpp
-  USES test_world hvtrace_vcpus GTest::gmock ${HVTRACE_RAPIDCHECK})
+  unit/export_test.cpp unit/vcpu_test.cpp
+  USES test_world hvtrace_export GTest::gmock ${HVTRACE_RAPIDCHECK})
 
 add_executable(traced-app programs/traced_app.cpp)
 target_link_libraries(traced-app PRIVATE hvtrace::sdk)

@@ -15,31 +15,29 @@ void FilterSink::define(const Definition& definition) {
   kept_.pass_on(definition, next_);
 }
 
-FilterSink::Verdict FilterSink::judge(MachineId machine, SchemaId schema) {
-  std::vector<Verdict>& verdicts = machines_[raw(machine)].verdicts;
-  if (raw(schema) >= verdicts.size()) verdicts.resize(catalog_.schemas().size());
-  Verdict& verdict = verdicts[raw(schema)];
-  if (verdict == Verdict::kUnknown) {
-    const Schema& shape = catalog_.schema(schema);
-    const bool passes = machines_[raw(machine)].filter.passes(shape.category, shape.name, true);
-    if (is_marker(shape)) {
-      verdict = passes || !filter_markers_ ? Verdict::kKeepMarker : Verdict::kDrop;
-    } else {
-      verdict = passes ? Verdict::kKeep : Verdict::kDrop;
-    }
-  }
-  return verdict;
+FilterSink::Verdict FilterSink::judge(const EventFilter& filter, const Schema& schema) const {
+  const bool passes = filter.passes(schema.category, schema.name, true);
+  if (is_marker(schema)) return passes || !filter_markers_ ? Verdict::kKeepMarker : Verdict::kDrop;
+  return passes ? Verdict::kKeep : Verdict::kDrop;
 }
 
 std::span<const Event> FilterSink::choose(std::span<const Event> events) {
-  chosen_.clear();
+  // Nothing is copied until an event is dropped.
+  bool all = true;
   for (const Event& event : events) {
     const SourceInfo& source = catalog_.source_of(event.lane);
-    const Verdict verdict = judge(source.machine, event.schema);
-    if (verdict != Verdict::kDrop) chosen_.push_back(event);
+    Machine& machine = machines_[raw(source.machine)];
+    if (raw(event.schema) >= machine.verdicts.size()) machine.verdicts.resize(catalog_.schemas().size());
+    Verdict& verdict = machine.verdicts[raw(event.schema)];
+    if (verdict == Verdict::kUnknown) verdict = judge(machine.filter, catalog_.schema(event.schema));
     if (verdict == Verdict::kKeep) kept_.count(source.id);
+    if (verdict == Verdict::kDrop) {
+      if (std::exchange(all, false)) chosen_.assign(events.data(), &event);
+    } else if (!all) {
+      chosen_.push_back(event);
+    }
   }
-  return chosen_;
+  return all ? events : chosen_;
 }
 
 std::vector<std::string> unmatched_patterns(const std::vector<std::string>& patterns,

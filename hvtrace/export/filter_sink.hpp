@@ -29,7 +29,7 @@ class FilterSink final : public Sink {
     std::vector<Verdict> verdicts{};  // By schema.
   };
 
-  Verdict judge(MachineId machine, SchemaId schema);
+  Verdict judge(const EventFilter& filter, const Schema& schema) const;
   std::span<const Event> choose(std::span<const Event> events);
 
   std::vector<std::string> patterns_;

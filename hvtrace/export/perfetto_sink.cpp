@@ -9,9 +9,8 @@ namespace hvtrace {
 namespace {
 
 using namespace perfetto;
-using Tag = protozero::pbf_tag_type;
 
-constexpr size_t kFullBytes = size_t{1} << 20;
+constexpr size_t kFullBytes = size_t{256} << 10;
 
 class PerfettoSink final : public Sink {
  public:
@@ -31,6 +30,7 @@ class PerfettoSink final : public Sink {
   void write(std::span<const Event> events) override {
     vcpus_.update(events);
     for (const Event& event : events) {
+      if (packets_.bytes().size() >= kFullBytes) write_out();
       if (kernel_.takes(event)) {
         kernel_.add(event);
         continue;
@@ -39,7 +39,6 @@ class PerfettoSink final : public Sink {
       if (is_marker(schema) && schema.name == "lost") kernel_.note_gap(event.lane);
       track_events_.add(event);
     }
-    if (packets_.bytes().size() >= kFullBytes) write_out();
   }
 
   // Perfetto sorts what it loads.
@@ -56,7 +55,7 @@ class PerfettoSink final : public Sink {
 
  private:
   void write_out() {
-    file_.write(packets_.bytes());
+    file_.write(packets_.bytes().view());
     packets_.bytes().clear();
   }
 
@@ -69,12 +68,12 @@ class PerfettoSink final : public Sink {
       Message snapshot(body, packet::kClockSnapshot);
       const auto add_clock = [&](ClockId id, Nanos reading) {
         Message clock(snapshot, kClock);
-        clock.add_uint32(kClockId, id);
-        clock.add_uint64(kReading, timestamp_of(reading));
+        clock.add_integer(kClockId, id);
+        clock.add_integer(kReading, timestamp_of(reading));
       };
       add_clock(kBoottime, trace.start);
       if (trace.wall_clock_at_start != 0ns) add_clock(kRealtime, trace.wall_clock_at_start);
-      snapshot.add_enum(kPrimary, kBoottime);
+      snapshot.add_integer(kPrimary, kBoottime);
     });
   }
 
@@ -92,9 +91,9 @@ class PerfettoSink final : public Sink {
       Message system(body, packet::kSystemInfo);
       add_text(system, kMachineName, machine.name);
       if (machine.system.release.empty()) return;
-      system.add_uint32(kCpus, machine.system.cpus);
+      system.add_integer(kCpus, machine.system.cpus);
       Message names(system, kUtsname);
-      names.add_string(kSysname, "Linux");
+      names.add_bytes(kSysname, "Linux");
       add_text(names, kRelease, machine.system.release);
       add_text(names, kArchitecture, machine.system.architecture);
     });
@@ -115,17 +114,17 @@ class PerfettoSink final : public Sink {
       Message tree(body, packet::kProcessTree);
       if (raw(thread.tid) == raw(thread.pid)) {
         Message process(tree, kProcess);
-        process.add_int32(kId, raw(thread.pid));
-        process.add_int32(kParent, 0);
+        process.add_integer(kId, raw(thread.pid));
+        process.add_integer(kParent, 0);
         // Perfetto cuts this at its first space.
         std::string name = tracks_.qualified(machine, thread.name);
         std::replace(name.begin(), name.end(), ' ', '_');
         add_text(process, kCommandLine, name);
       }
       Message entry(tree, kThread);
-      entry.add_int32(kId, raw(thread.tid));
+      entry.add_integer(kId, raw(thread.tid));
       add_text(entry, kName, thread.name);
-      entry.add_int32(kOwner, raw(thread.pid));
+      entry.add_integer(kOwner, raw(thread.pid));
     });
   }
 

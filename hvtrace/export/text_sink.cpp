@@ -4,11 +4,13 @@
 
 #include "base/text.hpp"
 #include "export/json_text.hpp"
+#include "export/quick_text.hpp"
 
 namespace hvtrace {
 namespace {
 
 constexpr size_t kFullBytes = size_t{256} << 10;
+constexpr int kRecentValueBits = 6;
 
 // A spreadsheet takes a cell that starts with one of these for a formula, even after spaces and in quotes.
 std::string csv_cell(std::string_view bytes) {
@@ -27,18 +29,15 @@ std::string_view name_of(Route route) { return route == Route::kLate ? "late" : 
 
 TextSink::TextSink(OutputFile file, TextFormat format) : file_(std::move(file)), format_(format) {
   if (format == TextFormat::kCsv)
-    out_ = "ts,err,machine,source,kind,name,cpu,lane,pid,tid,dur,flow,route,args\n";
+    out_ << "ts,err,machine,source,kind,name,cpu,lane,pid,tid,dur,flow,route,args\n";
 }
 
 void TextSink::define(const Definition& definition) {
   catalog_.apply(definition);
   if (const auto* schema = std::get_if<SchemaInfo>(&definition)) add_schema(schema->schema);
   if (const auto* lane = std::get_if<LaneInfo>(&definition)) add_lane(*lane);
-  if (const auto* renamed = std::get_if<ThreadInfo>(&definition)) {
-    for (LaneText& lane : lanes_) {
-      if (lane.tid == renamed->thread.tid) lane.tid.reset();
-    }
-  }
+  if (const auto* renamed = std::get_if<ThreadInfo>(&definition))
+    threads_[static_cast<size_t>(renamed->thread.tid) % kRecentThreads].tid.reset();
 }
 
 void TextSink::add_schema(const Schema& schema) {
@@ -52,8 +51,9 @@ void TextSink::add_schema(const Schema& schema) {
     text.head = "," + kind + "," + csv_cell(schema.full_name());
   }
   for (const Field& field : schema.fields) {
-    text.keys.push_back(format_ == TextFormat::kText ? " " + printable(field.name) + "="
-                                                     : json_string(field.name) + ":");
+    text.fields.push_back(
+        {format_ == TextFormat::kText ? " " + printable(field.name) + "=" : json_string(field.name) + ":",
+         field.type, !has_tail(field.type) && !field.symbols.empty()});
   }
   text.flow = schema.find(FieldType::kFlow);
 }
@@ -63,7 +63,7 @@ void TextSink::add_lane(const LaneInfo& lane) {
   const std::string& machine = catalog_.machine(source.machine).name;
   const std::string cpu = lane.spec.kind == LaneKind::kCpu ? std::to_string(lane.spec.cpu) : "";
   const bool queue = lane.spec.kind == LaneKind::kQueue;
-  LaneText& text = lanes_.emplace_back(LaneText{.machine = source.machine});
+  LaneText& text = lanes_.emplace_back();
   if (format_ == TextFormat::kText) {
     text.head = " " + printable(machine) + "/" + printable(source.name);
     text.place = queue ? " [" + printable(lane.spec.name) + "]" : cpu.empty() ? "" : " [" + cpu + "]";
@@ -77,14 +77,16 @@ void TextSink::add_lane(const LaneInfo& lane) {
 }
 
 const std::string& TextSink::thread_text(const Event& event) {
-  LaneText& lane = lanes_[raw(event.lane)];
-  std::string& text = lane.thread;
-  if (std::exchange(lane.tid, event.tid) == event.tid) return text;
-  text.clear();
+  const SourceInfo& source = catalog_.source_of(event.lane);
+  ThreadText& recent = threads_[static_cast<size_t>(event.tid) % kRecentThreads];
+  std::string& text = recent.text;
+  if (recent.tid == event.tid && recent.source == source.id) return text;
+  recent = {event.tid, source.id};
   if (format_ == TextFormat::kText) {
     if (event.tid == kNoTid) return text;
     text += ' ';
-    if (const ThreadName* known = catalog_.thread(lane.machine, event.tid)) append_escaped(text, known->name);
+    if (const ThreadName* known = catalog_.thread(source.machine, event.tid))
+      append_escaped(text, known->name);
     text += '-';
     append_number(text, raw(event.tid));
     return text;
@@ -98,75 +100,78 @@ const std::string& TextSink::thread_text(const Event& event) {
   return text;
 }
 
-// As a JSON object. The duration and the flow have keys of their own, beside it.
-void TextSink::append_arguments(std::string& out, const Event& event) const {
+// As append_value() would, with short cuts for what is common.
+inline void TextSink::append_field(ByteBuffer& out, const Event& event, FieldText& field, size_t index) {
   const Schema& schema = catalog_.schema(event.schema);
-  const SchemaText& text = schemas_[raw(event.schema)];
-  out += '{';
-  for (size_t i = schema.kind == EventKind::kSpan ? 1 : 0; i < schema.fields.size(); ++i) {
-    if (i == text.flow) continue;
-    if (out.back() != '{') out += ',';
-    out += text.keys[i];
-    append_value(out, event, schema, i, true);
+  const bool json = format_ != TextFormat::kText;
+  const Word slot = event.payload[index];
+  out << field.key;
+  if (field.symbolic) {
+    field.recent.resize(size_t{1} << kRecentValueBits);
+    auto& [value, text] = field.recent[slot * 0x9e3779b97f4a7c15U >> (64 - kRecentValueBits)];
+    if (std::exchange(value, slot) != slot) text.clear();
+    if (text.empty()) append_value(text, event, schema, index, json);
+    out << text;
+  } else if (field.type == FieldType::kInt) {
+    out << event.integer(index);
+  } else if (field.type == FieldType::kUint) {
+    out << slot;
+  } else if (field.type != FieldType::kString || !print_if_plain(out, event.text(schema, index))) {
+    value_.clear();
+    append_value(value_, event, schema, index, json);
+    out << value_;
   }
-  out += '}';
+}
+
+// As a JSON object. The duration and the flow have keys of their own, beside it.
+void TextSink::append_arguments(ByteBuffer& out, const Event& event) {
+  SchemaText& text = schemas_[raw(event.schema)];
+  char separator = '{';
+  for (size_t i = 0; i < text.fields.size(); ++i) {
+    if (i == text.flow || text.fields[i].type == FieldType::kDuration) continue;
+    append_field(out << std::exchange(separator, ','), event, text.fields[i], i);
+  }
+  out << (separator == '{' ? "{}" : "}");
 }
 
 void TextSink::append_text(const Event& event) {
-  const Schema& schema = catalog_.schema(event.schema);
-  const SchemaText& text = schemas_[raw(event.schema)];
-  append_decimal(out_, event.time, 1s);
-  if (event.error != 0ns) {
-    out_ += " ±";
-    append_number(out_, event.error.count());
-    out_ += "ns";
+  SchemaText& text = schemas_[raw(event.schema)];
+  const LaneText& lane = lanes_[raw(event.lane)];
+  print_seconds(out_, event.time);
+  if (event.error != 0ns) out_ << " ±" << event.error.count() << "ns";
+  out_ << lane.head << lane.place << thread_text(event) << text.head;
+  for (size_t i = 0; FieldText & field : text.fields) {
+    append_field(out_, event, field, i++);
+    if (field.type == FieldType::kDuration) out_ << "ns";
   }
-  out_.append(lanes_[raw(event.lane)].head).append(lanes_[raw(event.lane)].place);
-  out_.append(thread_text(event)).append(text.head);
-  for (size_t i = 0; i < schema.fields.size(); ++i) {
-    out_ += text.keys[i];
-    append_value(out_, event, schema, i, false);
-    if (schema.fields[i].type == FieldType::kDuration) out_ += "ns";
-  }
-  if (event.route != Route::kOrdered) out_.append(" (").append(name_of(event.route)).append(")");
+  if (event.route != Route::kOrdered) out_ << " (" << name_of(event.route) << ')';
 }
 
 void TextSink::append_json(const Event& event) {
   const SchemaText& text = schemas_[raw(event.schema)];
-  out_ += R"({"ts":)";
-  append_number(out_, event.time.count());
-  out_ += R"(,"err":)";
-  append_number(out_, event.error.count());
-  out_.append(lanes_[raw(event.lane)].head).append(text.head).append(lanes_[raw(event.lane)].place);
-  out_ += thread_text(event);
-  if (catalog_.schema(event.schema).kind == EventKind::kSpan) {
-    out_ += R"(,"dur":)";
-    append_number(out_, event.duration().count());
-  }
-  if (text.flow && event.payload[*text.flow] != 0) {
-    out_ += R"(,"flow":)";
-    append_number(out_, event.payload[*text.flow]);
-  }
-  if (event.route != Route::kOrdered) out_.append(",\"").append(name_of(event.route)).append("\":true");
-  out_ += R"(,"args":)";
-  append_arguments(out_, event);
-  out_ += '}';
+  const LaneText& lane = lanes_[raw(event.lane)];
+  out_ << R"({"ts":)" << event.time.count() << R"(,"err":)" << event.error.count();
+  out_ << lane.head << text.head << lane.place << thread_text(event);
+  if (catalog_.schema(event.schema).kind == EventKind::kSpan)
+    out_ << R"(,"dur":)" << event.duration().count();
+  if (text.flow && event.payload[*text.flow] != 0) out_ << R"(,"flow":)" << event.payload[*text.flow];
+  if (event.route != Route::kOrdered) out_ << ",\"" << name_of(event.route) << "\":true";
+  append_arguments(out_ << R"(,"args":)", event);
+  out_ << '}';
 }
 
 void TextSink::append_csv(const Event& event) {
   const SchemaText& text = schemas_[raw(event.schema)];
-  append_number(out_, event.time.count());
-  out_ += ',';
-  append_number(out_, event.error.count());
-  out_.append(lanes_[raw(event.lane)].head).append(text.head).append(lanes_[raw(event.lane)].place);
-  out_.append(thread_text(event)).append(",");
-  if (catalog_.schema(event.schema).kind == EventKind::kSpan) append_number(out_, event.duration().count());
-  out_ += ',';
-  if (text.flow && event.payload[*text.flow] != 0) append_number(out_, event.payload[*text.flow]);
-  out_.append(",").append(event.route == Route::kOrdered ? "" : name_of(event.route)).append(",");
+  const LaneText& lane = lanes_[raw(event.lane)];
+  out_ << event.time.count() << ',' << event.error.count();
+  out_ << lane.head << text.head << lane.place << thread_text(event) << ',';
+  if (catalog_.schema(event.schema).kind == EventKind::kSpan) out_ << event.duration().count();
+  out_ << ',';
+  if (text.flow && event.payload[*text.flow] != 0) out_ << event.payload[*text.flow];
+  out_ << ',' << (event.route == Route::kOrdered ? "" : name_of(event.route)) << ',';
   cell_.clear();
   append_arguments(cell_, event);
-  out_ += csv_cell(cell_);
+  out_ << csv_cell(cell_.view());
 }
 
 void TextSink::write(std::span<const Event> events) {
@@ -182,13 +187,13 @@ void TextSink::write(std::span<const Event> events) {
         append_csv(event);
         break;
     }
-    out_ += '\n';
+    out_ << '\n';
     if (out_.size() >= kFullBytes) flush();
   }
 }
 
 void TextSink::flush() {
-  file_.write(out_);
+  file_.write(out_.view());
   out_.clear();
 }
 

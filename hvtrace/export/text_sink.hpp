@@ -1,6 +1,7 @@
 // Prints events, one a line.
 #pragma once
 
+#include "base/byte_buffer.hpp"
 #include "base/output_file.hpp"
 #include "record/catalog.hpp"
 #include "record/sink.hpp"
@@ -23,24 +24,34 @@ class TextSink final : public Sink {
 
  private:
   // The parts of a line that are the same for every record of a schema, or of a lane.
+  struct FieldText {
+    std::string key;
+    FieldType type;
+    bool symbolic;
+    // If it is: how some recent values read, by a hash of the value.
+    std::vector<std::pair<Word, std::string>> recent{};
+  };
   struct SchemaText {
     std::string head;
-    std::vector<std::string> keys;
+    std::vector<FieldText> fields;
     std::optional<size_t> flow;
   };
   struct LaneText {
     std::string head;
     std::string place;
-    MachineId machine{};
-    // Of the last thread on this lane.
-    std::optional<Tid> tid{};
-    std::string thread{};
   };
+  struct ThreadText {
+    std::optional<Tid> tid;
+    SourceId source{};
+    std::string text{};
+  };
+  static constexpr size_t kRecentThreads = 1024;
 
   void add_schema(const Schema& schema);
   void add_lane(const LaneInfo& lane);
   const std::string& thread_text(const Event& event);
-  void append_arguments(std::string& out, const Event& event) const;
+  void append_field(ByteBuffer& out, const Event& event, FieldText& field, size_t index);
+  void append_arguments(ByteBuffer& out, const Event& event);
   void append_text(const Event& event);
   void append_json(const Event& event);
   void append_csv(const Event& event);
@@ -50,8 +61,10 @@ class TextSink final : public Sink {
   Catalog catalog_;
   std::vector<SchemaText> schemas_;
   std::vector<LaneText> lanes_;
-  std::string out_;
-  std::string cell_;
+  std::vector<ThreadText> threads_{kRecentThreads};  // By the low bits of the id.
+  ByteBuffer out_;
+  ByteBuffer cell_;
+  std::string value_;
 };
 
 }  // namespace hvtrace

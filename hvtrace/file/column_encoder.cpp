@@ -37,14 +37,6 @@ uint8_t key_for(const Field& field, const Schema& schema) {
 
 }  // namespace
 
-inline void ColumnEncoder::Column::make_room(size_t more) {
-  if (more <= static_cast<size_t>(bytes.data() + bytes.size() - next)) [[likely]]
-    return;
-  const size_t used = content().size();
-  bytes.resize(2 * (used + more));
-  next = bytes.data() + used;
-}
-
 void ColumnEncoder::start_using(SchemaId schema) {
   const Schema& shape = catalog_.schema(schema);
   Table& table = tables_[raw(schema)];
@@ -53,34 +45,32 @@ void ColumnEncoder::start_using(SchemaId schema) {
            .span = shape.kind == EventKind::kSpan,
            .used = true};
   fields_.resize(std::max(fields_.size(), fields_used_ + table.fields));
-  fixed_[kCodings].make_room(table.fields);
   for (uint8_t i = 0; i < table.fields; ++i) {
     const Field& field = shape.fields[i];
     FieldColumn& column = fields_[fields_used_++];
-    column.next = column.bytes.data();
+    column.bytes.clear();
     column.previous = 0;
     column.text = has_tail(field.type);
     column.coding = column.text ? key_for(field, shape) : raw(base_for(field));
     if (column.text && column.coding != 0) slots_.resize(TextSlot::kCount);
     if (!column.text && Base{column.coding} == Base::kNextThread) table.next_thread = i;
-    *fixed_[kCodings].next++ = static_cast<char>(column.coding);
+    fixed_[kCodings] << static_cast<char>(column.coding);
   }
 }
 
 inline void ColumnEncoder::add_text(FieldColumn& column, const Event& event, const Word* text, size_t bytes) {
-  column.make_room(kMaxVarint + bytes);
+  char* const at = column.bytes.room(kMaxVarint + bytes);
   if (column.coding != 0) {
     TextSlot& slot = slots_[TextSlot::of(event.payload[column.coding - 1], event.lane)];
     const Word* const end = text + words_for(bytes);
     if (slot.bytes == bytes && std::mismatch(text, end, slot_words_.data() + slot.first_word).first == end) {
-      *column.next++ = 0;
-      return;
+      return column.bytes.end_at(put(at, 0));
     }
     slot = {static_cast<uint32_t>(slot_words_.size()), static_cast<uint32_t>(bytes)};
     slot_words_.insert(slot_words_.end(), text, end);
   }
-  char* const start = put(column.next, bytes + (column.coding != 0 ? 1 : 0));
-  column.next = std::copy_n(reinterpret_cast<const char*>(text), bytes, start);
+  char* const start = put(at, bytes + (column.coding != 0 ? 1 : 0));
+  column.bytes.end_at(std::copy_n(reinterpret_cast<const char*>(text), bytes, start));
 }
 
 size_t ColumnEncoder::add_fields(std::span<const Event> events) {
@@ -99,9 +89,8 @@ size_t ColumnEncoder::add_fields(std::span<const Event> events) {
       if (column.text) {
         add_text(column, event, std::exchange(tail, tail + words_for(value)), value);
       } else {
-        column.make_room(kMaxVarint);
         const Word base = base_of(Base{column.coding}, std::exchange(column.previous, value), thread);
-        column.next = put_change(column.next, value, base);
+        column.bytes.end_at(put_change(column.bytes.room(kMaxVarint), value, base));
       }
     }
     words += event.payload_words;
@@ -113,10 +102,7 @@ size_t ColumnEncoder::add_fields(std::span<const Event> events) {
 // All that it updates is in local variables, since a store of a byte could change any member.
 void ColumnEncoder::add_fixed(std::span<const Event> events) {
   std::array<char*, kCodings> next{};
-  for (size_t i = 0; i < next.size(); ++i) {
-    fixed_[i].make_room(events.size() * kMaxVarint);
-    next[i] = fixed_[i].next;
-  }
+  for (size_t i = 0; i < next.size(); ++i) next[i] = fixed_[i].room(events.size() * kMaxVarint);
   auto [time_low, time_high, lanes, schemas, threads, errors] = next;
   Nanos time = last_start_;
   Nanos last{header_.last};
@@ -139,7 +125,7 @@ void ColumnEncoder::add_fixed(std::span<const Event> events) {
     errors = put_change(errors, error, base.error);
   }
   for (size_t i = 0; char* end : {time_low, time_high, lanes, schemas, threads, errors})
-    fixed_[i++].next = end;
+    fixed_[i++].end_at(end);
   last_start_ = time;
   header_.last = last.count();
   header_.records += static_cast<uint32_t>(events.size());
@@ -161,8 +147,9 @@ size_t ColumnEncoder::add(std::span<const Event> events) {
 
 std::span<const std::string_view> ColumnEncoder::parts() {
   parts_.assign(1, {});
-  for (const Column& column : fixed_) parts_.push_back(column.content());
-  for (const Column& column : std::span(fields_).first(fields_used_)) parts_.push_back(column.content());
+  for (const ByteBuffer& column : fixed_) parts_.push_back(column.view());
+  for (const FieldColumn& column : std::span(fields_).first(fields_used_))
+    parts_.push_back(column.bytes.view());
   sizes_.clear();
   protozero::add_varint_to_buffer(&sizes_, words_);
   protozero::add_varint_to_buffer(&sizes_, parts_.size() - 1);
@@ -172,9 +159,9 @@ std::span<const std::string_view> ColumnEncoder::parts() {
 }
 
 void ColumnEncoder::clear() {
-  for (Column& column : fixed_) column.next = column.bytes.data();
+  for (ByteBuffer& column : fixed_) column.clear();
   size_t spare = 0;
-  for (const Column& column : fields_) spare += column.bytes.size();
+  for (const FieldColumn& column : fields_) spare += column.bytes.capacity();
   if (spare > kMaxSpareBytes) fields_.clear();
   fields_used_ = 0;
   tables_.clear();

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/byte_buffer.hpp"
 #include "file/format.hpp"
 #include "record/catalog.hpp"
 
@@ -58,15 +59,8 @@ class ColumnEncoder {
   void clear();
 
  private:
-  // Room is made for a value before it is written at `next`.
-  struct Column {
-    std::vector<char> bytes;
-    char* next = nullptr;
-
-    void make_room(size_t more);
-    std::string_view content() const { return {bytes.data(), next}; }
-  };
-  struct FieldColumn : Column {
+  struct FieldColumn {
+    ByteBuffer bytes;
     Word previous = 0;
     bool text = false;
     uint8_t coding = 0;  // A number's Base. For a text, 1 more than the field that is its key, or 0.
@@ -88,7 +82,7 @@ class ColumnEncoder {
   BlockHeader header_;
   size_t words_ = 0;
   Nanos last_start_{};
-  std::array<Column, kFixedColumns> fixed_;
+  std::array<ByteBuffer, kFixedColumns> fixed_;
   std::vector<FieldColumn> fields_;  // Those past `fields_used_` are spare.
   size_t fields_used_ = 0;
   std::vector<Table> tables_;  // By schema.

@@ -8,15 +8,15 @@ namespace {
 constexpr uint32_t kMaxCpus = 1024;
 constexpr size_t kFullBundleBytes = size_t{64} << 10;
 
-enum BundleField : protozero::pbf_tag_type { kCpu = 1, kEvent = 2, kLostEvents = 3 };
-enum EventField : protozero::pbf_tag_type { kTimestamp = 1, kThread = 2, kSwitch = 4, kGeneric = 327 };
-enum GenericField : protozero::pbf_tag_type { kEventName = 1, kField = 2 };
-enum ValueField : protozero::pbf_tag_type { kName = 1, kString = 3, kInt = 4, kUint = 5 };
+enum BundleField : Tag { kCpu = 1, kEvent = 2, kLostEvents = 3 };
+enum EventField : Tag { kTimestamp = 1, kThread = 2, kSwitch = 4, kGeneric = 327 };
+enum GenericField : Tag { kEventName = 1, kField = 2 };
+enum ValueField : Tag { kName = 1, kString = 3, kInt = 4, kUint = 5 };
 
 // The fields are in the order of their numbers; "-" is one that kernels no longer have.
 struct Known {
   std::string_view name;
-  protozero::pbf_tag_type payload;
+  Tag payload;
   std::string_view fields;
 };
 constexpr std::array<Known, 11> kKnown{{
@@ -43,14 +43,14 @@ void add_generic(Message& message, const Event& event, const Schema& schema) {
     Message value(generic, kField);
     add_text(value, kName, field.name);
     if (has_tail(field.type)) {
-      const std::string_view bytes = event.text(schema, i);
-      add_text(value, kString, field.type == FieldType::kString ? bytes : to_hex(bytes));
-    } else if (const auto symbol = field.symbol_for(event.payload[i])) {
+      add_text(value, kString, event, schema, i);
+    } else if (const auto symbol =
+                   field.symbols.empty() ? std::nullopt : field.symbol_for(event.payload[i])) {
       add_text(value, kString, *symbol);
     } else if (field.type == FieldType::kFloat) {
       add_text(value, kString, std::to_string(event.real(i)));
     } else {
-      value.add_uint64(field.type == FieldType::kInt ? kInt : kUint, event.payload[i]);
+      value.add_integer(field.type == FieldType::kInt ? kInt : kUint, event.payload[i]);
     }
   }
 }
@@ -63,14 +63,14 @@ bool KernelEvents::takes(const Event& event) const {
          catalog_.schema(event.schema).kind == EventKind::kInstant;
 }
 
-const KernelEvents::Native& KernelEvents::native_of(SchemaId schema) {
-  while (natives_.size() <= raw(schema)) {
+void KernelEvents::learn_schemas() {
+  while (natives_.size() < catalog_.schemas().size()) {
     const Schema& shape = catalog_.schemas()[natives_.size()];
     Native& native = natives_.emplace_back();
     for (const Known& known : kKnown) {
       if (known.name != shape.full_name()) continue;
       native.payload = known.payload;
-      for (protozero::pbf_tag_type tag = 1; const std::string_view name : split(known.fields, " ")) {
+      for (Tag tag = 1; const std::string_view name : split(known.fields, " ")) {
         const auto index = shape.find(name);
         if (index) native.fields.emplace_back(tag, *index);
         if (!index && name != "-") native.payload = 0;
@@ -78,19 +78,12 @@ const KernelEvents::Native& KernelEvents::native_of(SchemaId schema) {
       }
     }
   }
-  return natives_[raw(schema)];
 }
 
 // Some kernels keep a thread's own events from tracers, its switches away included. The next switch on the
 // CPU then comes from a thread that was never switched to, which Perfetto takes for an error.
 void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
-  enum SwitchField : protozero::pbf_tag_type {
-    kPrevComm = 1,
-    kPrevPid = 2,
-    kPrevState = 4,
-    kNextComm = 5,
-    kNextPid = 6
-  };
+  enum SwitchField : Tag { kPrevComm = 1, kPrevPid = 2, kPrevState = 4, kNextComm = 5, kNextPid = 6 };
   const auto name_of = [&](Tid tid) {
     const ThreadName* known = catalog_.thread(catalog_.source_of(event.lane).machine, tid);
     return known != nullptr ? std::string_view(known->name) : std::string_view();
@@ -98,25 +91,27 @@ void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
   Message events(bundle.events);
   for (const bool note : {false, true}) {
     Message message(events, kEvent);
-    message.add_uint64(kTimestamp, timestamp_of(std::max(bundle.last_time, event.time - 1ns)));
-    message.add_uint32(kThread, static_cast<uint32_t>(bundle.running));
+    message.add_integer(kTimestamp, timestamp_of(std::max(bundle.last_time, event.time - 1ns)));
+    message.add_integer(kThread, static_cast<uint32_t>(bundle.running));
     Message payload(message, note ? kGeneric : kSwitch);
     if (note) {
-      payload.add_string(kEventName, "hvtrace_inferred_switch");
+      payload.add_bytes(kEventName, "hvtrace_inferred_switch");
       continue;
     }
     add_text(payload, kPrevComm, name_of(bundle.running));
-    payload.add_int32(kPrevPid, raw(bundle.running));
-    payload.add_int64(kPrevState, 1);
+    payload.add_integer(kPrevPid, raw(bundle.running));
+    payload.add_integer(kPrevState, 1);
     add_text(payload, kNextComm, name_of(event.tid));
-    payload.add_int32(kNextPid, raw(event.tid));
+    payload.add_integer(kNextPid, raw(event.tid));
   }
 }
 
 void KernelEvents::add(const Event& event) {
   const Schema& schema = catalog_.schema(event.schema);
-  const Native& native = native_of(event.schema);
-  Bundle& bundle = bundles_[event.lane];
+  if (raw(event.schema) >= natives_.size()) learn_schemas();
+  const Native& native = natives_[raw(event.schema)];
+  if (raw(event.lane) >= bundles_.size()) bundles_.resize(raw(event.lane) + 1);
+  Bundle& bundle = bundles_[raw(event.lane)];
   if (native.payload == kSwitch) {
     if (bundle.running != kNoTid && bundle.running != event.tid) bridge_missing_switch(bundle, event);
     bundle.running = Tid{static_cast<int32_t>(event.integer(native.fields[kNextPidIndex].second))};
@@ -125,17 +120,17 @@ void KernelEvents::add(const Event& event) {
   {
     Message events(bundle.events);
     Message message(events, kEvent);
-    message.add_uint64(kTimestamp, timestamp_of(event.time));
-    message.add_uint32(kThread, static_cast<uint32_t>(event.tid));
+    message.add_integer(kTimestamp, timestamp_of(event.time));
+    message.add_integer(kThread, static_cast<uint32_t>(event.tid));
     if (native.payload == 0) {
       add_generic(message, event, schema);
     } else {
       Message payload(message, native.payload);
       for (const auto& [tag, index] : native.fields) {
         if (has_tail(schema.fields[index].type)) {
-          add_text(payload, tag, event.text(schema, index));
+          add_text(payload, tag, event, schema, index);
         } else {
-          payload.add_uint64(tag, event.payload[index]);
+          payload.add_integer(tag, event.payload[index]);
         }
       }
     }
@@ -144,25 +139,25 @@ void KernelEvents::add(const Event& event) {
 }
 
 void KernelEvents::note_gap(LaneId lane) {
-  const auto bundle = bundles_.find(lane);
-  if (bundle == bundles_.end()) return;
-  flush(lane, bundle->second);
-  bundle->second.after_gap = true;
-  bundle->second.running = kNoTid;
+  if (raw(lane) >= bundles_.size()) return;
+  Bundle& bundle = bundles_[raw(lane)];
+  flush(lane, bundle);
+  bundle.after_gap = true;
+  bundle.running = kNoTid;
 }
 
 void KernelEvents::flush(LaneId lane, Bundle& bundle) {
   if (bundle.events.empty()) return;
   Message header(bundle.events);
-  header.add_uint32(kCpu, catalog_.lane(lane).spec.cpu);
-  if (std::exchange(bundle.after_gap, false)) header.add_bool(kLostEvents, true);
+  header.add_integer(kCpu, catalog_.lane(lane).spec.cpu);
+  if (std::exchange(bundle.after_gap, false)) header.add_integer(kLostEvents, true);
   packets_.add(catalog_.source_of(lane).machine,
-               [&](Message& body) { body.add_message(packet::kFtraceEvents, bundle.events); });
+               [&](Message& body) { body.add_bytes(packet::kFtraceEvents, bundle.events.view()); });
   bundle.events.clear();
 }
 
 void KernelEvents::flush() {
-  for (auto& [lane, bundle] : bundles_) flush(lane, bundle);
+  for (uint32_t lane = 0; Bundle & bundle : bundles_) flush(LaneId{lane++}, bundle);
 }
 
 }  // namespace hvtrace::perfetto

@@ -1,7 +1,7 @@
 // Kernel records as ftrace bundles, from which Perfetto draws its scheduler and interrupt tracks.
 #pragma once
 
-#include <map>
+#include <vector>
 
 #include "export/perfetto/packets.hpp"
 #include "record/catalog.hpp"
@@ -22,24 +22,24 @@ class KernelEvents {
  private:
   // Which field of the schema goes into which field of Perfetto's own message for this tracepoint.
   struct Native {
-    protozero::pbf_tag_type payload = 0;  // 0 if Perfetto has none.
-    std::vector<std::pair<protozero::pbf_tag_type, size_t>> fields;
+    Tag payload = 0;  // 0 if Perfetto has none.
+    std::vector<std::pair<Tag, size_t>> fields;
   };
   struct Bundle {
-    std::string events;
+    ByteBuffer events;
     bool after_gap = false;
     Tid running = kNoTid;  // As of the last switch.
     Nanos last_time{};
   };
 
-  const Native& native_of(SchemaId schema);
+  void learn_schemas();
   void bridge_missing_switch(Bundle& bundle, const Event& event);
   void flush(LaneId lane, Bundle& bundle);
 
   const Catalog& catalog_;
   Packets& packets_;
   std::vector<Native> natives_;  // By schema.
-  std::map<LaneId, Bundle> bundles_;
+  std::vector<Bundle> bundles_;  // By lane.
 };
 
 }  // namespace hvtrace::perfetto

@@ -1,18 +1,16 @@
 // Perfetto's packet stream. The field numbers are those of its public schema.
 #pragma once
 
-#include <protozero/pbf_writer.hpp>
 #include <string>
 
 #include "base/text.hpp"
-#include "base/units.hpp"
+#include "export/perfetto/message.hpp"
+#include "record/event.hpp"
 
 namespace hvtrace::perfetto {
 
-using Message = protozero::pbf_writer;
-
 namespace packet {
-enum : protozero::pbf_tag_type {
+enum : Tag {
   kFtraceEvents = 1,
   kProcessTree = 2,
   kClockSnapshot = 6,
@@ -30,10 +28,22 @@ enum : protozero::pbf_tag_type {
 // Perfetto refuses negative times.
 inline uint64_t timestamp_of(Nanos time) { return static_cast<uint64_t>(std::max(time, 0ns).count()); }
 
-inline void add_text(Message& message, protozero::pbf_tag_type tag, std::string_view bytes) {
+inline void add_text(Message& message, Tag tag, std::string_view bytes) {
   const bool ascii = std::all_of(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0x80) == 0; });
-  if (ascii) return message.add_string(tag, bytes.data(), bytes.size());
-  message.add_string(tag, valid_utf8(bytes));
+  if (ascii) return message.add_bytes(tag, bytes);
+  message.add_bytes(tag, valid_utf8(bytes));
+}
+
+// A string, or bytes in hexadecimal.
+inline void add_text(Message& message, Tag tag, const Event& event, const Schema& schema, size_t field) {
+  const std::string_view bytes = event.text(schema, field);
+  if (schema.fields[field].type == FieldType::kBytes) return message.add_bytes(tag, to_hex(bytes));
+  // A payload can be read in whole words. Odd padding only takes the longer way.
+  Word all = 0;
+  for (const Word word : std::span(reinterpret_cast<const Word*>(bytes.data()), words_for(bytes.size())))
+    all |= word;
+  if ((all & 0x8080808080808080) == 0) return message.add_bytes(tag, bytes);
+  add_text(message, tag, bytes);
 }
 
 class Packets {
@@ -43,15 +53,15 @@ class Packets {
   void add(MachineId machine, Fill fill) {
     Message trace(bytes_);
     Message body(trace, 1);
-    body.add_uint32(packet::kSequenceId, raw(machine) + 1);
-    if (machine != kHostMachine) body.add_uint32(packet::kMachineId, raw(machine));
+    body.add_integer(packet::kSequenceId, raw(machine) + 1);
+    if (machine != kHostMachine) body.add_integer(packet::kMachineId, raw(machine));
     fill(body);
   }
 
-  std::string& bytes() { return bytes_; }
+  ByteBuffer& bytes() { return bytes_; }
 
  private:
-  std::string bytes_;
+  ByteBuffer bytes_;
 };
 
 }  // namespace hvtrace::perfetto

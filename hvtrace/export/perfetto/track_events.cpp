@@ -5,8 +5,6 @@
 namespace hvtrace::perfetto {
 namespace {
 
-using Tag = protozero::pbf_tag_type;
-
 enum EventField : Tag {
   kCategoryIid = 3,
   kAnnotation = 4,
@@ -39,16 +37,16 @@ uint64_t iid_of(SchemaId schema, size_t field) { return raw(schema) * kMaxFields
 
 void add_interned(Message& table, Tag tag, uint64_t iid, std::string_view text) {
   Message entry(table, tag);
-  entry.add_uint64(1, iid);
+  entry.add_integer(1, iid);
   add_text(entry, 2, text);
 }
 
 void add_value(Message& annotation, const Event& event, const Schema& schema, size_t index) {
   const Field& field = schema.fields[index];
   if (has_tail(field.type)) {
-    const std::string_view bytes = event.text(schema, index);
-    add_text(annotation, kString, field.type == FieldType::kString ? bytes : to_hex(bytes));
-  } else if (const auto symbol = field.symbol_for(event.payload[index])) {
+    add_text(annotation, kString, event, schema, index);
+  } else if (const auto symbol =
+                 field.symbols.empty() ? std::nullopt : field.symbol_for(event.payload[index])) {
     add_text(annotation, kString, *symbol);
   } else if (field.type == FieldType::kFloat) {
     annotation.add_double(kDouble, event.real(index));
@@ -57,7 +55,7 @@ void add_value(Message& annotation, const Event& event, const Schema& schema, si
                     : field.type == FieldType::kUint    ? kUint
                     : field.type == FieldType::kAddress ? kPointer
                                                         : kInt;
-    annotation.add_uint64(tag, event.payload[index]);
+    annotation.add_integer(tag, event.payload[index]);
   }
 }
 
@@ -71,15 +69,15 @@ bool has_flow(const Event& event, const Schema& schema) {
 template <class Fill>
 void TrackEvents::emit(Track track, Type type, Nanos time, Fill fill) {
   packets_.add(track.machine, [&](Message& body) {
-    body.add_uint64(packet::kTimestamp, timestamp_of(time));
+    body.add_integer(packet::kTimestamp, timestamp_of(time));
     Message message(body, packet::kTrackEvent);
-    message.add_enum(kType, raw(type));
+    message.add_integer(kType, raw(type));
     if (track.tid == kNoTid) {
-      message.add_uint64(kTrackUuid, raw(track.uuid));
+      message.add_integer(kTrackUuid, raw(track.uuid));
     } else {
       Message thread(message, kLegacyEvent);
-      thread.add_int32(kPidOverride, raw(track.pid));
-      thread.add_int32(kTidOverride, raw(track.tid));
+      thread.add_integer(kPidOverride, raw(track.pid));
+      thread.add_integer(kTidOverride, raw(track.tid));
     }
     fill(message);
   });
@@ -91,7 +89,7 @@ void TrackEvents::intern(MachineId machine, SchemaId schema) {
   if (raw(schema) < interned.size() && interned[raw(schema)]) return;
   const Schema& shape = catalog_.schema(schema);
   packets_.add(machine, [&](Message& body) {
-    body.add_uint32(packet::kSequenceFlags, interned.empty() ? kStateCleared : kNeedsState);
+    body.add_integer(packet::kSequenceFlags, interned.empty() ? kStateCleared : kNeedsState);
     Message tables(body, packet::kInternedData);
     add_interned(tables, kCategories, iid_of(schema), shape.category);
     add_interned(tables, kNames, iid_of(schema), shape.name);
@@ -109,18 +107,18 @@ void TrackEvents::annotate(Message& message, const Event& event) const {
       if (event.payload[i] != 0) message.add_fixed64(kFlowId, event.payload[i]);
     } else if (schema.fields[i].type != FieldType::kDuration) {
       Message annotation(message, kAnnotation);
-      annotation.add_uint64(kKeyIid, iid_of(event.schema, i));
+      annotation.add_integer(kKeyIid, iid_of(event.schema, i));
       add_value(annotation, event, schema, i);
     }
   }
   if (event.error != 0ns) {
     Message annotation(message, kAnnotation);
-    annotation.add_string(kKey, schema.kind == EventKind::kEnd ? "end_error_ns" : "error_ns");
-    annotation.add_int64(kInt, event.error.count());
+    annotation.add_bytes(kKey, schema.kind == EventKind::kEnd ? "end_error_ns" : "error_ns");
+    annotation.add_integer(kInt, event.error.count());
   }
   if (is_marker(schema)) {
     Message annotation(message, kAnnotation);
-    annotation.add_string(kKey, "source");
+    annotation.add_bytes(kKey, "source");
     add_text(annotation, kString, catalog_.source_of(event.lane).name);
   }
 }
@@ -130,11 +128,11 @@ void TrackEvents::add_named(Track track, Type type, const Event& event, bool mir
   intern(track.machine, event.schema);
   emit(track, type, event.time, [&](Message& message) {
     if (mirror) {
-      message.add_string(kCategory, "hvtrace.mirror");
+      message.add_bytes(kCategory, "hvtrace.mirror");
       add_text(message, kName, catalog_.schema(event.schema).name + " (guest)");
     } else {
-      message.add_uint64(kCategoryIid, iid_of(event.schema));
-      message.add_uint64(kNameIid, iid_of(event.schema));
+      message.add_integer(kCategoryIid, iid_of(event.schema));
+      message.add_integer(kNameIid, iid_of(event.schema));
     }
     annotate(message, event);
   });
@@ -150,10 +148,15 @@ void TrackEvents::add_on(Track track, const Event& event, bool mirror) {
   emit(row, Type::kEnd, event.time + event.duration(), [](Message&) {});
 }
 
+std::vector<TrackEvents::OpenSlice>& TrackEvents::open_on(Track track) {
+  if (raw(track.uuid) >= open_.size()) open_.resize(raw(track.uuid) + 1);
+  return open_[raw(track.uuid)];
+}
+
 // Closes the latest begin of the same name, and those above it, whose ends were lost.
 void TrackEvents::add_end(const Event& event) {
   const Track track = tracks_.own(event);
-  std::vector<OpenSlice>& open = open_[track.uuid];
+  std::vector<OpenSlice>& open = open_on(track);
   const std::string& name = catalog_.schema(event.schema).name;
   size_t depth = open.size();
   while (depth > 0 && catalog_.schema(open[depth - 1].begin).name != name) --depth;
@@ -177,7 +180,7 @@ void TrackEvents::add_counters(const Event& event) {
       } else if (type == FieldType::kUint && event.integer(i) < 0) {
         message.add_double(kDoubleCounterValue, static_cast<double>(event.payload[i]));
       } else {
-        message.add_int64(kCounterValue, event.integer(i));
+        message.add_integer(kCounterValue, event.integer(i));
       }
     });
   }
@@ -186,7 +189,7 @@ void TrackEvents::add_counters(const Event& event) {
 void TrackEvents::add_derived(Track track, const char* category, const std::string& name, Nanos start,
                               Nanos end) {
   emit(track, Type::kBegin, start, [&](Message& message) {
-    message.add_string(kCategory, category);
+    message.add_bytes(kCategory, category);
     add_text(message, kName, name);
   });
   emit(track, Type::kEnd, end, [](Message&) {});
@@ -201,7 +204,7 @@ void TrackEvents::add(const Event& event) {
   const bool mirrored = machine != kHostMachine && has_flow(event, schema);
   add_on(track, event, false);
   if (mirrored) add_on(tracks_.mirror(event), event, true);
-  if (schema.kind == EventKind::kBegin) open_[track.uuid].push_back({event.schema, mirrored});
+  if (schema.kind == EventKind::kBegin) open_on(track).push_back({event.schema, mirrored});
 }
 
 }  // namespace hvtrace::perfetto

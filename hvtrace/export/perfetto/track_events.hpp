@@ -26,6 +26,7 @@ class TrackEvents {
   void intern(MachineId machine, SchemaId schema);
   void add_named(Track track, Type type, const Event& event, bool mirror);
   void add_on(Track track, const Event& event, bool mirror);
+  std::vector<OpenSlice>& open_on(Track track);
   void add_end(const Event& event);
   void add_counters(const Event& event);
   void annotate(Message& message, const Event& event) const;
@@ -33,8 +34,8 @@ class TrackEvents {
   const Catalog& catalog_;
   Packets& packets_;
   Tracks& tracks_;
-  std::vector<std::vector<bool>> interned_;  // By machine, then schema.
-  std::map<TrackUuid, std::vector<OpenSlice>> open_;
+  std::vector<std::vector<bool>> interned_;   // By machine, then schema.
+  std::vector<std::vector<OpenSlice>> open_;  // By uuid.
 };
 
 }  // namespace hvtrace::perfetto

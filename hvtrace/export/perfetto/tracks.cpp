@@ -3,14 +3,14 @@
 namespace hvtrace::perfetto {
 namespace {
 
-enum DescriptorField : protozero::pbf_tag_type {
+enum DescriptorField : Tag {
   kUuid = 1,
   kName = 2,
   kProcess = 3,
   kParentUuid = 5,
   kCounter = 8,
 };
-enum OwnerField : protozero::pbf_tag_type { kPid = 1, kProcessName = 6 };
+enum OwnerField : Tag { kPid = 1, kProcessName = 6 };
 
 constexpr auto kNothingMore = [](Message&) {};
 
@@ -32,9 +32,9 @@ TrackUuid Tracks::add(MachineId machine, std::string name, TrackUuid parent, Mor
   const TrackUuid uuid{described_.size() + 1};
   packets_.add(machine, [&](Message& body) {
     Message descriptor(body, packet::kTrackDescriptor);
-    descriptor.add_uint64(kUuid, raw(uuid));
+    descriptor.add_integer(kUuid, raw(uuid));
     if (!name.empty()) add_text(descriptor, kName, name);
-    if (parent != TrackUuid{}) descriptor.add_uint64(kParentUuid, raw(parent));
+    if (parent != TrackUuid{}) descriptor.add_integer(kParentUuid, raw(parent));
     more(descriptor);
   });
   described_.push_back({std::move(name), parent});
@@ -57,13 +57,20 @@ Track Tracks::process(const SourceInfo& source) {
   return find(source.machine, {Kind::kProcess, raw(source.machine), raw(source.pid)}, [&] {
     return add(source.machine, "", {}, [&](Message& descriptor) {
       Message owner(descriptor, kProcess);
-      owner.add_int32(kPid, raw(source.pid));
+      owner.add_integer(kPid, raw(source.pid));
       add_text(owner, kProcessName, qualified(source.machine, source.name));
     });
   });
 }
 
 Track Tracks::own(const Event& event) {
+  if (raw(event.lane) >= recent_.size()) recent_.resize(catalog_.lanes().size());
+  Recent& recent = recent_[raw(event.lane)];
+  if (recent.tid != event.tid) recent = {event.tid, find_own(event)};
+  return recent.track;
+}
+
+Track Tracks::find_own(const Event& event) {
   const SourceInfo& source = catalog_.source_of(event.lane);
   if (!on_thread(event, source)) {
     return find(source.machine, {Kind::kLane, raw(event.lane), raw(event.tid)}, [&] {
@@ -94,7 +101,7 @@ Track Tracks::counter(const Event& event, size_t field) {
   return find(source.machine, {Kind::kCounter, owner, raw(event.schema) * kMaxFields + field}, [&] {
     const Schema& schema = catalog_.schema(event.schema);
     const std::string name = schema.name + (field == 0 ? "" : " " + schema.fields[field].name);
-    const auto as_counter = [](Message& descriptor) { descriptor.add_message(kCounter, "", 0); };
+    const auto as_counter = [](Message& descriptor) { descriptor.add_bytes(kCounter, ""); };
     return of_process ? add(source.machine, name, process(source).uuid, as_counter)
                       : add(source.machine, qualified(source.machine, name + " on " + place_of(event)), {},
                             as_counter);

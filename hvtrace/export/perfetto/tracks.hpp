@@ -52,6 +52,12 @@ class Tracks {
     std::vector<Row> rows{};
   };
 
+  struct Recent {
+    std::optional<Tid> tid;
+    Track track;
+  };
+
+  Track find_own(const Event& event);
   template <class Describe>
   Track find(MachineId machine, Key key, Describe describe);
   template <class More>
@@ -63,6 +69,7 @@ class Tracks {
   Packets& packets_;
   std::map<Key, TrackUuid> known_;
   std::vector<Described> described_;  // By uuid, less one.
+  std::vector<Recent> recent_;        // By lane: the last answer of own().
 };
 
 }  // namespace hvtrace::perfetto

@@ -40,11 +40,14 @@ hvtrace_library(hvtrace_wire wire/frame.cpp wire/frame_channel.cpp wire/messages
 include(${PROJECT_SOURCE_DIR}/cmake/SystemCalls.cmake)
 hvtrace_write_system_calls(${CMAKE_CURRENT_BINARY_DIR}/generated/system_calls.inc)
 hvtrace_library(hvtrace_collector
-  collector/arena_reader.cpp collector/collector.cpp collector/local_source.cpp collector/name_reaper.cpp collector/source_socket.cpp
-  kernel/cpu_buffer.cpp kernel/device_tap.cpp kernel/early_events.cpp kernel/kernel_source.cpp
-  kernel/probe_spec.cpp kernel/selection.cpp kernel/symbols.cpp
+  collector/arena_reader.cpp collector/collector.cpp collector/local_source.cpp collector/name_reaper.cpp
+  collector/source_socket.cpp
+  kernel/cpu_buffer.cpp kernel/device_tap.cpp kernel/early_events.cpp kernel/elf_file.cpp
+  kernel/event_buffers.cpp kernel/kernel_source.cpp kernel/probe.cpp kernel/probe_spec.cpp kernel/pushdown.cpp
+  kernel/selection.cpp kernel/stack_names.cpp kernel/symbols.cpp
   kernel/thread_table.cpp kernel/tracefs.cpp kernel/tracepoint.cpp kernel/tracepoint_reader.cpp
-  USES hvtrace_wire PRIVATELY traceevent)
+  kernel/wishes.cpp
+  USES hvtrace_wire PRIVATELY hvtrace_query traceevent)
 target_include_directories(hvtrace_collector PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 hvtrace_library(hvtrace_command_line base/command_line.cpp base/command_reference.cpp

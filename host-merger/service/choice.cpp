@@ -33,7 +33,9 @@ std::vector<Item> widest(const std::vector<wire::Start>& requests, std::vector<I
   return all;
 }
 
-bool uses_kernel(const wire::Start& request) { return request.kernel || !request.devices.empty(); }
+bool uses_kernel(const wire::Start& request) {
+  return request.kernel || !request.devices.empty() || !request.probes.empty();
+}
 
 // A device that a driver's tracepoints stand for has no process.
 bool is_from_kernel(const SourceInfo& source) { return source.user == kNoUid; }
@@ -59,7 +61,8 @@ bool Choice::Machine::shows(const SourceInfo& source) const {
   if (!request.users.empty() && !contains(request.users, source.user)) return false;
   if (!is_from_kernel(source)) return has(source.pid);
   const auto is_it = [&](const wire::DeviceSpec& device) { return device.name == source.name; };
-  return request.kernel || std::any_of(request.devices.begin(), request.devices.end(), is_it);
+  return request.kernel || !request.probes.empty() ||
+         std::any_of(request.devices.begin(), request.devices.end(), is_it);
 }
 
 Choice::Verdict Choice::Machine::judge(const Schema& schema, bool kernel) const {
@@ -73,8 +76,8 @@ Choice::Verdict Choice::Machine::judge(const Schema& schema, bool kernel) const 
   if (std::any_of(request.devices.begin(), request.devices.end(), taps)) return Verdict::kPassesForAnyProcess;
   const auto makes = [&](const std::string& probe) { return probe_event_name(probe) == name; };
   const bool wanted = std::any_of(request.probes.begin(), request.probes.end(), makes) ||
-                      filter.passes(schema.category, schema.name, in_default_set(name));
-  if (!request.kernel || !wanted) return Verdict::kFails;
+                      (request.kernel && filter.passes(schema.category, schema.name, in_default_set(name)));
+  if (!wanted) return Verdict::kFails;
   return passes_any_pid(name) ? Verdict::kPassesForAnyProcess : Verdict::kPasses;
 }
 

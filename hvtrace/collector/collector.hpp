@@ -20,10 +20,11 @@ class Collector {
   ~Collector();
 
   const std::string& socket_path() const { return socket_.path(); }
-  bool recording() const { return configuration_.recording; }
+  bool recording() const { return request_.has_value(); }
 
   // Each is answered by a report: Started, Flushed, Stopped, Listed. Sources get a short time to confirm.
-  // Starting again changes what is recorded, with no gap.
+  // Starting again changes what is recorded, with no gap in what stays; if that fails, nothing changes. With
+  // a request that wants nothing, programs stay connected and no timer runs.
   void start(const wire::Start& request);
   void flush(uint64_t round);
   void stop();
@@ -50,16 +51,24 @@ class Collector {
   };
 
   void accept();
-  void configure(local::Configure configuration);
+  std::string reason_to_refuse(Uid user) const;
+  void refuse(const std::string& reason);
+  bool wants(Pid pid, Uid user) const;
+  local::Configure configuration_for(Pid pid, Uid user) const;
+  void configure(std::optional<wire::Start> request);
   void await(Wait& wait, Nanos patience, std::function<bool(const LocalSource&)> waiting,
              std::function<void()> then);
   void settle(Wait& wait, bool expired);
   void on_change();
   void poll();
+  void listen();
 
   LocalSource::Context context_;
   SourceSocket socket_;
-  local::Configure configuration_;
+  std::optional<wire::Start> request_;  // With no serial number.
+  bool wants_programs_ = false;
+  std::vector<std::string> warnings_;  // About the request.
+  Nanos next_refusal_warning_{};
   std::list<LocalSource> sources_;
   std::unique_ptr<KernelSource> kernel_;
   std::optional<std::vector<Tid>> kvm_threads_;

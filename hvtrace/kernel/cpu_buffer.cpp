@@ -43,7 +43,8 @@ uint64_t CpuBuffer::take_lost() {
   for (const char* label : {"overrun:", "commit overrun:", "dropped events:"}) {
     total += parse_integer<uint64_t>(word_after(stats, label)).value_or(0);
   }
-  return total > lost_ ? total - std::exchange(lost_, total) : 0;
+  const uint64_t before = std::exchange(lost_, total);
+  return total - std::min(total, before);
 }
 
 }  // namespace hvtrace

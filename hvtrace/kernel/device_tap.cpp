@@ -18,6 +18,9 @@ DeviceTap::DeviceTap(const wire::DeviceSpec& spec, LocalSourceId id, const Repor
             1ns) {}
 
 LocalSchemaId DeviceTap::add_schema(const Schema& tracepoint) {
+  for (size_t id = 0; id < schemas_.size(); ++id) {
+    if (schemas_[id].schema == tracepoint) return LocalSchemaId{static_cast<uint16_t>(id)};
+  }
   const auto field = tracepoint.find(spec_.field);
   if (!field || tracepoint.fields[*field].type > FieldType::kUint) {
     std::string numbers;
@@ -31,10 +34,13 @@ LocalSchemaId DeviceTap::add_schema(const Schema& tracepoint) {
 }
 
 void DeviceTap::announce() {
-  report_(wire::SourceAdded{id_, spec_.name, SourceRole::kDevice, kNoPid, spec_.clock});
-  for (uint16_t id = 0; const Shape& shape : schemas_)
-    report_(wire::SchemaAdded{id_, LocalSchemaId{id++}, shape.schema});
-  report_(wire::LaneAdded{id_, {}, {LaneKind::kQueue, "events"}});
+  if (!announced_) {
+    report_(wire::SourceAdded{id_, spec_.name, SourceRole::kDevice, kNoPid, spec_.clock});
+    report_(wire::LaneAdded{id_, {}, {LaneKind::kQueue, "events"}});
+  }
+  for (size_t id = announced_.value_or(0); id < schemas_.size(); ++id)
+    report_(wire::SchemaAdded{id_, LocalSchemaId{static_cast<uint16_t>(id)}, schemas_[id].schema});
+  announced_ = schemas_.size();
 }
 
 void DeviceTap::add(LocalSchemaId schema, Nanos reported_at, std::span<const Value> values) {

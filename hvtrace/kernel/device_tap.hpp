@@ -13,12 +13,14 @@ class DeviceTap {
  public:
   DeviceTap(const wire::DeviceSpec& spec, LocalSourceId id, const Reporter& report);
 
+  const wire::DeviceSpec& spec() const { return spec_; }
   bool wants(const std::string& category, const std::string& name) const {
     return pattern_.matches(category, name);
   }
   // Throws Error if the tracepoint lacks the field.
   LocalSchemaId add_schema(const Schema& tracepoint);
 
+  // Reports the source, and the schemas that are new.
   void announce();
   void add(LocalSchemaId schema, Nanos reported_at, std::span<const Value> values);
   // Sends what has been added. Nothing older than `watermark` is left in the kernel's buffers.
@@ -43,6 +45,7 @@ class DeviceTap {
   TickExtender extender_;
   Nanos tick_;
   std::vector<Shape> schemas_;
+  std::optional<size_t> announced_;  // How many schemas.
   Chunk unsorted_;
   std::vector<Held> held_;
   std::vector<ClockSample> samples_;

@@ -34,10 +34,13 @@ void report_early_events(LocalSourceId id, const Reporter& report) {
   top.set("events/enable", "0");
 
   TracepointReader reader(
-      top, {id, "kernel (early boot)", SourceRole::kKernel, kNoPid, {ClockOwner::kSource, false}}, report);
+      {id, "kernel (early boot)", SourceRole::kKernel, kNoPid, {ClockOwner::kSource, false}}, report);
+  reader.open(top, top.cpus());
+  reader.announce();
   for (const std::string_view line : split(enabled, "\n")) {
     const std::string name(line);
-    reader.add({name.substr(0, name.find(':')), top.get(folder_of_tracepoint(name) + "/format")}, true);
+    const std::string format = top.get(folder_of_tracepoint(name) + "/format");
+    reader.use(std::make_shared<Tracepoint>(name.substr(0, name.find(':')), format), {.recorded = true});
   }
   reader.drain(handover, true);
   wire::ClockSamples round{id, {}};

@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/machine_clock.hpp"
+#include "base/text.hpp"
+#include "kernel/pushdown.hpp"
 #include "kernel/selection.hpp"
 
 namespace hvtrace {
@@ -12,59 +15,92 @@ namespace {
 constexpr Nanos kPollPeriod = 20ms;
 // A round that comes early must not shorten the time that a writer has to commit.
 constexpr Nanos kMinTrail = 50ms;
-// The kernel takes a filter of at most a page.
-constexpr size_t kMaxFilterBytes = 4000;
+// The first group's lanes have the numbers of their CPUs.
+constexpr uint32_t kLanesPerGroup = 1U << 16;
+constexpr size_t kMaxRetiredProbes = 1024;
 
-EventFilter filter_of(const wire::Start& request) {
-  return request.kernel ? EventFilter(request.patterns).for_kernel() : EventFilter();
+// The host's record of these fits its guests' clocks, so no condition may thin it.
+bool times_guests(const std::string& name) { return name == "kvm:kvm_entry" || name == "kvm:kvm_exit"; }
+
+template <class Items, class Item>
+bool contains(const Items& items, const Item& item) {
+  return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-bool contains(const std::vector<std::string>& sorted, const std::string& name) {
-  return std::binary_search(sorted.begin(), sorted.end(), name);
+// The one among `owners` that was made from `spec`, or null.
+template <class Owner, class Spec>
+std::shared_ptr<Owner> made_from(const std::vector<std::shared_ptr<Owner>>& owners, const Spec& spec) {
+  const auto found =
+      std::find_if(owners.begin(), owners.end(), [&](auto& one) { return one->spec() == spec; });
+  return found == owners.end() ? nullptr : *found;
+}
+
+// For the steps of a change that is under way, and cannot be taken back.
+template <class Step>
+void tolerate(std::vector<std::string>& warnings, Step step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    if (!contains(warnings, error.what())) warnings.emplace_back(error.what());
+  }
+}
+
+void remove_orphans(const std::string& tracefs) {
+  remove_orphaned_instances(tracefs);
+  remove_orphaned_probes(tracefs);
+}
+
+std::vector<uint32_t> checked_cpus(const std::vector<uint32_t>& wanted, const std::vector<uint32_t>& all) {
+  for (const uint32_t cpu : wanted) {
+    if (!contains(all, cpu)) {
+      throw Error("there is no CPU " + std::to_string(cpu) + "; give --cpus some of 0-" +
+                  std::to_string(all.back()));
+    }
+  }
+  return wanted.empty() ? all : wanted;
 }
 
 }  // namespace
 
-std::unique_ptr<KernelSource> KernelSource::prepare(const wire::Start& request, size_t buffer_bytes,
-                                                    const NextId& next_id, const Reporter& report,
-                                                    std::vector<std::string>& warnings) {
-  const EventFilter filter = filter_of(request);
-  const auto unavailable = [&](const Error& error) {
-    if (const auto asked = find_kernel_pattern(filter); asked || !request.devices.empty()) {
-      throw Error("cannot record '" + (asked ? asked->text : request.devices[0].pattern) +
-                  "': " + error.what());
-    }
+void KernelSource::follow(std::unique_ptr<KernelSource>& source, const wire::Start& request,
+                          size_t buffer_bytes, const NextId& next_id, const Reporter& report,
+                          Warnings& warnings) {
+  Wishes wishes(request);
+  const auto without_kernel = [&](const Error& error) {
+    if (source) throw Error(error.what());
+    if (!wishes.demand().empty()) throw Error("cannot record '" + wishes.demand() + "': " + error.what());
     // Only the default set, or a glob over all categories, is known to want the kernel.
-    if (filter.passes("sched", "sched_switch", true)) {
+    if (wishes.filter.passes("sched", "sched_switch", true))
       warnings.push_back(std::string("recording without kernel events: ") + error.what());
-    }
-    return nullptr;
   };
+  const bool has_extras = !wishes.devices.empty() || !wishes.probes.empty();
   std::string tracefs;
-  std::vector<std::string> available;
-  try {
-    tracefs = find_tracefs();
-    available = available_tracepoints(tracefs);
-  } catch (const Error& error) {
-    return unavailable(error);
+  if (has_extras || !wishes.filter.passes_nothing()) {
+    std::vector<std::string> available;
+    try {
+      tracefs = find_tracefs();
+      if (!source) remove_orphans(tracefs);
+      available = available_tracepoints(tracefs);
+    } catch (const Error& error) {
+      return without_kernel(error);
+    }
+    wishes.choose_from(std::move(available));
   }
-  if (select_tracepoints(filter, available).empty() && request.devices.empty()) {
-    remove_orphaned_instances(tracefs);
-    return nullptr;
+  std::unique_ptr<KernelSource> fresh;
+  if (has_extras || !wishes.chosen.empty()) {
+    wishes.cpus = checked_cpus(wishes.cpus, TraceBuffers(tracefs).cpus());
+    try {
+      if (!source)
+        fresh = std::make_unique<KernelSource>(tracefs, wishes.cpus, buffer_bytes, next_id, report);
+    } catch (const Error& error) {
+      return without_kernel(error);
+    }
+    (fresh ? fresh : source)->change(wishes, buffer_bytes, warnings);
+    if (fresh) source = std::move(fresh);
+  } else if (source) {
+    std::exchange(source, nullptr)->finish();
   }
-  std::unique_ptr<KernelSource> source;
-  try {
-    source = std::make_unique<KernelSource>(tracefs, buffer_bytes, next_id, report);
-  } catch (const Error& error) {
-    return unavailable(error);
-  }
-  source->change(request, warnings);
-  return source;
-}
-
-void KernelSource::begin() {
-  instance_.set("tracing_on", "1");
-  reader_->name_all_threads();
+  for (std::string& warning : wishes.in_vain()) warnings.push_back(std::move(warning));
 }
 
 wire::Listing KernelSource::list() {
@@ -75,80 +111,219 @@ wire::Listing KernelSource::list() {
   }
 }
 
-KernelSource::KernelSource(const std::string& tracefs, size_t buffer_bytes, NextId next_id,
-                           const Reporter& report)
+KernelSource::KernelSource(const std::string& tracefs, const std::vector<uint32_t>& cpus, size_t buffer_bytes,
+                           NextId next_id, const Reporter& report)
     : tracefs_(tracefs),
-      instance_(tracefs),
-      buffer_pages_(buffer_bytes / static_cast<size_t>(::getpagesize())),
       next_id_(std::move(next_id)),
       id_(next_id_()),
-      report_(report) {
-  instance_.set("trace_clock", "boot");
-  instance_.set("buffer_size_kb", std::to_string(buffer_bytes / 1024));
-  // A full buffer then drops what is new, as every other lane does.
-  instance_.set("options/overwrite", "0");
-  reader_.emplace(instance_, wire::SourceAdded{id_, "kernel", SourceRole::kKernel}, report_);
+      report_(report),
+      reader_({id_, "kernel", SourceRole::kKernel}, report) {
+  groups_[0].cover(tracefs, cpus, buffer_bytes);
 }
 
-Tracepoint KernelSource::describe(const std::string& name) const {
-  return {name.substr(0, name.find(':')), instance_.get(folder_of_tracepoint(name) + "/format")};
+std::string KernelSource::format_of(const std::string& place) const {
+  return groups_[0].parts().front().get(folder_of_tracepoint(place) + "/format");
 }
 
-void KernelSource::add_device(const wire::DeviceSpec& spec, const std::vector<std::string>& available) {
-  if (!spec.clock.valid())
-    throw Error("the clock of device '" + spec.name + "' is impossible; check rate= and bits=");
-  DeviceTap device(spec, next_id_(), report_);
-  std::vector<std::pair<Tracepoint, LocalSchemaId>> taken;
-  for (const std::string& name : available) {
-    if (!device.wants(name.substr(0, name.find(':')), name.substr(name.find(':') + 1))) continue;
-    if (!for_devices_.insert(name).second)
-      throw Error(name + " is given to two devices; narrow their patterns");
-    Tracepoint tracepoint = describe(name);
-    const LocalSchemaId schema = device.add_schema(tracepoint.schema());
-    taken.emplace_back(std::move(tracepoint), schema);
+KernelSource::Probes KernelSource::plan_probes(const Wishes& wishes) const {
+  Probes probes;
+  for (const ProbeSpec& spec : wishes.probes) {
+    const std::shared_ptr<Probe> known = made_from(probes_, spec);
+    if (!known && retired_.size() >= kMaxRetiredProbes)
+      throw Error("1,024 old probes wait to be removed; stop, for a moment, all that use --probe");
+    probes.push_back(known ? known : std::make_shared<Probe>(tracefs_, spec));
   }
-  if (taken.empty())
-    throw Error("no tracepoint matches '" + spec.pattern + "'; `hvtrace list` shows them all");
-  devices_.emplace_back(std::move(device)).announce();
-  for (auto& [tracepoint, schema] : taken) reader_->add(std::move(tracepoint), devices_.back(), schema);
+  return probes;
 }
 
-void KernelSource::change(const wire::Start& request, std::vector<std::string>& warnings) {
-  const std::vector<std::string> available = available_tracepoints(tracefs_);
-  std::vector<std::string> chosen = select_tracepoints(filter_of(request), available);
-  // What is in the buffers was recorded under the old choice.
-  drain();
-  for (const wire::DeviceSpec& spec : request.devices) add_device(spec, available);
-  for (const std::string& name : available) {
-    const bool on =
-        contains(chosen, name) || for_devices_.contains(name) || TracepointReader::names_threads(name);
-    if (!on && !contains(chosen_, name)) continue;
+KernelSource::Event& KernelSource::planned(Events& events, const std::string& place,
+                                           const std::string& name) const {
+  if (const auto found = events.find(place); found != events.end()) return found->second;
+  if (const auto old = events_.find(place); old != events_.end())
+    return events[place] = {.tracepoint = old->second.tracepoint,
+                            .narrow = old->second.narrow,
+                            .probe = old->second.probe};
+  auto tracepoint = std::make_shared<Tracepoint>(name.substr(0, name.find(':')), format_of(place));
+  return events[place] = {.tracepoint = std::move(tracepoint), .probe = place != name};
+}
+
+KernelSource::Events KernelSource::plan_events(const Wishes& wishes, const Probes& probes,
+                                               Warnings& warnings) const {
+  Events events;
+  for (const std::string& name : wishes.available) {
+    const bool chosen = std::binary_search(wishes.chosen.begin(), wishes.chosen.end(), name);
     try {
-      reader_->add(describe(name), contains(chosen, name));
-      instance_.set(folder_of_tracepoint(name) + "/enable", on ? "1" : "0");
+      if (chosen || TracepointReader::names_threads(name)) planned(events, name, name).use.recorded = chosen;
     } catch (const Error& error) {
       warnings.push_back("recording without " + name + ": " + error.what());
     }
   }
-  chosen_ = std::move(chosen);
-  filter_ = filter_of(request);
+  for (const std::shared_ptr<Probe>& probe : probes)
+    planned(events, probe->tracepoint(), probe->spec().event_name()).use.recorded = true;
+  return events;
+}
+
+KernelSource::Devices KernelSource::plan_devices(const Wishes& wishes, const Probes& probes,
+                                                 Events& events) const {
+  Devices devices;
+  for (const wire::DeviceSpec& spec : wishes.devices) {
+    const std::shared_ptr<DeviceTap> known = made_from(devices_, spec);
+    DeviceTap& device =
+        *devices.emplace_back(known ? known : std::make_shared<DeviceTap>(spec, next_id_(), report_));
+    bool matched = false;
+    const auto offer = [&](const std::string& place, const std::string& name) {
+      if (!device.wants(name.substr(0, name.find(':')), name.substr(name.find(':') + 1))) return;
+      Event& event = planned(events, place, name);
+      if (event.use.device != nullptr) throw Error(name + " is given to two devices; narrow their patterns");
+      if (event.narrow) throw Error(name + " is being recorded for chosen processes; stop that first");
+      event.use.device = &device;
+      event.use.device_schema = device.add_schema(event.tracepoint->schema());
+      matched = true;
+    };
+    for (const std::string& name : wishes.available) offer(name, name);
+    for (const std::shared_ptr<Probe>& probe : probes) offer(probe->tracepoint(), probe->spec().event_name());
+    if (!matched) throw Error("no tracepoint matches '" + spec.pattern + "'; `hvtrace list` shows them all");
+  }
+  return devices;
+}
+
+void KernelSource::plan_settings(const Wishes& wishes, Events& events, Warnings& warnings) const {
+  for (auto& [place, event] : events) {
+    const Schema& schema = event.tracepoint->schema();
+    const std::string name = schema.full_name();
+    const bool needed_whole = TracepointReader::names_threads(name) || event.use.device != nullptr;
+    event.use.stack = event.use.recorded && wishes.wants_stack(schema);
+    if (event.use.stack && (schema.find(kStackField) || schema.fields.size() == kMaxFields)) {
+      warnings.push_back("recording " + name + " without stacks: it has no room for a field 'stack'");
+      event.use.stack = false;
+    }
+    // The kernel would write a stack even for an event that its filter drops.
+    const bool thinned = wishes.condition && !needed_whole && !times_guests(name) && !event.use.stack;
+    const std::optional<std::string> filter = thinned ? push_down(*wishes.condition, *event.tracepoint) : "";
+    event.setting = {filter.has_value(), event.use.stack, filter.value_or("")};
+    // One that the user asked for by name stays on for all VMs.
+    event.for_our_vms =
+        times_guests(name) && !needed_whole && !wishes.filter.passes("kvm", schema.name, false);
+    if (!events_.contains(place))
+      event.narrow = !wishes.processes.empty() && !needed_whole && !passes_any_pid(name);
+  }
+}
+
+void KernelSource::make_room(const Events& events, size_t buffer_bytes, const std::vector<uint32_t>& cpus,
+                             Warnings& warnings) {
+  for (const auto& [place, event] : events) groups_[event.group()].cover(tracefs_, cpus, buffer_bytes);
+  size_t least = SIZE_MAX;
+  for (uint32_t group = 0; group < groups_.size(); ++group) {
+    for (const EventBuffers::Part& part : groups_[group].parts()) {
+      reader_.open(part, part.own_cpus, group * kLanesPerGroup);
+      least = std::min(least, part.bytes);
+    }
+  }
+  buffer_pages_ = least / static_cast<size_t>(::getpagesize());
+  if (least < buffer_bytes) {
+    warnings.push_back("the kernel's buffers stay at " + format_size(least) +
+                       ", since growing them would leave a gap; --buffer holds once all that record the "
+                       "kernel have been stopped");
+  }
+}
+
+// Loaded anew for each further tracepoint, in case that its module is new too.
+void KernelSource::load_stack_names(const Events& events, Warnings& warnings) {
+  const auto has_stack = [](const auto& one) { return one.second.use.stack; };
+  const auto gains_stack = [&](const auto& one) {
+    return has_stack(one) && !(events_.contains(one.first) && events_.at(one.first).use.stack);
+  };
+  if (std::none_of(events.begin(), events.end(), gains_stack)) return;
+  StackNames names(read_file("/proc/kallsyms").value_or(""));
+  if (names.empty()) warnings.push_back("stacks have no names; set the sysctl kernel.kptr_restrict below 2");
+  reader_.name_stacks({"ftrace", format_of("ftrace:kernel_stack")}, std::move(names));
+}
+
+void KernelSource::apply(const std::string& place, const Event& event) {
+  EventBuffers::Setting setting = event.setting;
+  if (event.for_our_vms) setting.filter = kvm_filter_;
+  groups_[event.group()].change(place, setting);
+}
+
+// Those that go are disabled and drained by now, and those that come are not enabled yet.
+void KernelSource::switch_probes(Probes probes) {
+  bool any_stays = false;
+  for (const std::shared_ptr<Probe>& old : std::exchange(probes_, std::move(probes))) {
+    any_stays |= contains(probes_, old);
+    if (!contains(probes_, old)) retired_.push_back(old);
+  }
+  if (any_stays || retired_.empty()) return;
+  retired_.clear();
+  reader_.recount_losses();
+}
+
+// The reader must know an event before it comes and until it has gone, and may expect its stack only while
+// the kernel writes one.
+void KernelSource::switch_events(Events events, Probes probes, Warnings& warnings) {
+  const auto apply_all = [&] {
+    for (const auto& entry : events_) {
+      tolerate(warnings, [&] { apply(entry.first, entry.second); });
+      // A whole kernel's tracepoints take seconds.
+      poll();
+    }
+  };
+  for (auto& [place, old] : events_) {
+    const auto next = events.find(place);
+    old.setting = next == events.end() ? EventBuffers::Setting{} : next->second.setting;
+    old.setting.stack |= next != events.end() && old.use.stack;
+    old.for_our_vms &= next != events.end();
+  }
+  apply_all();
+  drain();
+  for (const auto& [place, old] : events_) reader_.use(old.tracepoint, {});
+  switch_probes(std::move(probes));
+  events_ = std::move(events);
+  for (const auto& entry : events_)
+    tolerate(warnings, [&] { reader_.use(entry.second.tracepoint, entry.second.use); });
+  apply_all();
+}
+
+void KernelSource::change(const Wishes& wishes, size_t buffer_bytes, Warnings& warnings) {
+  Probes probes = plan_probes(wishes);
+  Events events = plan_events(wishes, probes, warnings);
+  Devices devices = plan_devices(wishes, probes, events);
+  plan_settings(wishes, events, warnings);
+  load_stack_names(events, warnings);
+  make_room(events, buffer_bytes, wishes.cpus, warnings);
+
+  reader_.announce();
+  for (const std::shared_ptr<DeviceTap>& device : devices) device->announce();
+  // What is in the buffers was recorded under the old choice.
+  drain();
+  reader_.limit_processes(wishes.processes);
+  tolerate(warnings, [&] {
+    for (EventBuffers& group : groups_) group.limit_cpus(wishes.cpus);
+    for (const bool probe : {false, true})
+      groups_[Event{.narrow = true, .probe = probe}.group()].limit_processes(wishes.processes);
+  });
+  switch_events(std::move(events), std::move(probes), warnings);
+  for (const std::shared_ptr<DeviceTap>& device : std::exchange(devices_, devices)) {
+    if (!contains(devices, device)) device->finish();
+  }
+}
+
+void KernelSource::begin() {
+  for (EventBuffers& group : groups_) group.set_tracing(true);
+  if (!std::exchange(begun_, true)) reader_.name_all_threads();
 }
 
 void KernelSource::limit_kvm_events(const std::optional<std::vector<Tid>>& threads) {
-  std::string expression = "common_pid < 0";
+  kvm_filter_ = "common_pid < 0";
   for (const Tid thread : threads.value_or(std::vector<Tid>{}))
-    expression += "||common_pid==" + std::to_string(raw(thread));
-  if (!threads || expression.size() > kMaxFilterBytes) expression = "0";
-  for (const std::string name : {"kvm_entry", "kvm_exit"}) {
-    // One that the user asked for by name stays on for all VMs.
-    if (contains(chosen_, "kvm:" + name) && !filter_.passes("kvm", name, false)) {
-      instance_.set("events/kvm/" + name + "/filter", expression);
-    }
+    kvm_filter_ += "||common_pid==" + std::to_string(raw(thread));
+  if (!threads || kvm_filter_.size() > kMaxFilterBytes) kvm_filter_.clear();
+  for (const auto& [place, event] : events_) {
+    if (event.for_our_vms) apply(place, event);
   }
 }
 
 bool KernelSource::drain() {
-  const bool filling = reader_->drain(as_ticks(continuous_now())) > std::max<size_t>(2, buffer_pages_ / 4);
+  const bool filling = reader_.drain(as_ticks(continuous_now())) > std::max<size_t>(2, buffer_pages_ / 4);
   next_poll_ = absolute_now() + (filling ? 0ns : kPollPeriod);
   return filling;
 }
@@ -160,16 +335,18 @@ void KernelSource::flush(Nanos now) {
   drain();
   const Nanos watermark = std::max(0ns, std::min(std::exchange(previous_flush_, now), now - kMinTrail));
   report_(wire::SourceWatermark{id_, as_ticks(watermark)});
-  for (DeviceTap& device : devices_) device.flush(watermark);
+  for (const std::shared_ptr<DeviceTap>& device : devices_) device->flush(watermark);
 }
 
-void KernelSource::pause() { instance_.set("tracing_on", "0"); }
+void KernelSource::pause() {
+  for (EventBuffers& group : groups_) group.set_tracing(false);
+}
 
 void KernelSource::finish() {
   pause();
   drain();
-  for (DeviceTap& device : devices_) device.finish();
-  reader_->finish();
+  for (const std::shared_ptr<DeviceTap>& device : devices_) device->finish();
+  reader_.finish();
 }
 
 }  // namespace hvtrace

@@ -46,7 +46,7 @@ bool names_kernel_subsystem(const Pattern& pattern) {
   return !pattern.excludes && contains(kKernelOnly, category_of(pattern.event));
 }
 
-void check_spelling(const Pattern& pattern, const std::vector<std::string>& available) {
+void check_pattern(const Pattern& pattern, const std::vector<std::string>& available) {
   const auto matched = [&](const std::string& name) {
     return pattern.matches(category_of(name), event_of(name));
   };
@@ -78,9 +78,13 @@ bool passes_any_pid(std::string_view name) { return name.starts_with("sched:"); 
 
 std::string probe_event_name(const std::string& spec) { return parse_probe(spec).event_name(); }
 
+void check_spelling(const EventFilter& filter, const std::vector<std::string>& available) {
+  for (const Pattern& pattern : filter.patterns()) check_pattern(pattern, available);
+}
+
 std::vector<std::string> select_tracepoints(const EventFilter& filter,
                                             const std::vector<std::string>& available) {
-  for (const Pattern& pattern : filter.patterns()) check_spelling(pattern, available);
+  check_spelling(filter, available);
   std::vector<std::string> chosen;
   std::copy_if(available.begin(), available.end(), std::back_inserter(chosen), [&](const std::string& name) {
     return filter.passes(category_of(name), event_of(name), in_default_set(name));

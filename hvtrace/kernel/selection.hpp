@@ -18,7 +18,10 @@ bool passes_any_pid(std::string_view name);
 // The "category:name" of the events of a --probe. Throws UsageError if the spec is bad.
 std::string probe_event_name(const std::string& spec);
 
-// The names among `available` that pass. Throws Error for a pattern that can only be a misspelt tracepoint.
+// Throws Error for a pattern that can only be a misspelt tracepoint.
+void check_spelling(const EventFilter& filter, const std::vector<std::string>& available);
+
+// The names among `available` that pass. Checks the spelling.
 std::vector<std::string> select_tracepoints(const EventFilter& filter,
                                             const std::vector<std::string>& available);
 

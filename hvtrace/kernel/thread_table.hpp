@@ -10,19 +10,26 @@
 namespace hvtrace {
 
 // CPUs are read one after another, so a thread's rename can be met before its creation: the later time wins.
+//
+// It keeps two generations of threads. One that is not met for a whole generation is forgotten; if it is
+// still alive, it is news again when it next runs.
 class ThreadTable {
  public:
+  static constexpr size_t kGeneration = 16'384;
+
   void scan_all();
 
-  // A thread appeared in an event.
-  void seen(Tid tid) {
-    if (std::exchange(last_seen_, tid) != tid) find(tid);
+  // A thread appeared in an event. Returns its process, or kNoPid.
+  Pid seen(Tid tid) {
+    if (tid != last_seen_.first) last_seen_ = {tid, find(tid).thread.pid};
+    return last_seen_.second;
   }
   void created(Ticks when, Tid tid, Tid creator, bool same_process, std::string_view name);
   void renamed(Ticks when, Tid tid, std::string_view name);
 
   // What has changed since the last call.
   std::vector<ThreadName> take_news() { return std::exchange(news_, {}); }
+  size_t size() const { return young_.size() + old_.size(); }
 
  private:
   struct Known {
@@ -30,11 +37,14 @@ class ThreadTable {
     Ticks named_at{};
   };
 
+  // Both are valid until the next call. The second asks /proc about a thread that is not known.
+  Known& entry(Tid tid, bool& is_new);
   Known& find(Tid tid);
 
-  std::unordered_map<Tid, Known> threads_;
+  std::unordered_map<Tid, Known> young_;
+  std::unordered_map<Tid, Known> old_;
   std::vector<ThreadName> news_;
-  Tid last_seen_ = kNoTid;
+  std::pair<Tid, Pid> last_seen_{kNoTid, kNoPid};
 };
 
 }  // namespace hvtrace

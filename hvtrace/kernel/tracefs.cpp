@@ -26,14 +26,27 @@ constexpr std::string_view kPrefix = "hvtrace-";
 
 }  // namespace
 
+std::string folder_of_tracepoint(const std::string& name) {
+  return "events/" + std::string(name).replace(name.find(':'), 1, "/");
+}
+
+bool append_to_file(const std::string& path, std::string_view text) {
+  const Fd file{::open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)};
+  return file && write_all(file.get(), text);
+}
+
+bool has_ended(std::string_view pid) {
+  const auto number = parse_integer<pid_t>(pid);
+  return number > 0 && ::kill(*number, 0) != 0 && errno == ESRCH;
+}
+
 void remove_orphaned_instances(const std::string& tracefs) {
   const std::string instances = tracefs + "/instances/";
   for (const std::string& name : list_folder(instances)) {
     const auto words = split(name, "-");
-    const auto owner =
-        name.starts_with(kPrefix) && words.size() == 3 ? parse_integer<pid_t>(words[1]) : std::nullopt;
+    if (!name.starts_with(kPrefix) || words.size() != 3) continue;
     // One of another pid namespace only looks dead, and is kept by its open file.
-    if (owner > 0 && (*owner == ::getpid() || (::kill(*owner, 0) != 0 && errno == ESRCH))) {
+    if (words[1] == std::to_string(::getpid()) || has_ended(words[1])) {
       ::rmdir((instances + name).c_str());
     }
   }
@@ -54,6 +67,7 @@ std::vector<std::string> available_tracepoints(const std::string& tracefs) {
   if (!listing) refuse("cannot read tracefs");
   const auto lines = split(*listing, "\n");
   std::vector<std::string> names(lines.begin(), lines.end());
+  std::erase_if(names, [](const std::string& name) { return name.starts_with(kProbeGroupPrefix); });
   std::sort(names.begin(), names.end());
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;
@@ -61,7 +75,6 @@ std::vector<std::string> available_tracepoints(const std::string& tracefs) {
 
 TracefsInstance::TracefsInstance(const std::string& tracefs) : TraceBuffers(tracefs) {
   const std::string instances = tracefs + "/instances/";
-  remove_orphaned_instances(tracefs);
   for (int attempt = 0;; ++attempt) {
     path_ = instances + std::string(kPrefix) + std::to_string(::getpid()) + "-" + std::to_string(attempt);
     if (::mkdir(path_.c_str(), 0700) == 0) break;
@@ -87,6 +100,10 @@ void TraceBuffers::set(const std::string& file, std::string_view value) const {
     throw_errno("the kernel refused '" + std::string(value) + "' for " + file,
                 errno == ENOMEM ? "lower --buffer" : "");
   }
+}
+
+void TraceBuffers::append(const std::string& file, std::string_view value) const {
+  if (!append_to_file(path_ + "/" + file, value)) throw_errno("the kernel refused an addition to " + file);
 }
 
 std::string TraceBuffers::get(const std::string& file) const {

@@ -11,7 +11,13 @@ namespace hvtrace {
 // Where tracefs is, mounting it if need be. Throws Error if it cannot be used.
 std::string find_tracefs();
 
-// Every tracepoint, as "subsystem:name".
+// Starts the subsystem of each probe that any hvtrace has added.
+inline constexpr std::string_view kProbeGroupPrefix = "hvtrace_";
+
+// "sched:sched_switch" is in "events/sched/sched_switch".
+std::string folder_of_tracepoint(const std::string& name);
+
+// Every tracepoint but those probes, as "subsystem:name". Sorted.
 std::vector<std::string> available_tracepoints(const std::string& tracefs);
 
 // A tracefs folder with buffers of its own: an instance, or the top level.
@@ -21,6 +27,7 @@ class TraceBuffers {
 
   // File names are relative to the folder. All throw Error.
   void set(const std::string& file, std::string_view value) const;
+  void append(const std::string& file, std::string_view value) const;
   std::string get(const std::string& file) const;
   Fd open(const std::string& file) const;
   std::vector<uint32_t> cpus() const;
@@ -32,7 +39,7 @@ class TraceBuffers {
 // A private instance, so that nothing outside it changes.
 class TracefsInstance : public TraceBuffers {
  public:
-  // First removes the instances of hvtrace processes that were killed. The new one is not tracing.
+  // It is not tracing. Throws Error.
   explicit TracefsInstance(const std::string& tracefs);
   TracefsInstance(const TracefsInstance&) = delete;
   TracefsInstance& operator=(const TracefsInstance&) = delete;
@@ -42,6 +49,12 @@ class TracefsInstance : public TraceBuffers {
  private:
   Fd in_use_;  // The kernel refuses to remove an instance that has an open file.
 };
+
+// Truncating one of the kernel's lists would empty it. Leaves errno set on failure.
+bool append_to_file(const std::string& path, std::string_view text);
+
+// Whether `pid` is a number, and no process has it.
+bool has_ended(std::string_view pid);
 
 // Removes the instances of hvtrace processes that were killed.
 void remove_orphaned_instances(const std::string& tracefs);

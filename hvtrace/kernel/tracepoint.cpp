@@ -81,12 +81,14 @@ Tracepoint::Tracepoint(const std::string& subsystem, std::string_view format) {
 void Tracepoint::plan(const tep_event& event) {
   type_ = static_cast<uint16_t>(event.id);
   schema_ = {event.system, event.name};
-  const auto add = [&](std::string name, FieldType type, Slot slot) {
-    if (slots_.size() == kMaxFields) return;
-    schema_.fields.push_back({std::move(name), type});
-    slots_.push_back(slot);
-  };
   for (const tep_format_field* field = event.format.fields; field != nullptr; field = field->next) {
+    const auto add = [&](std::string name, FieldType type, Slot slot) {
+      if (slots_.size() == kMaxFields) return;
+      const bool filterable = name == field->name && (slot.storage != Storage::kInline || slot.size > 0);
+      kernel_fields_.push_back({filterable ? name : "", slot.storage <= Storage::kInline ? slot.size : 0});
+      schema_.fields.push_back({std::move(name), type});
+      slots_.push_back(slot);
+    };
     const auto has = [&](unsigned long flag) { return (field->flags & flag) != 0; };
     const auto offset = static_cast<uint32_t>(field->offset);
     const auto size = static_cast<uint32_t>(field->size);
@@ -121,6 +123,25 @@ void Tracepoint::plan(const tep_event& event) {
 
 uint16_t Tracepoint::type_of(std::string_view entry) { return load<uint16_t>(entry.data()); }
 Tid Tracepoint::tid_of(std::string_view entry) { return load<Tid>(entry.data() + 4); }
+
+size_t Tracepoint::depth_of(std::string_view entry) {
+  constexpr uint8_t kInterrupt = 0x08;
+  constexpr uint8_t kSoftirq = 0x10;
+  constexpr uint8_t kNmi = 0x40;
+  const auto flags = load<uint8_t>(entry.data() + 2);
+  return (flags & kNmi) != 0 ? 3 : (flags & kInterrupt) != 0 ? 2 : (flags & kSoftirq) != 0 ? 1 : 0;
+}
+
+std::vector<uint64_t> Tracepoint::addresses_of(std::string_view entry) {
+  // An int counts them, and they are aligned longs.
+  constexpr size_t kStart = kCommonBytes + sizeof(long);
+  if (entry.size() < kStart) return {};
+  std::vector<uint64_t> addresses(
+      std::min<size_t>(load<uint32_t>(entry.data() + kCommonBytes), (entry.size() - kStart) / sizeof(long)));
+  for (size_t i = 0; i < addresses.size(); ++i)
+    addresses[i] = load<unsigned long>(entry.data() + kStart + i * sizeof(long));
+  return addresses;
+}
 
 bool Tracepoint::decode(std::string_view entry, std::vector<Value>& values) const {
   values.clear();

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "kernel/selection.hpp"
+#include "kernel/thread_table.hpp"
 #include "kernel/tracepoint.hpp"
 
 namespace hvtrace {
@@ -46,6 +47,31 @@ TEST(Patterns, ChooseByMachineCategoryAndName) {
   EXPECT_THAT(select({"!*_wait", "sched"}), ElementsAre("sched:sched_switch"));
   EXPECT_THAT(select({"default", "web*/block:*"}, "web1"), testing::SizeIs(3));
   EXPECT_THAT(select({"web*/block:*"}), ElementsAre());
+}
+
+TEST(Patterns, EachListOfAUnionHasItsOwnExclusions) {
+  EXPECT_THAT(select({"sched", "!*_wait", "|", "*_wait", "!sched:sched_switch"}),
+              ElementsAre("sched:sched_stat_wait", "sched:sched_switch"));
+  EXPECT_THAT(select({"|", "net", "|", "!irq"}), ElementsAre("net:netif_rx", "sched:sched_switch"));
+  const auto elsewhere = EventFilter::for_machine({"web1/net"}, "host");
+  EXPECT_EQ(EventFilter::for_machine(elsewhere, "host"), elsewhere);
+  EXPECT_TRUE(EventFilter(elsewhere).passes_nothing());
+  const EventFilter programs({"!*", "|programs", "net"});
+  EXPECT_TRUE(programs.passes("net", "drop", true) && !programs.passes_nothing());
+  EXPECT_TRUE(programs.for_kernel().passes_nothing());
+}
+
+TEST(ThreadTable, ForgetsThreadsThatAreNoLongerMet) {
+  constexpr int32_t kAboveAnyPid = 5'000'000;
+  const Tid busy{kAboveAnyPid};
+  ThreadTable table;
+  for (int32_t i = 0; i < 100'000; ++i) {
+    table.created({}, Tid{kAboveAnyPid + i}, Tid{1}, false, "short");
+    ASSERT_EQ(table.seen(busy), Pid{kAboveAnyPid});
+    ASSERT_EQ(table.take_news().size(), 1U);
+  }
+  EXPECT_LE(table.size(), 2 * ThreadTable::kGeneration);
+  EXPECT_EQ(table.seen(Tid{kAboveAnyPid + 1}), kNoPid);
 }
 
 TEST(Patterns, AMisspeltTracepointIsAnErrorButAnApplicationsEventIsNot) {

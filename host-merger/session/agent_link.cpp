@@ -24,6 +24,7 @@ AgentLink::AgentLink(EventLoop& loop, Dialer dial, Listener& listener)
     : loop_(loop),
       dial_(std::move(dial)),
       listener_(listener),
+      heard_(absolute_now()),
       hello_pause_(kHelloPause),
       timer_(loop.every(kCheckPeriod, [this] { check(); })) {
   this->dial();

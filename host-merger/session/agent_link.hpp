@@ -42,6 +42,8 @@ class AgentLink {
   void nudge();
 
   bool greeted() const { return greeted_; }
+  // When an agent last answered, or else when the link was made. On the absolute clock.
+  Nanos heard() const { return heard_; }
   bool has_stream() const { return channel_.has_value(); }
   // Why no agent has answered, if more is known than silence.
   const std::string& problem() const { return problem_; }

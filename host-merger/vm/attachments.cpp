@@ -127,7 +127,8 @@ void VmAttachments::join(Session& session, std::function<bool(const std::string&
 void VmAttachments::settle(Attachment& attachment, Nanos began,
                            const std::function<void()>& check_interrupt) {
   const std::string& name = attachment.vm.name();
-  Nanos deadline = began + kAgentPatience;
+  // A service has been asking all along.
+  Nanos deadline = std::min(began, attachment.guest.link().heard()) + kAgentPatience;
   if (attachment.installing.valid()) {
     while (attachment.installing.wait_for(0s) != std::future_status::ready)
       await(attachment, 0ns, check_interrupt);

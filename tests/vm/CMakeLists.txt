@@ -15,7 +15,7 @@ target_compile_options(inside-rig-tests PRIVATE -O1)
 target_link_libraries(inside-rig-tests PRIVATE test_guests GTest::gmock GTest::gtest_main)
 
 hvtrace_test(vm-tests breaks_test.cpp libvirt_test.cpp link_test.cpp rig_test.cpp
-  USES test_guests hvtrace_session GTest::gmock)
+  USES test_guests test_service hvtrace_session GTest::gmock)
 add_dependencies(vm-tests inside-rig-tests opencl-copies traced-app)
 
 add_executable(inside-rig-bench inside_rig_bench.cpp)

@@ -32,7 +32,17 @@ LibvirtDaemon::LibvirtDaemon(Kind kind, const GuestImage& image) {
     }
   }
   daemons_.emplace_back(launcher + Words{"virtlogd"});
-  daemons_.emplace_back(launcher + Words{"libvirtd"});
+  launcher_ = launcher;
+  launch();
+}
+
+void LibvirtDaemon::restart() {
+  daemons_.pop_back();
+  launch();
+}
+
+void LibvirtDaemon::launch() {
+  daemons_.emplace_back(launcher_ + Words{"libvirtd"});
   if (!eventually([&] { return virsh({"list"}).status == 0; }, 200s)) {
     throw std::runtime_error("libvirtd did not start: " + daemons_.back().output());
   }

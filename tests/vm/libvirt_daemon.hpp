@@ -25,6 +25,8 @@ class LibvirtDaemon {
   LibvirtDaemon(Kind kind, const GuestImage& image);
   ~LibvirtDaemon();
 
+  // As an upgrade does. Its domains run on.
+  void restart();
   const std::string& uri() const { return uri_; }
   Finished virsh(const Words& arguments) const;
   // Without which of its ports the guest has open.
@@ -35,8 +37,11 @@ class LibvirtDaemon {
   std::string path(const std::string& name) const { return folder_ / name; }
 
  private:
+  void launch();
+
   TempFolder folder_;
   std::string uri_;
+  Words launcher_;
   std::list<Background> daemons_;
   Words domains_;
 };

@@ -1,4 +1,5 @@
 // A session daemon, with emulated domains.
+#include "support/service.hpp"
 #include "vm/fixture.hpp"
 #include "vm/libvirt_daemon.hpp"
 
@@ -59,6 +60,45 @@ TEST_F(Libvirt, PlugsAChannelInAndLeavesNoTrace) {
     EXPECT_THAT(run_hvtrace({"record", "-o", path, "--vm", "web1", "--connect", remote}).errors,
                 HasSubstr("is remote"));
   }
+}
+
+TEST_F(Libvirt, AServiceFindsALaterDomainAcrossRestartsAndChangesWhatItRecords) {
+  Service service(connect + Words{"--vm", "web*"});
+  const auto succeed = [&](const Words& arguments) {
+    const Finished finished = service.hvtrace(arguments);
+    EXPECT_EQ(finished.status, 0) << finished.errors;
+  };
+  const auto holds = [&](const std::string& session, const std::string& pattern) {
+    succeed({"snapshot", session, "-o", path});
+    return !Trace(path).find(pattern).empty();
+  };
+  const auto enabled = [&] {
+    return daemon->shell("web1", "cat /sys/kernel/tracing/instances/*/set_event").output;
+  };
+  succeed({"start", "flight", "-e", "web*/sched:sched_switch"});
+  daemon->restart();
+  daemon->create({"web1"});
+  ASSERT_TRUE(eventually([&] { return holds("flight", "web1/sched:sched_switch"); }));
+  EXPECT_THAT(enabled(), Not(HasSubstr("sched_process_exec")));
+
+  succeed({"start", "execs", "--vm", "web1", "-e", "web1/sched:sched_process_exec"});
+  EXPECT_THAT(enabled(), HasSubstr("sched_process_exec"));
+  EXPECT_TRUE(holds("execs", "web1/sched:sched_process_exec"));
+  EXPECT_FALSE(holds("execs", "sched:sched_switch"));
+  EXPECT_FALSE(holds("flight", "sched:sched_process_exec"));
+  EXPECT_EQ(Trace(path).inconsistencies(), "");
+  succeed({"update", "execs", "-e", "web1/sched:sched_process_exit"});
+  EXPECT_THAT(enabled(), Not(HasSubstr("sched_process_exec")));
+  succeed({"stop", "--remove", "execs"});
+  succeed({"stop", "--remove", "flight"});
+  EXPECT_EQ(daemon->shell("web1", kListInstances).output, "");
+  EXPECT_THAT(service.hvtrace({"list", "web1/irq:*"}).output, HasSubstr("irq:softirq_entry"));
+
+  EXPECT_EQ(service.end(), 0);
+  EXPECT_THAT(xml_of("web1"), Not(HasSubstr("org.hvtrace.agent")));
+  service.start();
+  succeed({"record", "-o", path, "-d", "300ms"});
+  EXPECT_THAT(Trace(path).find("web1/sched:sched_switch"), Not(IsEmpty()));
 }
 
 TEST_F(Libvirt, FollowsADomainFromItsStartThroughSaveAndRestoreToItsEnd) {

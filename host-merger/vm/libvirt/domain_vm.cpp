@@ -46,6 +46,7 @@ Fd DomainVm::dial() {
 
 // libvirt has no call for it.
 Pid DomainVm::process() {
+  if (!running_) return kNoPid;
   const std::string uuid = uuid_of(domain_.get());
   const std::array<std::string_view, 2> option{"-uuid", uuid};
   return find_process([&](const std::vector<std::string_view>& arguments) {

@@ -7,12 +7,15 @@
 #include <map>
 #include <thread>
 
+#include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "vm/libvirt/domain_vm.hpp"
 
 namespace hvtrace::libvirt {
 namespace {
+
+constexpr Nanos kCheckPeriod = 1s;
 
 // libvirt's event loop is one for the whole process, and cannot be taken down.
 void start_event_thread() {
@@ -76,14 +79,17 @@ struct Hypervisor::State {
 
   static void post(void* opaque, virDomainPtr raw_domain, Lifecycle event, bool process_ended);
   void subscribe();
+  void reconnect_if_lost();
   void handle(const Domain& domain, Lifecycle event, bool process_ended, Nanos time);
   std::unique_ptr<Vm> adopt(const Domain& domain, const std::string& name);
   std::vector<Domain> all_domains() const;
 
   Owned<virConnect, virConnectClose> connection;
-  std::string uri;
+  std::string address;  // As it was given,
+  std::string uri;      // and as libvirt has it.
   std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
   std::vector<int> callbacks;
+  EventLoop::Handle checking;
   std::function<void(std::unique_ptr<Vm>)> on_new;
   std::vector<std::pair<std::string, std::string>> wanted;  // Which, and under what name.
   std::map<std::string, DomainVm*> vms;  // By name: a transient domain gets a new UUID at each start.
@@ -119,6 +125,31 @@ void Hypervisor::State::subscribe() {
     callbacks.push_back(virConnectDomainEventRegisterAny(
         connection.get(), nullptr, id, callback, new std::shared_ptr(mailbox),
         [](void* opaque) { delete static_cast<std::shared_ptr<Mailbox>*>(opaque); }));
+  }
+}
+
+// The daemon is restarted whenever it is upgraded, and its domains run on. What happened to them meanwhile is
+// made up for from their states.
+void Hypervisor::State::reconnect_if_lost() {
+  if (virConnectIsAlive(connection.get()) == 1) return;
+  Owned<virConnect, virConnectClose> fresh{virConnectOpen(address.empty() ? nullptr : address.c_str())};
+  if (!fresh) return;
+  connection = std::move(fresh);
+  callbacks.clear();
+  subscribe();
+  try {
+    std::map<std::string, DomainVm*> ended = vms;
+    for (const Domain& domain : all_domains()) {
+      if (virDomainIsActive(domain.get()) != 1) continue;
+      ended.erase(virDomainGetName(domain.get()));
+      handle(domain, Lifecycle::kStarted, false, continuous_now());
+    }
+    for (const auto& [name, vm] : ended) {
+      vm->ended();
+      vm->on_lifecycle(Lifecycle::kEnded, continuous_now());
+    }
+  } catch (const Error& error) {
+    warn(error.what());
   }
 }
 
@@ -172,6 +203,8 @@ Hypervisor::Hypervisor(EventLoop& loop, const std::string& uri,
   state_->mailbox->loop = &loop;
   state_->mailbox->state = state_;
   state_->subscribe();
+  state_->address = uri;
+  state_->checking = loop.every(kCheckPeriod, [this] { state_->reconnect_if_lost(); });
 }
 
 Hypervisor::~Hypervisor() {

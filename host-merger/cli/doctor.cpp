@@ -97,6 +97,7 @@ void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
     });
   }
   const Pid process = vm.process();
+  if (!reachable && process == kNoPid) return;
   list.check(vm.name() + ": vCPUs", Need::kOptional, [&] {
     const size_t count = std::max(find_vcpu_threads(process).size(), vm.known_vcpus().size());
     if (count == 0)

@@ -1,5 +1,6 @@
 #include "analysis/report.hpp"
 
+#include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
 #include "cli/selection.hpp"
@@ -50,6 +51,8 @@ std::string text_of(const analysis::Report& report) {
 }
 
 int report(const Arguments& arguments) {
+  if (arguments.json && arguments.html == "-")
+    throw UsageError("--json and `--html -` both print; give --html a file");
   TraceFile trace(arguments.input);
   protect_input(arguments.input, {arguments.html});
   std::optional<OutputFile> page;

@@ -8,6 +8,7 @@
 #include "base/installation.hpp"
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
+#include "demo/qemu_option.hpp"
 
 namespace hvtrace {
 namespace {
@@ -21,13 +22,6 @@ bool has_booted(const std::string& memory) {
   const Fd file{::open(memory.c_str(), O_RDONLY | O_CLOEXEC)};
   uint32_t magic = 0;
   return ::pread(file.get(), &magic, sizeof magic, kTraceOffset) > 0 && magic == HVT_DSP_MAGIC;
-}
-
-// A comma in the value of one of QEMU's options is written twice.
-std::string doubled_commas(const std::string& value) {
-  std::string text;
-  for (const char letter : value) text.append(letter == ',' ? 2 : 1, letter);
-  return text;
 }
 
 }  // namespace

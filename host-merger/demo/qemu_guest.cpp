@@ -7,6 +7,7 @@
 #include "base/installation.hpp"
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
+#include "demo/qemu_option.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace {
@@ -90,8 +91,10 @@ bool QemuGuest::boot(const GuestImage& image, const QemuOptions& options, Nanos 
   std::vector<std::string> ports = options.ports;
   ports.emplace_back(wire::kAgentPortName);
   for (const std::string& port : ports) {
-    add("-chardev",
-        std::string("socket,server=on,wait=off,id=").append(port).append(",path=").append(socket_of(port)));
+    add("-chardev", std::string("socket,server=on,wait=off,id=")
+                        .append(port)
+                        .append(",path=")
+                        .append(doubled_commas(socket_of(port))));
     add("-device", std::string("virtserialport,chardev=").append(port).append(",name=").append(port));
   }
   command.insert(command.end(), options.extra.begin(), options.extra.end());

@@ -9,6 +9,27 @@
 #include "base/text.hpp"
 
 namespace hvtrace {
+namespace {
+
+// What is wrong with the first word that `command` has no use for.
+std::string complaint_about(const std::string& word, const CLI::App& command, bool takes_command) {
+  const bool is_option = word.starts_with('-');
+  std::vector<std::string> known;
+  if (is_option) {
+    for (const CLI::Option* option : command.get_options()) {
+      for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+    }
+  } else {
+    for (const CLI::App* inner : command.get_subcommands({})) known.push_back(inner->get_name());
+    if (known.empty())
+      return "'" + word + "' was not expected" + (takes_command ? "; put -- before a command to run" : "");
+  }
+  const Suggestion close = nearest(word.substr(0, word.find('=')), known);
+  return std::string(is_option ? "there is no option '" : "there is no command '") + word + "'" +
+         (close.edits <= 2 && word.size() > 3 ? " (did you mean '" + close.text + "'?)" : "");
+}
+
+}  // namespace
 
 struct Command::Shared {
   Shared(const std::string& program, const std::string& summary) : app(summary, program) {}
@@ -173,9 +194,15 @@ int CommandLine::main(int argc, char** argv) {
     return 2;
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::ExtrasError& error) {
+    const CLI::App& command = app.remaining().empty() ? *chosen() : app;
+    const std::vector<std::string> words = command.remaining();
+    inform((words.empty() ? error.what()
+                          : complaint_about(words.front(), command, shared_->trailing.contains(&command))) +
+           see_help());
+    return 2;
   } catch (const CLI::ParseError& error) {
-    const bool takes_command = shared_->trailing.contains(chosen()) && error.get_name() == "ExtrasError";
-    inform(error.what() + std::string(takes_command ? "; put -- before a command to run" : "") + see_help());
+    inform(error.what() + see_help());
     return 2;
   } catch (const UsageError& error) {
     inform(error.what());

@@ -64,5 +64,28 @@ TEST(Help, EveryCommandHasAnExampleWhoseOptionsExist) {
   EXPECT_GE(commands, 11U);
 }
 
+TEST(Help, AWrongWordIsNamedWithWhatWasProbablyMeant) {
+  for (const auto& [words, complaint] : std::vector<std::pair<Words, std::string>>{
+           {{"recrod"}, "no command 'recrod' (did you mean 'record'?); see `hvtrace --help`"},
+           {{"dump", "t.hvt", "--form", "jsonl"}, "no option '--form' (did you mean '--from'?)"},
+           {{"record", "-Z"}, "no option '-Z'; see `hvtrace record --help`"},
+           {{"record", "ls", "-l"}, "'ls' was not expected; put -- before a command to run"},
+           {{"info", "a.hvt", "b.hvt"}, "'b.hvt' was not expected; see"},
+           {{"report", "t.hvt", "--json", "--html", "-"}, "both print"}}) {
+    const Finished finished = run_hvtrace(words);
+    EXPECT_EQ(finished.status, 2);
+    EXPECT_THAT(finished.errors, HasSubstr(complaint));
+  }
+}
+
+TEST(Doctor, PassesNoVerdictOnTheClockOfAVmThatIsNotThere) {
+  const TempFolder folder;
+  const Finished finished =
+      run_hvtrace({"doctor", "--vm", "g=unix:" + folder / "none", "--connect", "test:///default"});
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_THAT(finished.output, HasSubstr("FAULT  g: channel"));
+  EXPECT_THAT(finished.output, testing::Not(HasSubstr("g: clock")));
+}
+
 }  // namespace
 }  // namespace hvtrace::test

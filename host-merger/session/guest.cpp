@@ -9,6 +9,8 @@ namespace {
 // Round trips get quicker as caches warm up. With KVM's offset any one of them is exact.
 constexpr int kPingsInBurst = 24;
 constexpr int kPingsWhenExact = 3;
+// One thread makes them all, so with many guests more of them would only wait for each other.
+constexpr int kPingsOfAllGuests = 8 * kPingsInBurst;
 // A slow guest's burst is cut short, because its records wait for the end of it.
 constexpr uint64_t kFewestPings = 2;
 constexpr Nanos kLongestBurst = 40ms;
@@ -105,7 +107,8 @@ void Guest::on_flushed(const wire::Flushed& flushed, Nanos arrival) {
 }
 
 void Guest::begin_burst() {
-  pings_left_ = clock_->is_exact() ? kPingsWhenExact : kPingsInBurst;
+  const int share = kPingsOfAllGuests / static_cast<int>(std::max<size_t>(context_.attached, 1));
+  pings_left_ = clock_->is_exact() ? kPingsWhenExact : std::clamp(share, kPingsWhenExact, kPingsInBurst);
   burst_first_ = ping_number_ + 1;
   burst_began_ = continuous_now();
   ping();
@@ -143,6 +146,7 @@ void Guest::on_report(wire::Report& report, Nanos arrival) {
   if (const auto* pong = std::get_if<wire::Pong>(&report)) return on_pong(*pong, arrival);
   clock_->observe(report);
   feed_->handle(report, arrival);
+  if (std::holds_alternative<wire::Records>(report)) context_.on_records();
   if (const auto* flushed = std::get_if<wire::Flushed>(&report)) on_flushed(*flushed, arrival);
   if (const auto* started = std::get_if<wire::Started>(&report)) on_started(*started);
   if (const auto* warning = std::get_if<wire::Warning>(&report); warning != nullptr && warnings_left_ > 0) {

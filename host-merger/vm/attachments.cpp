@@ -16,6 +16,8 @@ constexpr Nanos kInstallAfter = 1500ms;
 constexpr Nanos kInstallAgainAfter = 5s;
 // For vCPUs that are added, and for threads that had not started yet.
 constexpr Nanos kInspectPeriod = 1s;
+// It reads a few hundred files of /proc, so many VMs take turns.
+constexpr size_t kInspectedInAPeriod = 8;
 
 }  // namespace
 
@@ -31,8 +33,8 @@ VmAttachments::VmAttachments(EventLoop& loop, const VmChoice& choice, bool insta
 bool VmAttachments::add(Vm& vm) {
   if (is_taken_ && is_taken_(vm.name())) return false;
   Guest& guest = session_->add_guest(vm.name(), [&vm] { return vm.dial(); });
-  Attachment& attachment =
-      attachments_.emplace_back(Attachment{.vm = vm, .guest = guest, .silent_since = absolute_now()});
+  Attachment& attachment = attachments_.emplace_back(
+      Attachment{.vm = vm, .guest = guest, .silent_since = absolute_now(), .turn = raw(guest.machine())});
   guest.clock_facts().read_rules = [&attachment] { return read_tsc_rules(attachment.debug_folders); };
   vm.on_lifecycle = [this, &attachment](Lifecycle event, Nanos time) {
     on_lifecycle(attachment, event, time);
@@ -118,7 +120,8 @@ void VmAttachments::join(Session& session, std::function<bool(const std::string&
   timer_ = loop_.every(kInspectPeriod, [this] {
     for (Attachment& attachment : attachments_) {
       if (attachment.guest.idle()) continue;
-      inspect(attachment);
+      const size_t turns = 1 + session_->guests().size() / kInspectedInAPeriod;
+      if (++attachment.turn % turns == 0) inspect(attachment);
       if (install_agent_ && attachment.vm.worth_recording_alone()) install_if_silent(attachment);
     }
   });

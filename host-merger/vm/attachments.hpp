@@ -36,6 +36,7 @@ class VmAttachments {
     Pid process = kNoPid;
     std::vector<std::string> debug_folders{};
     Nanos silent_since{};
+    size_t turn = 0;
     std::future<void> installing{};
     bool warned_of_taint = false;
   };

@@ -83,12 +83,13 @@ void service_load(benchmark::State& state) {
     require(service.hvtrace({"start", "load", "--no-kernel", "-o", "load.hvt"}).status == 0,
             "it did not start");
     const Nanos began = cpu_time_of(service.program().process().pid());
-    std::this_thread::sleep_for(20s);
-    state.counters["mib_at_20s"] = static_cast<double>(service.memory("VmRSS:")) / kMiB;
-    std::this_thread::sleep_for(40s);
-    state.counters["mib_at_60s"] = static_cast<double>(service.memory("VmRSS:")) / kMiB;
+    // The guests' clock maps grow to their full length in the first minute.
+    for (const char* counter : {"mib_at_030s", "mib_at_060s", "mib_at_090s", "mib_at_120s"}) {
+      std::this_thread::sleep_for(30s);
+      state.counters[counter] = static_cast<double>(service.memory("VmRSS:")) / kMiB;
+    }
     state.counters["cpu_percent"] =
-        100 * in_seconds(cpu_time_of(service.program().process().pid()) - began) / 60;
+        100 * in_seconds(cpu_time_of(service.program().process().pid()) - began) / 120;
     require(service.hvtrace({"stop", "load"}).status == 0, "it did not stop");
     state.counters["hvtrace"] = static_cast<double>(service.memory("VmHWM:")) / kMiB;
     state.counters["deaths"] = static_cast<double>(guests.deaths());

@@ -33,6 +33,7 @@ inline constexpr std::array kTargets{
     Target{"disk", "bytes/event", Better::kLower, "trace.dat", 1},
     Target{"ping_pong", "times as long", Better::kLower, "trace-cmd", 1},
     Target{.prefix = "idle_service", .unit = "% of a core", .figure = 0.5},
+    Target{"service_load/lanes:80", "MiB"},
     Target{.prefix = "service_load", .unit = "MiB", .figure = 256},
     Target{.prefix = "cut", .unit = "s", .figure = 0.2},
     Target{"", ""},

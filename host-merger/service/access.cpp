@@ -66,11 +66,13 @@ Wish permit(Wish wish, const Peer& peer, const std::string& group) {
       std::any_of(wish.vms.begin(), wish.vms.end(), is_address)) {
     throw Forbidden("the service takes --connect, --install-agent and socket addresses from root alone");
   }
+  // A probe reads any memory, and can crash a program that is not the peer's.
+  if (!sources.probes.empty()) throw Forbidden("the service takes --probe from root alone");
   if (peer.privileged()) return wish;
 
   const std::string reason = "the service gives kernel and guest data only to root and the group " + group;
   const EventFilter filter(EventFilter::for_machine(sources.patterns, "host"));
-  if (!wish.vms.empty() || !sources.devices.empty() || !sources.probes.empty() || !sources.stacks.empty() ||
+  if (!wish.vms.empty() || !sources.devices.empty() || !sources.stacks.empty() ||
       (sources.kernel && find_kernel_pattern(filter))) {
     throw Forbidden(reason);
   }

@@ -326,7 +326,7 @@ TEST_F(ServiceTest, OnlyRootAndTheGroupSeeMoreThanTheirOwnPrograms) {
   for (const ThreadInfo& info : trace.catalog.threads()) EXPECT_EQ(info.thread.name, "app");
   for (const Schema& schema : trace.catalog.schemas())
     EXPECT_THAT(schema.category, testing::AnyOf("app", "hvtrace"));
-  for (const Words& more : {Words{"--vm", "web"}, {"-e", "sched:*"}, {"--probe", "kprobe:schedule"}})
+  for (const Words& more : {Words{"--vm", "web"}, {"-e", "sched:*"}, {"--stack", "sched:*"}})
     EXPECT_THAT(outsider(Words{"start", "mine"} + more).errors, HasSubstr("only to root and the group"));
   EXPECT_THAT(outsider({"snapshot", "secret"}).errors, HasSubstr("there is no session"));
   EXPECT_EQ(outsider({"stop", "secret@0"}).status, 1);
@@ -339,8 +339,9 @@ TEST_F(ServiceTest, OnlyRootAndTheGroupSeeMoreThanTheirOwnPrograms) {
   EXPECT_EQ(as("--groups=1", {"./hvtrace", "snapshot", "secret", "-o", "member.hvt"}).status, 0);
   for (const char* pattern : {"sched:*", "web/sim:tick", "app:tick"})
     EXPECT_THAT(open("member.hvt").find(pattern), Not(IsEmpty()));
-  EXPECT_THAT(as("--groups=1", {"./hvtrace", "start", "m", "--vm", "unix:" + path("x")}).errors,
-              HasSubstr("from root alone"));
+  for (const Words& more : {Words{"--vm", "unix:" + path("x")}, {"--probe", "kprobe:schedule"}})
+    EXPECT_THAT(as("--groups=1", Words{"./hvtrace", "start", "m"} + more).errors,
+                HasSubstr("from root alone"));
 }
 
 class HostileGuest : public ServiceTest,

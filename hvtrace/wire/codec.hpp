@@ -49,11 +49,21 @@ inline void expect(bool holds) {
   if (!holds) throw ProtocolError("malformed message");
 }
 
+// Two bytes can stand for an element of hundreds, so elements are taken out of `room`.
+template <class Element>
+Element& add_element(std::vector<Element>& elements, size_t& room) {
+  if (room < sizeof(Element)) throw ProtocolError("message with too many parts");
+  room -= sizeof(Element);
+  return elements.emplace_back();
+}
+
 template <class T>
-void read_field(protozero::pbf_reader& in, T& value) {
+void read_field(protozero::pbf_reader& in, T& value, size_t& room) {
   constexpr bool kNumber = std::is_same_v<T, Nanos> || std::is_integral_v<T> || std::is_enum_v<T>;
-  expect(in.wire_type() ==
-         (kNumber ? protozero::pbf_wire_type::varint : protozero::pbf_wire_type::length_delimited));
+  // A repeated field has the type of its elements.
+  constexpr bool kRepeated = kIsVector<T> && !std::is_same_v<T, std::vector<uint64_t>>;
+  expect(kRepeated || in.wire_type() == (kNumber ? protozero::pbf_wire_type::varint
+                                                 : protozero::pbf_wire_type::length_delimited));
   if constexpr (std::is_same_v<T, Nanos>) {
     value = Nanos{in.get_int64()};
     expect(value >= -kNever && value <= kNever);
@@ -67,8 +77,8 @@ void read_field(protozero::pbf_reader& in, T& value) {
     expect(bytes.size() % sizeof(uint64_t) == 0);
     value.resize(bytes.size() / sizeof(uint64_t));
     if (!value.empty()) std::memcpy(value.data(), bytes.data(), bytes.size());
-  } else if constexpr (kIsVector<T>) {
-    read_field(in, value.emplace_back());
+  } else if constexpr (kRepeated) {
+    read_field(in, add_element(value, room), room);
   } else if constexpr (std::is_empty_v<T>) {
     in.skip();
   } else {
@@ -76,7 +86,7 @@ void read_field(protozero::pbf_reader& in, T& value) {
       Tag next = 0;
       const Tag tag = nested.tag();
       T::members(value, [&](auto&... member) {
-        if (!((++next == tag && (read_field(nested, member), true)) || ...)) nested.skip();
+        if (!((++next == tag && (read_field(nested, member, room), true)) || ...)) nested.skip();
       });
     }
   }
@@ -99,15 +109,18 @@ std::string encode(const Variant& message) {
   return bytes;
 }
 
-// Every message in `bytes` whose type is known. Throws ProtocolError on malformed input.
+// Every message in `bytes` whose type is known. Throws ProtocolError on malformed input, or if the messages
+// and their repeated fields take more than `room` bytes.
 template <class Variant>
-std::vector<Variant> decode_all(std::string_view bytes) {
+std::vector<Variant> decode_all(std::string_view bytes, size_t room = SIZE_MAX) {
   std::vector<Variant> messages;
   try {
     for (protozero::pbf_reader in(bytes.data(), bytes.size()); in.next();) {
       const size_t index = in.tag() - 1;
       const bool known = [&]<size_t... I>(std::index_sequence<I...>) {
-        return ((I == index && (read_field(in, messages.emplace_back().template emplace<I>()), true)) || ...);
+        return (
+            (I == index && (read_field(in, add_element(messages, room).template emplace<I>(), room), true)) ||
+            ...);
       }
       (std::make_index_sequence<std::variant_size_v<Variant>>{});
       if (!known) in.skip();

@@ -110,6 +110,17 @@ TEST(Messages, DamageIsAnErrorOrAnotherMessage) {
   EXPECT_THROW(wire::decode_reports(wrong_enum), ProtocolError);
 }
 
+TEST(Messages, RepeatedNumbersComeBack) {
+  const wire::Start start{.users = {Uid{0}, Uid{1000}}, .cpus = {0, 3, 200}};
+  EXPECT_EQ(std::get<wire::Start>(wire::decode_requests(wire::encode(wire::Request{start})).at(0)), start);
+}
+
+TEST(Messages, AFrameOfEmptyOnesIsRefusedBeforeItFillsMemory) {
+  std::string bytes = wire::encode(wire::Report{wire::Stopped{}});
+  while (bytes.size() < wire::kMaxFrameBytes) bytes += bytes;
+  EXPECT_THROW(wire::decode_reports(bytes), ProtocolError);
+}
+
 std::vector<uint64_t> numbers_in(wire::FrameDecoder& decoder, Nanos now) {
   std::vector<uint64_t> numbers;
   while (const auto frame = decoder.next(now)) numbers.push_back(frame->number);

@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "cli/vm_options.hpp"
 #include "kernel/tracefs.hpp"
+#include "service/client.hpp"
 #include "vm/agent_query.hpp"
 #include "vm/hypervisor_process.hpp"
 
@@ -113,6 +114,25 @@ void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
   });
 }
 
+// An agent has one host at a time, so the service must ask its own guests. Returns the other VMs.
+std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const VmChoice& choice) {
+  service::Listings known{.unknown_vms = choice.addresses};
+  list.check("service", Need::kOptional, [&] {
+    known = service::ask_for_listings(loop, service::connect_or_throw(), choice.addresses);
+    return "it answers";
+  });
+  for (const auto& machine : known.machines) {
+    if (machine.first == "host") continue;
+    list.check(machine.first + ": agent", choice.addresses.empty() ? Need::kOptional : Need::kRequired, [&] {
+      for (const wire::Listing& source : machine.second) {
+        if (!source.problem.empty()) throw Error(source.problem);
+      }
+      return "it answers the service, and can trace its kernel";
+    });
+  }
+  return known.unknown_vms;
+}
+
 int run(const VmChoice& choice) {
   EventLoop loop;
   Checklist list;
@@ -127,7 +147,7 @@ int run(const VmChoice& choice) {
   list.check("libvirt", Need::kOptional,
              [&] { return libvirt::Hypervisor(loop, choice.libvirt_uri, nullptr).uri(); });
   list.check("OpenCL", Need::kOptional, check_opencl);
-  for (const std::string& address : choice.addresses) {
+  for (const std::string& address : check_service(list, loop, choice)) {
     std::optional<VmFinder> finder;
     const bool found = list.check(address.substr(0, address.find_first_of("=:")), Need::kRequired, [&] {
       if (finder.emplace(loop, VmChoice{{address}, choice.libvirt_uri}).vms().empty()) {

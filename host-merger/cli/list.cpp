@@ -38,25 +38,6 @@ std::string format(const std::string& machine, const Inventory& inventory, const
   return text;
 }
 
-// The programs that run are connected to the service, and so are its guests.
-std::string ask_service(EventLoop& loop, Fd socket, const Arguments& arguments, VmChoice& rest) {
-  service::Connection connection(loop, std::move(socket));
-  std::vector<std::pair<std::string, Inventory>> machines;
-  Fanout nowhere;
-  for (std::string& vm : rest.addresses) vm = with_absolute_paths(vm);
-  service::Connection::Incoming answer = connection.demand(service::AskList{rest.addresses});
-  rest.addresses = std::get<service::Answer>(answer.message).unknown_vms;
-  service::StreamReader reader(std::move(answer.passed), nowhere);
-  reader.on_listing = [&](const std::string& machine, wire::Listing listing) {
-    if (machines.empty() || machines.back().first != machine) machines.push_back({machine, {}});
-    machines.back().second.sources.push_back(std::move(listing));
-  };
-  service::read_whole(reader, nowhere);
-  std::string text;
-  for (const auto& [machine, inventory] : machines) text += format(machine, inventory, arguments.pattern);
-  return text;
-}
-
 std::string ask_host(EventLoop& loop, const Arguments& arguments) {
   Inventory host;
   Collector collector(loop, [&](wire::Report report) { host.take(report); });
@@ -69,9 +50,16 @@ std::string ask_host(EventLoop& loop, const Arguments& arguments) {
 int run(const Arguments& arguments) {
   EventLoop loop;
   VmChoice rest = arguments.choice;
-  Fd socket = service::connect();
-  std::string text =
-      socket ? ask_service(loop, std::move(socket), arguments, rest) : ask_host(loop, arguments);
+  std::string text;
+  // The programs that run are connected to the service, and so are its guests.
+  if (Fd socket = service::connect()) {
+    const service::Listings known = service::ask_for_listings(loop, std::move(socket), rest.addresses);
+    for (const auto& [machine, sources] : known.machines)
+      text += format(machine, {sources}, arguments.pattern);
+    rest.addresses = known.unknown_vms;
+  } else {
+    text = ask_host(loop, arguments);
+  }
   const VmFinder finder(loop, rest);
   for (const std::string& which : finder.absent()) warn("no VM that matches '" + which + "' is running");
   for (size_t i = 0; i < finder.vms().size(); ++i) {

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/unix_socket.hpp"
+#include "vm/finder.hpp"
 
 namespace hvtrace::service {
 namespace {
@@ -66,6 +67,21 @@ void read_whole(StreamReader& reader, Sink& sink) {
       throw Error("the session's stream broke off; see `hvtrace status`");
   }
   sink.finish();
+}
+
+Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms) {
+  for (std::string& vm : vms) vm = with_absolute_paths(vm);
+  Connection connection(loop, std::move(socket));
+  Connection::Incoming answer = connection.demand(AskList{vms});
+  Listings all{.unknown_vms = std::get<Answer>(answer.message).unknown_vms};
+  Fanout nowhere;
+  StreamReader reader(std::move(answer.passed), nowhere);
+  reader.on_listing = [&](const std::string& machine, wire::Listing listing) {
+    if (all.machines.empty() || all.machines.back().first != machine) all.machines.push_back({machine, {}});
+    all.machines.back().second.push_back(std::move(listing));
+  };
+  read_whole(reader, nowhere);
+  return all;
 }
 
 Subscription::Subscription(EventLoop& loop, Connection& connection, Begin request, Sink& sink)

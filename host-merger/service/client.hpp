@@ -43,6 +43,14 @@ class Connection {
 // Reads a stream to its end, and finishes the sink. Throws Error if it is cut short.
 void read_whole(StreamReader& reader, Sink& sink);
 
+struct Listings {
+  std::vector<std::pair<std::string, std::vector<wire::Listing>>> machines;  // By name.
+  std::vector<std::string> unknown_vms;
+};
+
+// What the service can record for this user, on the host and in those of the VMs that it is linked to.
+Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms);
+
 // A session of the service, whose stream goes to a sink of this process. A sink's errors come out of the
 // loop.
 class Subscription {

@@ -198,7 +198,9 @@ void Hub::list(const std::vector<std::string>& vms, Uid user, StreamWriter& out)
     if (user == kNoUid && pool_.covers(vms, guest.name())) chosen.push_back(&guest);
   }
   for (Guest* guest : chosen) {
-    if (!guest->link().greeted()) out.list(guest->name(), {"agent", {}, "it does not answer"});
+    if (!guest->link().greeted())
+      out.list(guest->name(),
+               {"agent", {}, "no agent answers the service; run `hvtrace-agent --install` in the guest"});
     for (const wire::Listing& listing :
          guest->link().greeted() ? session_.list(guest) : std::vector<wire::Listing>{})
       out.list(guest->name(), listing);

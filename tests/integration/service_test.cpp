@@ -205,6 +205,8 @@ TEST_F(ServiceTest, AnEventInAGuestTriggersASnapshotOfAllMachines) {
   EXPECT_EQ(web.catalog.machines().size(), 2U);
   succeed({"stop", "warm"});
   EXPECT_TRUE(status_shows("db +idle"));
+  EXPECT_THAT(succeed({"doctor", "--vm", "db", "-c", "qemu:///system?socket=" + path("absent")}),
+              ContainsRegex("ok +db: agent"));
   EXPECT_THAT(succeed({"list", "--vm", "db"}), HasSubstr("db/sim\n  sim:tick"));
 }
 

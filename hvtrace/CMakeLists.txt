@@ -11,7 +11,8 @@ hvtrace_library(hvtrace_records
   USES hvtrace_headers Threads::Threads)
 
 add_library(hvtrace_sdk_objects OBJECT
-  sdk/c_interface.cpp sdk/discovery.cpp sdk/process.cpp sdk/registry.cpp sdk/source.cpp sdk/source_clock.cpp)
+  sdk/c_interface.cpp sdk/discovery.cpp sdk/process.cpp sdk/registry.cpp sdk/sites.cpp sdk/source.cpp
+  sdk/source_clock.cpp sdk/threads.cpp)
 target_link_libraries(hvtrace_sdk_objects PRIVATE hvtrace_records)
 
 add_library(hvtrace_sdk SHARED $<TARGET_OBJECTS:hvtrace_sdk_objects>)
@@ -41,7 +42,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/SystemCalls.cmake)
 hvtrace_write_system_calls(${CMAKE_CURRENT_BINARY_DIR}/generated/system_calls.inc)
 hvtrace_library(hvtrace_collector
   collector/arena_reader.cpp collector/collector.cpp collector/local_source.cpp collector/name_reaper.cpp
-  collector/source_socket.cpp
+  collector/namespaces.cpp collector/source_socket.cpp collector/translator.cpp clock/cycle_map.cpp
   kernel/cpu_buffer.cpp kernel/device_tap.cpp kernel/early_events.cpp kernel/elf_file.cpp
   kernel/event_buffers.cpp kernel/kernel_source.cpp kernel/probe.cpp kernel/probe_spec.cpp kernel/pushdown.cpp
   kernel/selection.cpp kernel/stack_names.cpp kernel/symbols.cpp

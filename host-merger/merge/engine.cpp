@@ -351,7 +351,9 @@ void MergeEngine::report(SourceState& source) {
   SourceStatus& status = source.status;
   const ClockMap* map = clocks_.map(source.clock);
   status.max_error = source.errors.max();
-  status.median_error = map == nullptr ? 0ns : source.errors.median();
+  // On the trace's own clock, exact records are not tallied.
+  const bool mostly_exact = map == nullptr && 2 * source.errors.total() < status.ledger.written;
+  status.median_error = mostly_exact ? 0ns : source.errors.median();
   status.drift_ppb = map == nullptr ? 0 : map->drift_ppb();
   status.clock_method = map == nullptr       ? "host clock"
                         : !map->calibrated() ? "uncalibrated"

@@ -31,6 +31,7 @@ class ErrorTally {
     }
     return 0ns;
   }
+  uint64_t total() const { return total_; }
 
  private:
   static constexpr int kBits = 6;

@@ -2,57 +2,75 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+
 namespace hvtrace {
+namespace {
 
-// Copies about a chunk's worth, up to a record boundary.
-Chunk RingReader::take(RingPosition published) {
-  const size_t left = waiting(published);
-  const size_t start = position_.words & (ring_.size() - 1);
-  const size_t first_record = RecordHeader::unpack(ring_[(start + 1) & (ring_.size() - 1)]).words;
-  const size_t size = std::min(left, std::max(kChunkWords, first_record));
-  const size_t before_wrap = std::min(size, ring_.size() - start);
-  Chunk chunk;
-  chunk.words.reserve(size);
-  chunk.words.assign(&ring_[start], &ring_[start] + before_wrap);
-  chunk.words.insert(chunk.words.end(), ring_.data(), ring_.data() + (size - before_wrap));
+size_t length_of(const Word* record) { return RecordHeader::unpack(record[1]).words; }
 
+// Cuts the words after the last whole record, and counts the records.
+void trim(Chunk& chunk) {
+  const Word* const words = chunk.words.data();
+  const size_t size = chunk.words.size();
   size_t end = 0;
+  uint64_t count = 0;
   while (size - end >= kHeaderWords) {
-    const RecordHeader header = RecordHeader::unpack(chunk.words[end + 1]);
-    if (header.words < kHeaderWords || header.words > size - end) break;
-    if (!header.deferred) last_ticks_ = Ticks{chunk.words[end]};
-    end += header.words;
-    ++chunk.count;
+    const Word header = words[end + 1];
+    const size_t length = length_of(words + end);
+    if (length < kHeaderWords || length > size - end) break;
+    // Like records come in runs, and there the next place need not wait for a load.
+    do {
+      end += length;
+      ++count;
+    } while (length <= size - end && words[end + 1] == header);
   }
   chunk.words.resize(end);
+  chunk.count = count;
+}
 
-  // The last chunk answers for the writer's own count. After garbage, which has no boundaries, so does an
-  // empty one: the merger counts what is missing as malformed.
-  const uint32_t records_left = published.records - position_.records;
-  if (end == left || end == 0 || chunk.count > records_left) {
-    chunk.count = records_left;
-    position_ = published;
-  } else {
-    position_.words += static_cast<uint32_t>(end);
+}  // namespace
+
+void RingReader::look() {
+  const RingPosition published = control().published.load(std::memory_order_acquire);
+  const uint64_t dropped = control().dropped.load(std::memory_order_relaxed);
+  if (words_before(published) > ring_words()) throw ProtocolError("a ring's position is impossible");
+  if (dropped < dropped_seen_) throw ProtocolError("a count of dropped records went down");
+  seen_ = published;
+  dropped_seen_ = dropped;
+}
+
+void RingReader::copy_records(Chunk& chunk) const {
+  const auto copy = [&](size_t words) {
+    chunk.words.resize(std::min<size_t>(words, words_before(seen_)));
+    arena_->read_ring(lane_, position_.words, chunk.words);
+  };
+  copy(kChunkWords);
+  if (chunk.words.size() == kChunkWords && length_of(chunk.words.data()) > kChunkWords)
+    copy(length_of(chunk.words.data()));
+  trim(chunk);
+  if (chunk.count == 0) throw ProtocolError("a ring holds garbage with no record boundary");
+}
+
+Chunk RingReader::take() {
+  Chunk chunk;
+  if (words_before(seen_) > 0) {
+    copy_records(chunk);
+    const uint32_t records_left = seen_.records - position_.records;
+    position_.words += static_cast<uint32_t>(chunk.words.size());
+    // The last chunk answers for the writer's own count. The merger counts what is missing as malformed.
+    if (words_before(seen_) == 0 || chunk.count > records_left) chunk.count = records_left;
     position_.records += static_cast<uint32_t>(chunk.count);
+    control().consumed.store(position_, std::memory_order_release);
   }
-  control_->consumed.store(position_, std::memory_order_release);
+  // The ring was full when these were dropped, so they belong after what it held.
+  if (words_before(seen_) == 0) chunk.lost = dropped_seen_ - std::exchange(dropped_, dropped_seen_);
   return chunk;
 }
 
-bool RingReader::drain(std::vector<Chunk>& chunks) {
-  const RingPosition published = control_->published.load(std::memory_order_acquire);
-  if (waiting(published) > ring_.size()) return false;
-  const size_t before = chunks.size();
-  while (waiting(published) > 0) chunks.push_back(take(published));
-
-  // The ring was full when these were dropped, so they belong after what it held.
-  const uint64_t dropped = control_->dropped.load(std::memory_order_relaxed);
-  if (dropped == dropped_) return true;
-  if (chunks.size() == before) chunks.emplace_back();
-  chunks.back().lost = dropped - std::exchange(dropped_, dropped);
-  control_->dropped_reported.store(dropped, std::memory_order_relaxed);
-  return true;
+uint64_t RingReader::skip() {
+  const uint32_t records = seen_.records - std::exchange(position_, seen_).records;
+  return records + (dropped_seen_ - std::exchange(dropped_, dropped_seen_));
 }
 
 }  // namespace hvtrace

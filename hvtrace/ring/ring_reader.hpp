@@ -2,41 +2,40 @@
 // records are only looked at in a private copy.
 #pragma once
 
-#include <vector>
-
 #include "ring/arena.hpp"
 
 namespace hvtrace {
 
 class RingReader {
  public:
-  RingReader(LaneControl& control, std::span<const Word> ring)
-      : control_(&control),
-        ring_(ring),
-        position_(control.consumed.load(std::memory_order_relaxed)),
-        dropped_(control.dropped_reported.load(std::memory_order_relaxed)) {}
+  RingReader(const Arena& arena, size_t lane) : arena_(&arena), lane_(lane) {}
 
-  const LaneControl& control() const { return *control_; }
+  LaneControl& control() const { return arena_->control(lane_); }
   // Whether enough waits to be worth taking between flushes.
   bool filling() const {
-    return waiting(control_->published.load(std::memory_order_relaxed)) > ring_.size() / 32;
+    return words_before(control().published.load(std::memory_order_relaxed)) > ring_words() / 32;
   }
 
-  // Appends all that is published, and the drops since the last call. False if the writer's position is
-  // impossible.
-  bool drain(std::vector<Chunk>& chunks);
-  // Of the last record that was not deferred.
-  Ticks last_ticks() const { return last_ticks_; }
+  // Notes how far the writer has come. Throws ProtocolError if that is impossible.
+  void look();
+  // Whether any of that, records or drops, has yet to be taken.
+  bool pending() const { return words_before(seen_) > 0 || dropped_ != dropped_seen_; }
+  // About a chunk's worth of it, in records whose lengths add up. Throws ProtocolError if there is no record.
+  Chunk take();
+  // Gives up all of it. Returns how many records that was.
+  uint64_t skip();
 
  private:
-  uint32_t waiting(RingPosition published) const { return published.words - position_.words; }
-  Chunk take(RingPosition published);
+  size_t ring_words() const { return arena_->ring_bytes() / sizeof(Word); }
+  uint32_t words_before(RingPosition published) const { return published.words - position_.words; }
+  void copy_records(Chunk& chunk) const;
 
-  LaneControl* control_;
-  std::span<const Word> ring_;
+  const Arena* arena_;
+  size_t lane_;
   RingPosition position_;
-  uint64_t dropped_;
-  Ticks last_ticks_{};
+  RingPosition seen_;
+  uint64_t dropped_ = 0;
+  uint64_t dropped_seen_ = 0;
 };
 
 }  // namespace hvtrace

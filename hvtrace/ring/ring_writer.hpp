@@ -14,46 +14,43 @@ struct RecordLayout {
   uint64_t tail_mask = 0;
 };
 
-class RingWriter {
+// A record that is about to be written. It borrows its arguments.
+class RecordDraft {
  public:
-  RingWriter() = default;
-  RingWriter(LaneControl& control, std::span<Word> ring)
-      : control_(&control), ring_(ring.data()), mask_(static_cast<uint32_t>(ring.size() - 1)) {}
-
-  LaneControl& control() const { return *control_; }
-  void drop(uint64_t count = 1) const { control_->dropped.fetch_add(count, std::memory_order_relaxed); }
-
-  // False if there was no room; the record is then counted as dropped.
-  [[gnu::always_inline]] bool write(Ticks ticks, RecordHeader header, const RecordLayout& layout,
-                                    const hvt_value* values, const Word* duration = nullptr) {
-    header.schema = layout.schema;
-    header.words = kHeaderWords + (duration != nullptr ? 1 : 0) + layout.fields;
+  RecordDraft(Ticks ticks, RecordHeader header, const RecordLayout& layout, const hvt_value* values,
+              const Word* duration = nullptr)
+      : ticks_(ticks), header_(header), layout_(layout), values_(values), duration_(duration) {
+    header_.schema = layout.schema;
+    header_.words = kHeaderWords + (duration != nullptr ? 1 : 0) + layout.fields;
     for (uint64_t mask = layout.tail_mask; mask != 0; mask &= mask - 1) {
-      header.words += words_for(length_of(values[std::countr_zero(mask)]));
+      header_.words += words_for(length_of(values[std::countr_zero(mask)]));
     }
-    const RingPosition start = control_->published.load(std::memory_order_relaxed);
-    if (header.words > limit_ - start.words) [[unlikely]] {
-      limit_ = control_->consumed.load(std::memory_order_acquire).words + mask_ + 1;
-      if (header.words > limit_ - start.words) {
-        drop();
-        return false;
-      }
-    }
+  }
 
-    Word* const ring = ring_;
-    const uint32_t mask = mask_;
-    uint32_t at = start.words;
-    const auto put = [&](Word word) { ring[at++ & mask] = word; };
-    put(raw(ticks));
-    put(header.pack());
-    if (duration != nullptr) put(*duration);
-    if (layout.tail_mask == 0) [[likely]] {
-      for (uint32_t i = 0; i < layout.fields; ++i) put(values[i].word);
-    } else {
-      at = put_with_tail(at, layout, values);
+  uint32_t words() const { return static_cast<uint32_t>(header_.words); }
+
+  // Word i goes to out[(at + i) & wrap].
+  void put(Word* out, uint32_t at = 0, uint32_t wrap = UINT32_MAX) const {
+    const auto next = [&](Word word) { out[at++ & wrap] = word; };
+    next(raw(ticks_));
+    next(header_.pack());
+    if (duration_ != nullptr) next(*duration_);
+    for (uint32_t i = 0; i < layout_.fields; ++i) {
+      next((layout_.tail_mask >> i & 1) != 0 ? length_of(values_[i]) : values_[i].word);
     }
-    control_->published.store({at, start.records + 1}, std::memory_order_release);
-    return true;
+    for (uint64_t mask = layout_.tail_mask; mask != 0; mask &= mask - 1) {
+      const hvt_value& value = values_[std::countr_zero(mask)];
+      const auto* bytes = static_cast<const char*>(value.data);
+      size_t left = length_of(value);
+      for (Word word = 0; left >= sizeof word; left -= sizeof word, bytes += sizeof word) {
+        std::memcpy(&word, bytes, sizeof word);
+        next(word);
+      }
+      if (left == 0) continue;
+      Word last = 0;
+      std::memcpy(&last, bytes, left);
+      next(last);
+    }
   }
 
  private:
@@ -61,26 +58,72 @@ class RingWriter {
     return value.data == nullptr ? 0 : std::min<size_t>(value.word, kMaxStringBytes);
   }
 
-  uint32_t put_with_tail(uint32_t at, const RecordLayout& layout, const hvt_value* values) const {
-    for (uint32_t i = 0; i < layout.fields; ++i) {
-      ring_[at++ & mask_] = (layout.tail_mask >> i & 1) != 0 ? length_of(values[i]) : values[i].word;
+  Ticks ticks_;
+  RecordHeader header_;
+  RecordLayout layout_;
+  const hvt_value* values_;
+  const Word* duration_;
+};
+
+class RingWriter {
+ public:
+  RingWriter() = default;
+  RingWriter(LaneControl& control, std::span<Word> ring)
+      : control_(&control),
+        ring_(ring.data()),
+        mask_(static_cast<uint32_t>(ring.size() - 1)),
+        position_(control.published.load(std::memory_order_relaxed)),
+        straight_until_(position_.words) {}
+
+  LaneControl& control() const { return *control_; }
+  void drop(uint64_t count = 1) const { control_->dropped.fetch_add(count, std::memory_order_relaxed); }
+
+  // These two return false if there was no room; the records are then counted as dropped.
+  bool write(Ticks ticks, RecordHeader header, const RecordLayout& layout, const hvt_value* values,
+             const Word* duration = nullptr) {
+    const RecordDraft draft(ticks, header, layout, values, duration);
+    if (!reserve(draft.words(), 1)) return false;
+    draft.put(ring_, position_.words, mask_);
+    publish(draft.words(), 1);
+    return true;
+  }
+
+  // All of `records` whole records, or none.
+  bool append(std::span<const Word> words, uint32_t records) {
+    if (!reserve(words.size(), records)) return false;
+    uint32_t at = position_.words;
+    for (const Word word : words) ring_[at++ & mask_] = word;
+    publish(static_cast<uint32_t>(words.size()), records);
+    return true;
+  }
+
+  // The fast way: if this many words are known to be free in one piece, fill next() and publish them.
+  bool has_straight_room(uint32_t words) const { return words <= straight_until_ - position_.words; }
+  Word* next() const { return ring_ + (position_.words & mask_); }
+  void publish(uint32_t words, uint32_t records) {
+    position_ = {position_.words + words, position_.records + records};
+    control_->published.store(position_, std::memory_order_release);
+  }
+
+ private:
+  bool reserve(size_t words, uint32_t records) {
+    if (words <= straight_until_ - position_.words) return true;
+    const uint32_t room =
+        control_->consumed.load(std::memory_order_acquire).words + mask_ + 1 - position_.words;
+    if (words > room) {
+      drop(records);
+      return false;
     }
-    for (uint64_t mask = layout.tail_mask; mask != 0; mask &= mask - 1) {
-      const hvt_value& value = values[std::countr_zero(mask)];
-      const size_t length = length_of(value);
-      for (size_t done = 0; done < length; done += sizeof(Word)) {
-        Word word = 0;
-        std::memcpy(&word, static_cast<const char*>(value.data) + done, std::min(sizeof word, length - done));
-        ring_[at++ & mask_] = word;
-      }
-    }
-    return at;
+    const uint32_t end = position_.words + static_cast<uint32_t>(words);
+    straight_until_ = end + std::min(room - static_cast<uint32_t>(words), mask_ + 1 - (end & mask_));
+    return true;
   }
 
   LaneControl* control_ = nullptr;
   Word* ring_ = nullptr;
   uint32_t mask_ = 0;
-  uint32_t limit_ = 0;  // There is known to be room up to this position.
+  RingPosition position_;
+  uint32_t straight_until_ = 0;  // From position_ to here the ring is free, and does not wrap.
 };
 
 }  // namespace hvtrace

@@ -48,10 +48,7 @@ void write(hvt_lane* lane, const hvt_event* event, uint64_t start, uint64_t end,
            unsigned flags) {
   if (hvt_event_enabled(event) == 0) return;
   hvt_source& source = *event->source;
-  if (lane == nullptr || lane->source != &source) {
-    ++source.registry.arena()->header().dropped_without_lane;
-    return;
-  }
+  if (lane == nullptr || lane->source != &source) return source.registry.count_lost();
   std::array<hvt_value, kMaxFields> extended;
   if (event->time_mask != 0) {
     std::copy_n(values, event->layout.fields, extended.begin());
@@ -65,6 +62,8 @@ void write(hvt_lane* lane, const hvt_event* event, uint64_t start, uint64_t end,
   const bool span = event->schema.kind == EventKind::kSpan;
   // A span that ends before it starts overflows here, and the merger rejects it.
   const Word duration = span && end != start ? raw(source.clock.extend(end)) - raw(ticks) : 0;
+  const sdk::Raised writing(lane->writing);
+  if (!source.registry.bind(*lane, event->epoch.load(std::memory_order_acquire))) return;
   lane->writer.write(ticks, {.deferred = (flags & HVT_DEFERRED) != 0}, event->layout, values,
                      span ? &duration : nullptr);
 }
@@ -133,7 +132,7 @@ const hvt_event* hvt_event_define(hvt_source* source, const hvt_event_desc* give
 }
 
 int hvt_event_enabled(const hvt_event* event) {
-  return event != nullptr && event->enabled.load(std::memory_order_acquire) ? 1 : 0;
+  return event != nullptr && event->epoch.load(std::memory_order_acquire) != sdk::kDisabled ? 1 : 0;
 }
 
 hvt_lane* hvt_lane_open(hvt_source* source, const char* name) {
@@ -152,5 +151,5 @@ void hvt_write_span(hvt_lane* lane, const hvt_event* event, uint64_t start, uint
 }
 
 void hvt_lane_lost(hvt_lane* lane, uint64_t count) {
-  if (lane != nullptr && lane->source->recording()) lane->writer.drop(count);
+  if (lane != nullptr && lane->source->recording()) lane->source->registry.count_lost(count, lane);
 }

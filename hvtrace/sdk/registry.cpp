@@ -1,8 +1,7 @@
 #include "sdk/registry.hpp"
 
-#include <sys/prctl.h>
-
 #include <algorithm>
+#include <thread>
 
 #include "record/markers.hpp"
 
@@ -12,30 +11,42 @@ namespace {
 // With this many lanes of ended threads still undrained, the oldest is used again regardless.
 constexpr size_t kMaxIdleLanes = 256;
 
-bool drained(const hvt_lane* lane) {
-  const LaneControl& control = lane->writer.control();
-  return control.published.load().words == control.consumed.load().words;
-}
+// Far longer than a writer's flag takes to reach memory.
+constexpr Nanos kFlagDelay = 500us;
+constexpr int kAttemptsToUnmap = 40;
+
+std::atomic<uint32_t> recordings_so_far = 0;
 
 }  // namespace
 
+template <class Action>
+void Registry::with_arena(Action action) {
+  ++visitors_;
+  if (const Recording* recording = current_) action(recording->arena);
+  --visitors_;
+}
+
 bool Registry::log(const local::LogEntry& entry) {
-  const std::string bytes = local::encode(entry);
-  if (log_bytes_ + unpublished_log_.size() + bytes.size() > kMaxLogBytes) return false;
-  unpublished_log_ += bytes;
+  const size_t weight = local::weight_of(entry);
+  if (log_weight_ + weight > kMaxLogBytes) return false;
+  log_ += local::encode(entry);
+  log_weight_ += weight;
   return true;
 }
 
 // The log goes first, so that a collector which sees a lane or a record also finds its definition.
 void Registry::publish() {
-  if (!arena_) return;
-  unpublished_log_.copy(arena_->log() + log_bytes_, unpublished_log_.size());
-  log_bytes_ += std::exchange(unpublished_log_, {}).size();
-  arena_->header().log_bytes.store(static_cast<uint32_t>(log_bytes_), std::memory_order_release);
-  for (; published_lanes_ < lanes_.size(); ++published_lanes_) {
-    lanes_[published_lanes_].writer = {arena_->control(published_lanes_), arena_->ring(published_lanes_)};
-  }
-  arena_->header().lanes.store(static_cast<uint32_t>(published_lanes_), std::memory_order_release);
+  Recording* recording = current_;
+  if (recording == nullptr) return;
+  const Arena& arena = recording->arena;
+  recording->log_bytes += log_.copy(arena.log() + recording->log_bytes, log_.size(), recording->log_bytes);
+  arena.header().log_bytes.store(static_cast<uint32_t>(log_.size()), std::memory_order_release);
+  arena.header().lanes.store(static_cast<uint32_t>(std::min(lanes_.size(), arena.lane_capacity())),
+                             std::memory_order_release);
+}
+
+Epoch Registry::epoch_of(const Schema& schema) const {
+  return filter_.passes(schema.category, schema.name, true) ? epoch() : kDisabled;
 }
 
 const hvt_event* Registry::define(Schema schema) {
@@ -55,9 +66,13 @@ const hvt_event* Registry::define(Schema schema) {
   for (size_t i = hidden; i < schema.fields.size(); ++i) {
     if (schema.fields[i].type == FieldType::kTime) event.time_mask |= uint64_t{1} << (i - hidden);
   }
+  if (event.layout.tail_mask == 0 && hidden == 0) {
+    event.fixed_words = kHeaderWords + event.layout.fields;
+    event.fixed_header = RecordHeader{Tid{0}, id, event.fixed_words}.pack();
+  }
   event.source = source_;
   event.schema = std::move(schema);
-  event.enabled = filter_.passes(event.schema.category, event.schema.name, true);
+  event.epoch = epoch_of(event.schema);
   events_by_definition_.emplace(std::move(definition), &event);
   return &event;
 }
@@ -65,6 +80,7 @@ const hvt_event* Registry::define(Schema schema) {
 hvt_lane* Registry::add_lane() {
   hvt_lane& lane = lanes_.emplace_back();
   lane.source = source_;
+  lane.index = static_cast<uint32_t>(lanes_.size() - 1);
   publish();
   return &lane;
 }
@@ -72,32 +88,28 @@ hvt_lane* Registry::add_lane() {
 hvt_lane* Registry::open_queue(const std::string& name) {
   const std::lock_guard lock(mutex_);
   const LocalLaneId id{static_cast<uint32_t>(lanes_.size())};
-  const bool room = lanes_.size() < (arena_ ? arena_->lane_capacity() : kMaxLanes);
+  const bool room = lanes_.size() < kMaxLanes;
   return room && log(local::LaneEntry{id, {LaneKind::kQueue, name.substr(0, kMaxNameBytes)}}) ? add_lane()
                                                                                               : nullptr;
 }
 
 hvt_lane* Registry::claim_thread_lane() {
   const std::lock_guard lock(mutex_);
-  if (!arena_) return nullptr;
-  // The collector learns a thread's name when it drains the lane, so a drained lane is the one to reuse.
-  const bool full = lanes_.size() == arena_->lane_capacity() || free_thread_lanes_.size() >= kMaxIdleLanes;
-  hvt_lane* lane = nullptr;
-  if (!free_thread_lanes_.empty() && (full || drained(free_thread_lanes_.front()))) {
-    lane = free_thread_lanes_.front();
-    free_thread_lanes_.pop_front();
-  } else if (!full) {
-    lane = add_lane();
-  } else {
-    return nullptr;
+  const Recording* recording = current_;
+  if (recording == nullptr) return nullptr;
+  const Arena& arena = recording->arena;
+  const bool full = lanes_.size() >= arena.lane_capacity() || free_thread_lanes_.size() >= kMaxIdleLanes;
+  if (!free_thread_lanes_.empty()) {
+    // The collector learns a thread's name by the time it drains the lane, so a drained lane is the one to
+    // reuse.
+    hvt_lane* lane = free_thread_lanes_.front();
+    const LaneControl& control = arena.control(lane->index);
+    if (full || control.published.load().words == control.consumed.load().words) {
+      free_thread_lanes_.pop_front();
+      return lane;
+    }
   }
-  std::array<Word, 2> name{};
-  ::prctl(PR_GET_NAME, name.data());
-  LaneControl& control = lane->writer.control();
-  control.thread_name[0] = name[0];
-  control.thread_name[1] = name[1];
-  control.tid = lane->tid = Tid{::gettid()};
-  return lane;
+  return full ? nullptr : add_lane();
 }
 
 void Registry::release_thread_lane(hvt_lane* lane) {
@@ -105,34 +117,61 @@ void Registry::release_thread_lane(hvt_lane* lane) {
   free_thread_lanes_.push_back(lane);
 }
 
-const Arena* Registry::prepare_arena(size_t ring_bytes) {
-  const std::lock_guard lock(mutex_);
-  if (!arena_) {
-    std::optional<Arena> arena = Arena::create(ring_bytes);
-    if (!arena || arena->lane_capacity() < lanes_.size()) return nullptr;
-    arena_ = std::move(arena);
-    publish();
-    arena_ready_.store(true, std::memory_order_release);
-  }
-  for (size_t lane = 0; lane < published_lanes_; ++lane) {
-    LaneControl& control = arena_->control(lane);
-    control.consumed = control.published.load();
-    control.dropped_reported = control.dropped.load();
-  }
-  arena_->header().dropped_without_lane = 0;
-  return &*arena_;
+bool Registry::identified(const hvt_lane* lane) {
+  bool all = true;
+  with_arena([&](const Arena& arena) {
+    const size_t end = lane != nullptr ? lane->index + 1 : std::min<size_t>(arena.header().lanes, kMaxLanes);
+    for (size_t index = lane != nullptr ? lane->index : 0; index < end; ++index)
+      all &= arena.control(index).identified == arena.control(index).tid;
+  });
+  return all;
 }
 
-void Registry::set_filter(EventFilter filter) {
+Fd Registry::open_arena(size_t ring_bytes) {
+  const std::lock_guard lock(mutex_);
+  std::optional<Arena> arena = Arena::create(ring_bytes);
+  if (!arena) return {};
+  const Epoch epoch{++recordings_so_far << 1};
+  current_ = recordings_.emplace_back(new Recording{std::move(*arena), epoch}).get();
+  publish();
+  return recordings_.back()->arena.take_fd();
+}
+
+// The collector has a mapping of its own, so the memory is free once that has been drained too.
+void Registry::close_arena() {
+  std::unique_lock lock(mutex_);
+  current_ = nullptr;
+  epoch_ = kDisabled;
+  const auto writing = [](const hvt_lane& lane) { return lane.writing.load(std::memory_order_acquire); };
+  for (int attempt = 0; attempt < kAttemptsToUnmap; ++attempt) {
+    lock.unlock();
+    std::this_thread::sleep_for(kFlagDelay);
+    lock.lock();
+    if (visitors_ == 0 && std::none_of(lanes_.begin(), lanes_.end(), writing)) return recordings_.clear();
+  }
+}
+
+void Registry::set_filter(EventFilter filter, bool cycles) {
   const std::lock_guard lock(mutex_);
   filter_ = std::move(filter);
-  for (hvt_event& event : events_)
-    event.enabled = filter_.passes(event.schema.category, event.schema.name, true);
+  if (const Recording* recording = current_) epoch_ = Epoch{raw(recording->epoch) | (cycles ? 1U : 0U)};
+  for (hvt_event& event : events_) event.epoch = epoch_of(event.schema);
 }
 
 bool Registry::passes(const std::string& category, const std::string& name) const {
   const std::lock_guard lock(mutex_);
   return filter_.passes(category, name, true);
+}
+
+bool Registry::may_pass(const std::string& category) const {
+  const std::string prefix = category + ":";
+  const auto may_include = [&](const Pattern& pattern) {
+    const std::string plain = pattern.event.substr(0, pattern.event.find_first_of("*?[\\"));
+    const bool any_category = pattern.event.find(':') == std::string::npos;
+    return !pattern.excludes && (any_category || plain.starts_with(prefix) || prefix.starts_with(plain));
+  };
+  const std::lock_guard lock(mutex_);
+  return !filter_.passes_nothing() && std::ranges::any_of(filter_.patterns(), may_include);
 }
 
 std::vector<std::string> Registry::event_names() const {
@@ -143,9 +182,44 @@ std::vector<std::string> Registry::event_names() const {
   return names;
 }
 
-void Registry::disable_without_locking() {
-  arena_ready_ = false;
-  for (hvt_event& event : events_) event.enabled = false;
+bool Registry::bind(hvt_lane& lane, Epoch epoch) {
+  if (lane.epoch == epoch) return true;
+  const Recording* recording = current_;
+  if (recording == nullptr || !same_recording(recording->epoch, epoch)) return false;
+  const Arena& arena = recording->arena;
+  if (lane.index >= arena.lane_capacity()) {
+    ++arena.header().dropped_without_lane;
+    return false;
+  }
+  lane.writer = {arena.control(lane.index), arena.ring(lane.index)};
+  lane.epoch = epoch;
+  return true;
+}
+
+void Registry::count_lost(uint64_t count, const hvt_lane* lane) {
+  with_arena([&](const Arena& arena) {
+    const bool has_lane = lane != nullptr && lane->index < arena.lane_capacity();
+    (has_lane ? arena.control(lane->index).dropped : arena.header().dropped_without_lane) += count;
+  });
+}
+
+void Registry::count_discarded(uint64_t count) {
+  with_arena([&](const Arena& arena) { arena.header().discarded += count; });
+}
+
+void Registry::count_committed(uint64_t count) {
+  with_arena([&](const Arena& arena) { arena.header().committed += count; });
+}
+
+void Registry::note_exit() {
+  with_arena([](const Arena& arena) { arena.header().exited = 1; });
+}
+
+void Registry::abandon(bool keep_mapped) {
+  current_ = nullptr;
+  epoch_ = kDisabled;
+  for (hvt_event& event : events_) event.epoch = kDisabled;
+  if (!keep_mapped) recordings_.clear();
 }
 
 }  // namespace hvtrace::sdk

@@ -3,13 +3,14 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include <csignal>
 #include <set>
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/overloaded.hpp"
 #include "base/unix_socket.hpp"
+#include "clock/cycles.hpp"
+#include "sdk/signals.hpp"
 
 using namespace hvtrace;
 
@@ -27,26 +28,12 @@ std::set<hvt_source*>& all_sources() {
   return *sources;
 }
 
-// The program's signals are not ours to take, so our thread starts with all of them blocked.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
-}  // namespace
-
-std::mutex& hvt_source::list_mutex() {
+std::mutex& list_mutex() {
   static std::mutex mutex;
   return mutex;
 }
+
+}  // namespace
 
 hvt_source::hvt_source(const hvt_source_desc& desc, const ClockSpec& spec, SourceRole role)
     : clock(spec),
@@ -56,8 +43,8 @@ hvt_source::hvt_source(const hvt_source_desc& desc, const ClockSpec& spec, Sourc
                     .clock = spec,
                     .answers_flush = desc.flush != nullptr || !spec.is_machine_time(),
                     .trails = desc.flush == nullptr && role != SourceRole::kProcess},
-      wake_(::eventfd(0, EFD_CLOEXEC)) {
-  if (!wake_) throw_errno("eventfd");
+      wake_(Fd{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)}) {
+  if (!wake_.fd()) throw_errno("eventfd");
   const std::lock_guard lock(list_mutex());
   all_sources().insert(this);
 }
@@ -67,11 +54,21 @@ hvt_source::~hvt_source() {
   all_sources().erase(this);
 }
 
-void hvt_source::abandon_all() {
+void hvt_source::lock_all() {
+  list_mutex().lock();
+  for (hvt_source* source : all_sources()) source->registry.lock_for_fork();
+}
+
+void hvt_source::unlock_all() {
+  for (hvt_source* source : all_sources()) source->registry.unlock_after_fork();
+  list_mutex().unlock();
+}
+
+void hvt_source::abandon_all(bool writing) {
   for (hvt_source* source : all_sources()) {
     source->abandoned_ = true;
     source->recording_ = false;
-    source->registry.disable_without_locking();
+    source->registry.abandon(writing);
     source->socket_.reset();
     source->wake_.reset();
   }
@@ -80,7 +77,8 @@ void hvt_source::abandon_all() {
 void hvt_source::start() {
   std::unique_lock lock(settled_mutex_);
   {
-    const SignalsBlocked blocked;
+    // The program's signals are not ours to take.
+    const sdk::SignalsBlocked blocked;
     thread_ = std::thread([this] {
       // Waits until `thread_` is set: a callback may unregister at once.
       std::unique_lock(settled_mutex_).unlock();
@@ -103,45 +101,65 @@ bool hvt_source::close() {
     unregistered_by_callback_ = true;
     return false;
   }
+  if (!wake()) return false;
   std::call_once(joined_, [this] {
-    ::eventfd_write(wake_.get(), 1);
     if (!joining_.exchange(true)) thread_.join();
   });
   return true;
 }
 
+void hvt_source::announce_thread() {
+  if (!other_pid_space_ || abandoned_) return;
+  thread_to_announce_ = true;
+  wake();
+}
+
+bool hvt_source::wake() const { return wake_.intact() && ::eventfd_write(wake_.fd().get(), 1) == 0; }
+
+// After wake().
+void hvt_source::do_errands() {
+  eventfd_t count = 0;
+  ::eventfd_read(wake_.fd().get(), &count);
+  if (on_wake) on_wake();
+  if (thread_to_announce_.exchange(false) && recording()) send(local::NewThread{});
+}
+
+void hvt_source::rest() {
+  pollfd woken{wake_.fd().get(), POLLIN, 0};
+  const Nanos end = absolute_now() + kRetryPeriod;
+  while (serving() && absolute_now() < end && ::poll(&woken, 1, kRetryPeriod.count()) > 0 && serving())
+    do_errands();
+}
+
 void hvt_source::serve() {
   served_here = this;
   ::pthread_setname_np(::pthread_self(), "hvtrace");
-  while (!stopping_) {
-    socket_ = discovery_.connect();
+  if (on_start) on_start();
+  while (serving()) {
     try {
-      if (socket_) converse();
-    } catch (const Error&) {
-      // A collector that talks nonsense is treated like one that has gone.
+      socket_.reset(discovery_.connect());
+      if (socket_.fd()) converse();
+    } catch (const std::exception&) {
+      // A collector that talks nonsense, or cannot be served for want of memory, is treated like one that has
+      // gone.
     }
     end_recording();
     socket_.reset();
     settle();
-    pollfd woken{wake_.get(), POLLIN, 0};
-    if (!stopping_) ::poll(&woken, 1, kRetryPeriod.count());
+    rest();
   }
+  settle();
   // start() may still be on its way out, so in this case the object itself stays.
   if (unregistered_by_callback_ && !joining_.exchange(true)) thread_.detach();
 }
 
 void hvt_source::converse() {
   while (!stopping_) {
-    std::array ready{pollfd{socket_.get(), POLLIN, 0}, pollfd{wake_.get(), POLLIN, 0}};
+    std::array ready{pollfd{socket_.fd().get(), POLLIN, 0}, pollfd{wake_.fd().get(), POLLIN, 0}};
     ::poll(ready.data(), ready.size(), -1);
-    if ((ready[0].revents & POLLNVAL) != 0 || (ready[1].revents & POLLNVAL) != 0) {
-      // The program closed our descriptors, and their numbers may be its own by now.
-      socket_.release();
-      wake_.release();
-      stopping_ = true;
-      return;
-    }
-    const Packet packet = receive_packet(socket_);
+    if (!socket_.intact() || !wake_.intact()) return;
+    if (ready[1].revents != 0) do_errands();
+    const Packet packet = receive_packet(socket_.fd());
     if (packet.status == Packet::Status::kClosed) return;
     for (const local::ToSource& message : local::decode_to_source(packet.bytes)) {
       std::visit(Overloaded{
@@ -156,29 +174,29 @@ void hvt_source::converse() {
 
 bool hvt_source::send(const local::FromSource& message, int passed) {
   const std::string bytes = local::encode(message);
-  while (!send_packet(socket_, bytes, passed)) {
-    pollfd room{socket_.get(), POLLOUT, 0};
-    if (errno != EAGAIN || ::poll(&room, 1, kCollectorPatience.count()) <= 0) return false;
+  while (socket_.intact()) {
+    if (send_packet(socket_.fd(), bytes, passed)) return true;
+    pollfd room{socket_.fd().get(), POLLOUT, 0};
+    if (errno != EAGAIN || ::poll(&room, 1, kCollectorPatience.count()) <= 0) break;
   }
-  return true;
+  return false;
 }
 
 void hvt_source::call(Callback callback) {
   if (callback != nullptr && !unregistered_by_callback_) callback(this, desc_.context);
 }
 
-void hvt_source::set_filter(const std::vector<std::string>& patterns) {
-  registry.set_filter(EventFilter(patterns));
+void hvt_source::set_filter(const local::Configure& wanted) {
+  registry.set_filter(EventFilter(wanted.patterns), wanted.cycles && kHasCycleCounter);
   if (on_filter) on_filter();
 }
 
 void hvt_source::configure(const local::Configure& wanted) {
-  if (!wanted.recording) {
-    end_recording();
-  } else if (recording()) {
-    set_filter(wanted.patterns);
+  if (!wanted.recording || wanted.serial != registration_.serial) end_recording();
+  if (recording()) {
+    set_filter(wanted);
     call(desc_.filter_changed);
-  } else if (begin_recording(wanted)) {
+  } else if (wanted.recording && begin_recording(wanted)) {
     call(desc_.enable);
     call(desc_.describe);
   }
@@ -186,15 +204,20 @@ void hvt_source::configure(const local::Configure& wanted) {
 }
 
 bool hvt_source::begin_recording(const local::Configure& wanted) {
-  const Arena* arena = registry.prepare_arena(wanted.ring_bytes);
-  if (arena == nullptr) return false;
-  registration_.ring_bytes = arena->ring_bytes();
+  const Fd arena = registry.open_arena(wanted.ring_bytes);
+  if (!arena) return false;
+  registration_.ring_bytes = wanted.ring_bytes;
+  registration_.serial = wanted.serial;
   // Before any record is made: a collector that has read the clock then also finds this message.
-  if (!send(registration_, arena->fd().get())) return false;
+  if (!send(registration_, arena.get())) {
+    registry.close_arena();
+    return false;
+  }
+  other_pid_space_ = wanted.other_pid_space;
   clock.take_samples();
   recording_ = true;
   sample_clock();
-  set_filter(wanted.patterns);
+  set_filter(wanted);
   return true;
 }
 
@@ -206,6 +229,7 @@ void hvt_source::end_recording() {
   sample_clock();
   recording_ = false;
   send_samples();
+  registry.close_arena();
   send(local::Goodbye{});
 }
 

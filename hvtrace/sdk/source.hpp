@@ -8,6 +8,7 @@
 #include "sdk/discovery.hpp"
 #include "sdk/registry.hpp"
 #include "sdk/source_clock.hpp"
+#include "sdk/watched_fd.hpp"
 
 struct hvt_source {
  public:
@@ -21,10 +22,21 @@ struct hvt_source {
   // Ends the service thread. False if the source must not be deleted: that thread is the caller, or is gone
   // with a fork.
   bool close();
-  // Called in a forked child, which has neither the thread nor a claim to the parent's connection.
-  static void abandon_all();
-  // Holds the list of sources still across a fork.
-  static std::mutex& list_mutex();
+  // They hold all sources still across a fork.
+  static void lock_all();
+  static void unlock_all();
+  // Between those two in the child, which has neither the threads nor a claim to the parent's connections.
+  // `writing`: the fork was made by a signal handler that interrupted a write.
+  static void abandon_all(bool writing);
+
+  // Whether the collector can tell who a thread is only while that lives.
+  bool in_other_pid_space() const { return other_pid_space_; }
+  // These two are safe in a signal handler. The first asks such a collector to look now; the second has the
+  // service thread run on_wake.
+  void announce_thread();
+  bool wake() const;
+  // False once it is closed, or the program has closed its descriptors. Safe in a signal handler.
+  bool serving() const { return !stopping_ && wake_.intact(); }
 
   bool recording() const { return recording_.load(std::memory_order_acquire); }
   bool abandoned() const { return abandoned_; }
@@ -34,7 +46,9 @@ struct hvt_source {
   hvtrace::sdk::Registry registry{this};
   hvtrace::sdk::SourceClock clock;
   // For the process source, whose sites keep their own copy of the filter's verdict. Set before start().
+  std::function<void()> on_start;
   std::function<void()> on_filter;
+  std::function<void()> on_wake;
   std::function<std::vector<std::string>()> more_event_names;
 
  private:
@@ -42,10 +56,12 @@ struct hvt_source {
 
   void serve();
   void converse();
+  void rest();
+  void do_errands();
   void configure(const hvtrace::local::Configure& wanted);
   bool begin_recording(const hvtrace::local::Configure& wanted);
   void end_recording();
-  void set_filter(const std::vector<std::string>& patterns);
+  void set_filter(const hvtrace::local::Configure& wanted);
   void flush();
   void sample_clock();
   void send_samples();
@@ -57,11 +73,13 @@ struct hvt_source {
   hvt_source_desc desc_;
   hvtrace::local::Register registration_;
   hvtrace::sdk::Discovery discovery_;
-  hvtrace::Fd socket_;
-  hvtrace::Fd wake_;
+  hvtrace::sdk::WatchedFd socket_;
+  hvtrace::sdk::WatchedFd wake_;
   hvtrace::local::Flushed flushed_;
   std::atomic<bool> recording_ = false;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> other_pid_space_ = false;
+  std::atomic<bool> thread_to_announce_ = false;
   bool unregistered_by_callback_ = false;
   bool abandoned_ = false;
 

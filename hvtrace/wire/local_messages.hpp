@@ -23,8 +23,14 @@ struct Configure {
   bool recording = false;
   std::vector<std::string> patterns{};
   uint64_t ring_bytes = 0;
+  // The rest is set for each connection.
+  uint64_t serial = 0;           // Of the recording. A change ends one and begins the next.
+  bool cycles = false;           // A process may stamp records with the cycle counter.
+  bool other_pid_space = false;  // Its threads' ids can be translated only while they live.
 
-  static void members(auto& self, auto&& visit) { visit(self.recording, self.patterns, self.ring_bytes); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.recording, self.patterns, self.ring_bytes, self.serial, self.cycles, self.other_pid_space);
+  }
 };
 
 struct Flush {};
@@ -43,9 +49,11 @@ struct Register {
   uint64_t ring_bytes = 0;
   bool answers_flush = false;  // It has a callback to run or a clock to sample.
   bool trails = true;          // It writes records up to a round after their time.
+  uint64_t serial = 0;         // As in Configure.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.version, self.name, self.role, self.clock, self.ring_bytes, self.answers_flush, self.trails);
+    visit(self.version, self.name, self.role, self.clock, self.ring_bytes, self.answers_flush, self.trails,
+          self.serial);
   }
 };
 
@@ -77,7 +85,10 @@ struct Description {
   static void members(auto& self, auto&& visit) { visit(self.name, self.events); }
 };
 
-using FromSource = std::variant<Register, Samples, Flushed, Goodbye, Description>;
+// From another pid namespace: a lane has a new thread.
+struct NewThread {};
+
+using FromSource = std::variant<Register, Samples, Flushed, Goodbye, Description, NewThread>;
 
 // ---- In the arena's log ----
 
@@ -97,6 +108,13 @@ struct LaneEntry {
 };
 
 using LogEntry = std::variant<SchemaEntry, LaneEntry>;
+
+inline constexpr size_t kMaxEntryBytes = size_t{32} << 10;
+
+// About what it costs to remember, and more than its bytes. A log's entries weigh kMaxLogBytes at most.
+size_t weight_of(const LogEntry& entry);
+// How many of the bytes are whole entries.
+size_t whole_entries(std::string_view bytes);
 
 std::string encode(const ToSource& message);
 std::string encode(const FromSource& message);

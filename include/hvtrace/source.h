@@ -15,7 +15,11 @@
 extern "C" {
 #endif
 
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 6
+#define HVT_API __attribute__((visibility("default"), noplt))
+#else
 #define HVT_API __attribute__((visibility("default")))
+#endif
 
 typedef struct hvt_source hvt_source;
 typedef struct hvt_lane hvt_lane;
@@ -192,12 +196,37 @@ HVT_API void hvt_lane_lost(hvt_lane* lane, uint64_t count);
 HVT_API hvt_source* hvt_process(void);
 
 /* Any thread. Writes an event of hvt_process(), not a span, on the calling thread's lane at the present
- * time. Returns 1 if it was stored. */
+ * time. Returns 0 if it was not enabled, or was dropped. */
 HVT_API int hvt_thread_write(const hvt_event* event, const hvt_value* values);
 
 /* Any thread. Closes a begin for which hvt_thread_write() returned `begun`. If that was dropped, this is
  * dropped and counted too, so that slices keep their nesting. */
 HVT_API void hvt_thread_end(const hvt_event* event, const hvt_value* values, int begun);
+
+/* A span that may end on another thread. It is one record, written when it ends. */
+typedef struct hvt_span hvt_span;
+
+/* Any thread, but not a signal handler. `event` is a span of hvt_process(). Copies `values`. Null if the
+ * event is not enabled. */
+HVT_API hvt_span* hvt_span_begin(const hvt_event* event, const hvt_value* values);
+/* Likewise. Frees the span, which may be null. */
+HVT_API void hvt_span_end(hvt_span* span);
+
+/* Holds threads' records back until it is known whether they are wanted. One thread at a time may use it or
+ * be inside it. Each function accepts null. */
+typedef struct hvt_speculation hvt_speculation;
+
+/* Room for `bytes` of records; further ones are counted as lost if it is committed. Null while no recording
+ * is on. */
+HVT_API hvt_speculation* hvt_speculation_open(size_t bytes);
+/* From now on this thread's records go to `speculation`, or with null to the trace. Returns the
+ * one that they went to before. */
+HVT_API hvt_speculation* hvt_speculation_enter(hvt_speculation* speculation);
+/* The first of these two to be called decides, for the records so far and for those that follow. */
+HVT_API void hvt_speculation_commit(hvt_speculation* speculation);
+HVT_API void hvt_speculation_discard(hvt_speculation* speculation);
+/* Once no thread is inside it. Discards it if it is undecided, and frees it. */
+HVT_API void hvt_speculation_close(hvt_speculation* speculation);
 
 #ifdef __cplusplus
 }

@@ -19,16 +19,19 @@ class Ring : public testing::Test {
     const std::array values{hvt_uint(number), hvt_bytes(text.data(), text.size())};
     return writer.write(Ticks{number}, {}, {{}, 2, 0b10}, values.data());
   }
+  void drain() {
+    for (reader.look(); reader.pending();) chunks.push_back(reader.take());
+  }
 
   Arena arena = Arena::create(kMinRingBytes).value();
   RingWriter writer{arena.control(0), arena.ring(0)};
-  RingReader reader{arena.control(0), arena.ring(0)};
+  RingReader reader{arena, 0};
   std::vector<Chunk> chunks;
 };
 
 TEST_F(Ring, AFullRingDropsWholeRecordsAndCountsThem) {
   for (uint64_t i = 0; i < 200; ++i) EXPECT_EQ(write(i), i < 128);
-  ASSERT_TRUE(reader.drain(chunks));
+  drain();
   ASSERT_EQ(chunks.size(), 1U);
   EXPECT_EQ(chunks[0].count, 128U);
   EXPECT_EQ(chunks[0].lost, 72U);
@@ -44,7 +47,8 @@ TEST_F(Ring, ARacingReaderGetsEveryRecordWholeOrCounted) {
   uint64_t accounted = 0;
   uint64_t last = 0;
   uint64_t broken = 0;
-  while (accounted < kRecords && reader.drain(chunks)) {
+  while (accounted < kRecords) {
+    drain();
     for (const Chunk& chunk : std::exchange(chunks, {})) {
       accounted += chunk.count + chunk.lost;
       for (size_t at = 0; at < chunk.words.size(); at += RecordHeader::unpack(chunk.words[at + 1]).words) {
@@ -62,14 +66,14 @@ TEST_F(Ring, ARacingReaderGetsEveryRecordWholeOrCounted) {
 
 TEST_F(Ring, AnImpossiblePositionIsRefused) {
   arena.control(0).published = RingPosition{100'000, 1};
-  EXPECT_FALSE(reader.drain(chunks));
+  EXPECT_THROW(drain(), ProtocolError);
 }
 
 TEST_F(Ring, ABusyWriterHoldsTheWatermarkAtItsLastRecord) {
   arena.header().lanes = 1;
   const Reporter ignore = [](const wire::Report&) {};
-  ArenaReader collector(Arena::attach(Fd{::dup(arena.fd().get())}, kMinRingBytes).value(), {}, kNoPid,
-                        ignore);
+  ArenaReader collector(Arena::attach(Fd{::dup(arena.fd().get())}, kMinRingBytes).value(), {},
+                        Translator(Namespaces(kNoPid)), ignore);
   EXPECT_EQ(collector.drain_up_to(1s), 1s - 100us);
   write(raw(as_ticks(1500ms)));
   arena.control(0).busy = 1;

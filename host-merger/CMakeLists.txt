@@ -1,6 +1,6 @@
 hvtrace_library(hvtrace_merge
   merge/absolute_clock_sink.cpp merge/clock_tree.cpp merge/engine.cpp merge/interleaver.cpp
-  merge/normalizer.cpp merge/run.cpp
+  merge/marker_queue.cpp merge/normalizer.cpp merge/run.cpp
   USES hvtrace_clock hvtrace_records)
 
 hvtrace_library(hvtrace_session

@@ -1,7 +1,9 @@
 #include "cli/commands.hpp"
+#include "merge/heap.hpp"
 
 int main(int argc, char** argv) {
   using namespace hvtrace::cli;
+  hvtrace::keep_freed_memory();
   hvtrace::CommandLine line("hvtrace",
                             "Records a host, its virtual machines and its coprocessors as one stream.");
   line.root().example("hvtrace demo").example("hvtrace record -d 10s -o trace.pftrace");

@@ -3,13 +3,22 @@
 #include "base/overloaded.hpp"
 
 namespace hvtrace {
+namespace {
+
+// The id is the next, or one that is reused.
+template <class Entry, class Id>
+Entry& entry(std::vector<Entry>& by_id, Id id) {
+  return raw(id) < by_id.size() ? by_id[raw(id)] : by_id.emplace_back();
+}
+
+}  // namespace
 
 void AbsoluteClockSink::define(const Definition& definition) {
   Definition moved = definition;
   std::visit(Overloaded{
                  [&](TraceInfo& info) { info.start = sleeps_.to_absolute(info.start).time; },
-                 [&](SourceInfo&) { max_errors_.emplace_back(); },
-                 [&](LaneInfo& info) { lane_sources_.push_back(info.source); },
+                 [&](SourceInfo& info) { entry(max_errors_, info.id) = 0ns; },
+                 [&](LaneInfo& info) { entry(lane_sources_, info.id) = info.source; },
                  [&](SchemaInfo& info) { shapes_.push_back(Shape::of(info.id, info.schema)); },
                  [&](SourceStatus& status) {
                    status.max_error = std::max(status.max_error, max_errors_[raw(status.source)]);

@@ -8,9 +8,31 @@ Ticks parent_reading(Nanos time) { return as_ticks(std::max(time, 0ns)); }
 
 }  // namespace
 
+Estimate ClockTree::Node::to_host(Ticks reading) const {
+  const Estimate on_parent = map.convert(reading);
+  if (parent == nullptr) return on_parent;
+  return chain(on_parent, [&](Nanos time) { return parent->to_host(parent_reading(time)); });
+}
+
 ClockId ClockTree::add(const ClockSpec& spec, ClockId parent, Nanos not_before) {
-  nodes_.push_back({parent, std::make_unique<ClockMap>(spec, not_before)});
-  return ClockId{static_cast<uint32_t>(nodes_.size() - 1)};
+  newest_ = ClockId{raw(newest_) + 1};
+  const Node* above = parent == kHostClock ? nullptr : &node(parent);
+  nodes_[newest_] = std::make_unique<Node>(Node{ClockMap(spec, not_before), parent, above});
+  return newest_;
+}
+
+void ClockTree::retire(ClockId clock) {
+  nodes_.erase(clock);
+  // A clock comes after its parent.
+  for (auto next = nodes_.upper_bound(clock); next != nodes_.end();) {
+    const ClockId above = next->second->parent_id;
+    next = above == kHostClock || nodes_.contains(above) ? std::next(next) : nodes_.erase(next);
+  }
+}
+
+ClockMap* ClockTree::map(ClockId clock) const {
+  const auto found = nodes_.find(clock);
+  return found == nodes_.end() ? nullptr : &found->second->map;
 }
 
 bool ClockTree::calibrated(ClockId clock) const {
@@ -22,13 +44,6 @@ bool ClockTree::covers(ClockId clock, Ticks reading) const {
   if (clock == kHostClock) return true;
   return map(clock) != nullptr && map(clock)->covers(reading) &&
          covers(parent(clock), parent_reading(map(clock)->convert(reading).latest));
-}
-
-Estimate ClockTree::to_host(ClockId clock, Ticks reading) const {
-  if (clock == kHostClock) return Estimate::exactly(host_time(reading));
-  const Estimate on_parent = map(clock)->convert(reading);
-  if (parent(clock) == kHostClock) return on_parent;
-  return chain(on_parent, [&](Nanos time) { return to_host(parent(clock), parent_reading(time)); });
 }
 
 Nanos ClockTree::floor_of(ClockId clock, Ticks reading) const {

@@ -10,7 +10,10 @@ namespace {
 
 // After a source has ended, its last records wait this long for the clocks above its own to be sampled.
 constexpr Nanos kLastSamplesWait = 250ms;
-constexpr size_t kMaxSpareBuffers = 64;
+// A source that answers every round is never further behind than this, so a want of memory is not its fault.
+constexpr Nanos kPromptDelay = 300ms;
+// For the tables from sources' schema ids to shapes. One source's is 2 MiB at most.
+constexpr size_t kShapeBudget = size_t{32} << 20;
 
 std::string_view name_of(ClockBreak::Cause cause) {
   constexpr std::array<std::string_view, 3> kNames{"stopped", "jumped", "restarted"};
@@ -30,7 +33,8 @@ MergeEngine::MergeEngine(const MergeOptions& options, Sink& sink, HostTime start
       to_absolute_(options.absolute_clock ? std::make_unique<AbsoluteClockSink>(sleeps_, sink) : nullptr),
       sink_(to_absolute_ ? *to_absolute_ : sink),
       normalizer_(clocks_, markers_, sink_, options.drop_late),
-      horizon_(start.now) {
+      horizon_(start.now),
+      shapes_(kShapeBudget) {
   if (options.reuse_ids) catalog_.allow_reuse();
   observe(start);
   define(TraceInfo{options.absolute_clock, start.now, wall_clock});
@@ -166,7 +170,11 @@ LaneId MergeEngine::add_lane(SourceId source, const LaneSpec& spec) {
 bool MergeEngine::add_schema(SourceId source, LocalSchemaId id, const Schema& schema) {
   std::vector<Shape>& shapes = state_of(source).shapes;
   if (!schema.valid() || is_marker(schema)) return false;
-  if (raw(id) >= shapes.size()) shapes.resize(size_t{raw(id)} + 1);
+  if (raw(id) >= shapes.size()) {
+    const size_t size = std::bit_ceil(size_t{raw(id)} + 1);
+    if (!shapes_.take(state_of(source).shape_bytes, (size - shapes.size()) * sizeof(Shape))) return false;
+    shapes.resize(size);
+  }
   if (shapes[raw(id)].defined) return false;
   shapes[raw(id)] = Shape::of(intern(schema), schema);
   return true;
@@ -174,26 +182,23 @@ bool MergeEngine::add_schema(SourceId source, LocalSchemaId id, const Schema& sc
 
 void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now, Nanos error) {
   SourceState& source = state_of(lanes_[raw(lane)].source);
-  std::vector<Event> spare;
-  // A small chunk would be charged for a large buffer.
-  if (!spare_events_.empty() && chunk.count * 2 >= spare_events_.back().capacity()) {
-    spare = std::move(spare_events_.back());
-    spare_events_.pop_back();
-  }
+  ++chunks_submitted_;
   const uint64_t claimed = chunk.count;
-  Run run = check_chunk(std::move(chunk), lane, source.shapes, std::move(spare));
+  Run run = check_chunk(std::move(chunk), lane, source.shapes, std::clamp(error, 0ns, kNever / 2));
   run.arrival = now;
-  run.error = std::clamp(error, 0ns, kNever / 2);
   Ledger& ledger = source.status.ledger;
   ledger.produced += claimed + run.lost;
   ledger.lost += run.lost;
   ledger.malformed += claimed - run.events.size();
-  held_bytes_ += run.bytes;
 
   LaneState& state = source.lanes[lanes_[raw(lane)].index];
-  if (state.waiting.empty() && clocks_.covers(source.clock, run.newest)) {
+  if (!records_.take(source.record_bytes, run.bytes)) {
+    run.defer();
+    normalizer_.normalize(source, state, run, horizon_);
+  } else if (state.waiting.empty() && clocks_.covers(source.clock, run.newest)) {
     // At once, while the chunk is still in the cache.
     normalizer_.normalize(source, state, run, horizon_);
+    if (run.events.empty()) return records_.give_back(source.record_bytes, run.bytes);
     state.ready.push_back(std::move(run));
   } else {
     state.waiting.push_back(std::move(run));
@@ -207,7 +212,6 @@ void MergeEngine::submit_placed(SourceId source, Run run) {
     return marker;
   });
   state_of(source).status.ledger.produced += run.events.size();
-  held_bytes_ += run.bytes;
   state_of(source).lanes.front().ready.push_back(std::move(run));
 }
 
@@ -315,6 +319,25 @@ SourceState* MergeEngine::lowest_holder() {
   return lowest;
 }
 
+Nanos MergeEngine::lowest_hold(Nanos now) {
+  const SourceState* holder = lowest_holder();
+  return holder == nullptr ? now : std::min(now, holder->holds_at);
+}
+
+void MergeEngine::relieve_memory(Nanos now) {
+  const auto tight = [&] { return held_bytes() > options_.memory_budget / 4 * 3; };
+  while (tight() && now - lowest_hold(now) > kPromptDelay) {
+    pass_over(*lowest_holder(), "memory budget spent", now);
+    emit_before(lowest_hold(now));
+  }
+  if (!tight()) return;
+  // Their records may be waiting for clock samples, not for the horizon.
+  for (SourceState* source : live_) {
+    if (source->standing == Standing::kPassedOver) normalize(*source, now, true);
+  }
+  emit_before(lowest_hold(now));
+}
+
 void MergeEngine::emit_before(Nanos horizon) {
   horizon_ = std::max(horizon_, horizon);
   for (SourceState* source : live_) {
@@ -322,7 +345,9 @@ void MergeEngine::emit_before(Nanos horizon) {
       if (lane.ready.empty()) continue;
       interleaver_.add_input();
       for (const Run& run : lane.ready) {
-        interleaver_.add_piece({run.events.data() + run.next, count_before(run, horizon_)});
+        const size_t due = count_before(run, horizon_);
+        interleaver_.add_piece({run.events.data() + run.next, due});
+        if (run.next + due < run.events.size()) break;
       }
     }
   }
@@ -339,8 +364,7 @@ void MergeEngine::emit_before(Nanos horizon) {
         source->status.ledger.written += taken;
         run.next += taken;
         if (run.next < run.events.size()) break;
-        held_bytes_ -= run.bytes;
-        if (spare_events_.size() < kMaxSpareBuffers) spare_events_.push_back(std::move(run.events));
+        records_.give_back(source->record_bytes, run.bytes);
         lane.ready.pop_front();
       }
     }
@@ -351,9 +375,7 @@ void MergeEngine::report(SourceState& source) {
   SourceStatus& status = source.status;
   const ClockMap* map = clocks_.map(source.clock);
   status.max_error = source.errors.max();
-  // On the trace's own clock, exact records are not tallied.
-  const bool mostly_exact = map == nullptr && 2 * source.errors.total() < status.ledger.written;
-  status.median_error = mostly_exact ? 0ns : source.errors.median();
+  status.median_error = source.errors.median();
   status.drift_ppb = map == nullptr ? 0 : map->drift_ppb();
   status.clock_method = map == nullptr       ? "host clock"
                         : !map->calibrated() ? "uncalibrated"
@@ -370,6 +392,7 @@ void MergeEngine::retire_ended(Nanos now) {
   std::erase_if(live_, [&](SourceState* source) {
     if (!source->ended() || !std::all_of(source->lanes.begin(), source->lanes.end(), drained)) return false;
     released.push_back(source->clock);
+    shapes_.give_back(source->shape_bytes, source->shape_bytes);
     if (options_.reuse_ids) {
       retired_sources_.push_back({source->info.id, now + 1s});
       for (const LaneState& lane : source->lanes) retired_lanes_.push_back({lane.id, now + 1s});
@@ -379,10 +402,8 @@ void MergeEngine::retire_ended(Nanos now) {
   });
   for (ClockId clock : released) {
     const auto uses = [&](const SourceState* source) { return runs_on(*source, clock); };
-    for (; clock != kHostClock && std::none_of(live_.begin(), live_.end(), uses);
-         clock = clocks_.parent(clock)) {
-      clocks_.retire(clock);
-    }
+    while (clocks_.map(clock) != nullptr && std::none_of(live_.begin(), live_.end(), uses))
+      clocks_.retire(std::exchange(clock, clocks_.parent(clock)));
   }
 }
 
@@ -393,18 +414,8 @@ void MergeEngine::advance(HostTime time) {
     update_hold(*source);
     update_standing(*source, time.now);
   }
-  while (true) {
-    SourceState* holder = lowest_holder();
-    emit_before(holder == nullptr ? time.now : std::min(time.now, holder->holds_at));
-    if (held_bytes_ <= options_.memory_budget) break;
-    if (holder == nullptr || holder->holds_at >= time.now) {
-      // The rest waits for clock samples, not for the horizon.
-      for (SourceState* source : live_) normalize(*source, time.now, true);
-      emit_before(time.now);
-      break;
-    }
-    pass_over(*holder, "memory budget spent", time.now);
-  }
+  emit_before(lowest_hold(time.now));
+  relieve_memory(time.now);
   for (SourceState* source : live_) report(*source);
   retire_ended(time.now);
 }

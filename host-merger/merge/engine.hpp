@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "clock/sleep_map.hpp"
+#include "merge/budget.hpp"
 #include "merge/interleaver.hpp"
 #include "merge/normalizer.hpp"
 #include "record/catalog.hpp"
@@ -17,7 +18,9 @@ struct MergeOptions {
   bool absolute_clock = false;
   bool drop_late = false;
   Nanos max_delay = 2s;
-  size_t memory_budget = size_t{128} << 20;  // For records that wait.
+  // For records that wait. At three quarters of it, sources that keep the others waiting are passed over. The
+  // records of a source that has had its share do not wait: they take the side path, as deferred.
+  size_t memory_budget = size_t{128} << 20;
   // New sources and lanes take the ids of those that are long gone. Only for a sink that expects it.
   bool reuse_ids = false;
 };
@@ -57,13 +60,14 @@ class MergeEngine {
   // Sets info.id. From here on the source holds the horizon.
   SourceId add_source(SourceInfo info, ClockId clock, Nanos now);
   LaneId add_lane(SourceId source, const LaneSpec& spec);
-  // False if the schema is invalid, or the id taken. Records that use it then count as malformed.
+  // False if the schema is invalid, the id taken, or the source has too many. Records that use it then count
+  // as malformed.
   bool add_schema(SourceId source, LocalSchemaId id, const Schema& schema);
   // The chunk is untrusted. Its ticks may be off by `error`.
   void submit(LaneId lane, Chunk chunk, Nanos now, Nanos error = {});
   // For records from files, which bring their own bounds and markers. The events are checked, in order, on
   // the trace's clock, not before the source's watermark, and on any of its lanes. Their schemas are from
-  // intern().
+  // intern(). They are outside the budget, so `run.bytes` is 0.
   void submit_placed(SourceId source, Run run);
   SchemaId intern(const Schema& schema);
   // For records that the source dropped before they reached any lane.
@@ -82,8 +86,9 @@ class MergeEngine {
   void set_max_delay(Nanos delay) { options_.max_delay = delay; }
 
   // Whether a round should start before its time.
-  bool filling() const { return held_bytes_ > options_.memory_budget / 16; }
-  size_t held_bytes() const { return held_bytes_; }
+  bool filling() const { return held_bytes() > options_.memory_budget / 16; }
+  size_t held_bytes() const { return records_.used(); }
+  uint64_t chunks_submitted() const { return chunks_submitted_; }
   Nanos horizon() const { return horizon_; }
   const SleepMap& sleeps() const { return sleeps_; }
   // Its statuses are as of the last advance().
@@ -113,6 +118,8 @@ class MergeEngine {
   void update_standing(SourceState& source, Nanos now);
   void pass_over(SourceState& source, std::string_view cause, Nanos now);
   SourceState* lowest_holder();
+  Nanos lowest_hold(Nanos now);
+  void relieve_memory(Nanos now);
   void emit_before(Nanos horizon);
   void report(SourceState& source);
   void retire_ended(Nanos now);
@@ -133,9 +140,10 @@ class MergeEngine {
   std::deque<Retired<SourceId>> retired_sources_;
   std::deque<Retired<LaneId>> retired_lanes_;
   std::multimap<std::string, SchemaId> schemas_by_name_;
-  std::vector<std::vector<Event>> spare_events_;
   Nanos horizon_;
-  size_t held_bytes_ = 0;
+  Budget records_{options_.memory_budget};
+  Budget shapes_;
+  uint64_t chunks_submitted_ = 0;
 };
 
 }  // namespace hvtrace

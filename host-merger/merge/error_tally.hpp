@@ -10,15 +10,15 @@ namespace hvtrace {
 
 class ErrorTally {
  public:
-  // Returns the bound rounded up to 6 significant bits: at most 3% wider, and far cheaper to store.
-  Nanos add(Nanos error) {
-    const auto value = static_cast<uint64_t>(error.count());
-    const int shift = std::max(0, static_cast<int>(std::bit_width(value)) - kBits);
-    const size_t bucket =
-        (static_cast<size_t>(shift) << (kBits - 1)) + ((value + (uint64_t{1} << shift) - 1) >> shift);
+  // Up to 6 significant bits: at most 3% wider, and far cheaper to store.
+  static Nanos rounded(Nanos error) { return value_of(bucket_of(error)); }
+
+  // Returns the bound, rounded.
+  Nanos add(Nanos error, uint64_t records = 1) {
+    const size_t bucket = bucket_of(error);
     if (bucket >= counts_.size()) counts_.resize(bucket + 1);
-    ++counts_[bucket];
-    ++total_;
+    counts_[bucket] += records;
+    total_ += records;
     return value_of(bucket);
   }
 
@@ -31,11 +31,15 @@ class ErrorTally {
     }
     return 0ns;
   }
-  uint64_t total() const { return total_; }
 
  private:
   static constexpr int kBits = 6;
 
+  static size_t bucket_of(Nanos error) {
+    const auto value = static_cast<uint64_t>(error.count());
+    const int shift = std::max(0, static_cast<int>(std::bit_width(value)) - kBits);
+    return (static_cast<size_t>(shift) << (kBits - 1)) + ((value + (uint64_t{1} << shift) - 1) >> shift);
+  }
   static Nanos value_of(size_t bucket) {
     const size_t shift = std::max<size_t>(bucket >> (kBits - 1), 1) - 1;
     return Nanos{static_cast<int64_t>((bucket - (shift << (kBits - 1))) << shift)};

@@ -13,7 +13,7 @@ namespace hvtrace {
 class Interleaver {
  public:
   // Starts the next input. Its pieces are in order, and stay valid until drain() returns.
-  void add_input() { inputs_.push_back({nullptr, nullptr, pieces_.size(), pieces_.size()}); }
+  void add_input() { inputs_.push_back({.next_piece = pieces_.size(), .end_piece = pieces_.size()}); }
   void add_piece(std::span<const Event> events) {
     if (events.empty()) return;
     pieces_.push_back(events);
@@ -25,13 +25,16 @@ class Interleaver {
 
  private:
   struct Input {
-    const Event* next;
-    const Event* end;
+    const Event* head = nullptr;  // The one in the tree.
+    const Event* next = nullptr;  // The one after it, whose key is ready before the head wins.
+    uint64_t next_key = 0;
+    const Event* end = nullptr;  // Of the piece that `next` is in.
     size_t next_piece;
     size_t end_piece;
   };
 
   void load_piece(Input& input) const;
+  void step(Input& input) const;
   void drain_from(Nanos base, Sink& sink);
 
   std::vector<Input> inputs_;

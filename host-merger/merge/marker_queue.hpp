@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 
 #include "record/event.hpp"
 #include "record/markers.hpp"
@@ -10,32 +11,26 @@ namespace hvtrace {
 
 class MarkerQueue {
  public:
-  // Markers are a trace's first schemas, so a Marker is also its SchemaId.
-  void add(Marker marker, LaneId lane, Nanos time, Nanos error, std::initializer_list<Value> values) {
-    waiting_.push({time, error, nullptr, lane, SchemaId{raw(marker)}, kNoTid, 0, Route::kOrdered}, values);
-  }
-  void add(const Event& marker) { waiting_.push(marker); }
+  // A source can cause a marker with every record. So once this many wait, a lane's further markers of a kind
+  // are joined into one, with the sum of their counts.
+  static constexpr size_t kCrowd = 16'384;
+
+  void add(Marker marker, LaneId lane, Nanos time, Nanos error, std::initializer_list<Value> values);
+  // One from a file, as it is.
+  void add(const Event& marker);
 
   // Removes those before `horizon` and returns them by time, then age. Valid until the next call.
-  std::span<const Event> take_before(Nanos horizon) {
-    std::swap(waiting_, taken_);
-    waiting_.clear();
-    due_.clear();
-    for (const Event& event : taken_.events()) {
-      if (event.time < horizon) {
-        due_.push_back(event);
-      } else {
-        waiting_.push(event);
-      }
-    }
-    sort_by_time(due_);
-    return due_;
-  }
+  std::span<const Event> take_before(Nanos horizon);
 
  private:
-  EventBuffer waiting_;
-  EventBuffer taken_;
-  std::vector<Event> due_;
+  struct Entry {
+    Event event;
+    std::vector<Word> payload;
+  };
+
+  std::multimap<Nanos, Entry> waiting_;  // Equal times keep their order.
+  std::map<std::pair<LaneId, SchemaId>, Entry*> joining_;
+  EventBuffer due_;
 };
 
 }  // namespace hvtrace

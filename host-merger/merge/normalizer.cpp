@@ -17,6 +17,13 @@ Estimate widened(Estimate estimate, Nanos error) {
           std::min(estimate.latest + error, kNever)};
 }
 
+// Whether each of a run's readings, on the host's clock, can stand as its time.
+bool needs_no_change(const Run& run, const LaneState& lane, Nanos horizon) {
+  return run.simple && !run.events.empty() && run.oldest >= lane.last_ticks &&
+         run.newest <= as_ticks(std::max(run.arrival, 0ns)) &&
+         as_nanos(run.oldest) >= std::max(lane.last_time, horizon);
+}
+
 }  // namespace
 
 template <class Convert>
@@ -26,11 +33,9 @@ void Normalizer::normalize_with(Convert convert, SourceState& source, LaneState&
   const auto place = [&](Word ticks) {
     return no_later_than(widened(convert(Ticks{ticks}), run.error), run.arrival);
   };
-  const bool exact = source.clock == kHostClock;
   size_t kept = 0;
   uint64_t late = 0;
   Nanos newest_late = -kNever;
-  side_.clear();
 
   for (Event& event : run.events) {
     Word* const record = run.record_of(event);
@@ -60,7 +65,7 @@ void Normalizer::normalize_with(Convert convert, SourceState& source, LaneState&
     end.time = std::max(end.time, start.time);
     const Nanos error = std::max(start.error(), end.error());
     event.time = start.time;
-    event.error = exact && error == 0ns ? 0ns : source.errors.add(error);
+    event.error = source.errors.add(error);
     if (shape.span) slots[0] = Value(end.time - start.time).slot;
     for (uint64_t mask = shape.time_mask; mask != 0; mask &= mask - 1) {
       Word& slot = slots[std::countr_zero(mask)];
@@ -86,9 +91,11 @@ void Normalizer::normalize_with(Convert convert, SourceState& source, LaneState&
   if (drop_late_) ledger.dropped_late += late;
   if (!side_.empty()) sink_.write_side(side_);
   ledger.written += side_.size();
-  if (run.lost == 0) return;
+}
+
+void Normalizer::mark_loss(const LaneState& lane, const Run& run, Nanos horizon) {
   const std::array<Value, 2> loss{run.lost, "buffer full"};
-  if (kept == 0 && !side_.empty() && side_.back().route == Route::kDeferred) {
+  if (run.events.empty() && !side_.empty() && side_.back().route == Route::kDeferred) {
     // The gap is where the deferred records end, behind the horizon.
     EventBuffer marker;
     marker.push({side_.back().time, side_.back().error, nullptr, lane.id, SchemaId{raw(Marker::kLost)},
@@ -101,14 +108,19 @@ void Normalizer::normalize_with(Convert convert, SourceState& source, LaneState&
 }
 
 void Normalizer::normalize(SourceState& source, LaneState& lane, Run& run, Nanos horizon) {
-  if (source.clock == kHostClock) {
+  side_.clear();
+  if (source.clock == kHostClock && needs_no_change(run, lane, horizon)) {
+    lane.last_time = run.events.back().time;
+    lane.last_ticks = as_ticks(lane.last_time);
+    source.errors.add(run.error, run.events.size());
+  } else if (source.clock == kHostClock) {
     const auto same = [](Ticks ticks) {
       return Estimate::exactly(as_nanos(std::min(ticks, as_ticks(kNever))));
     };
     normalize_with(same, source, lane, run, horizon);
   } else if (clocks_.calibrated(source.clock)) {
-    normalize_with([&](Ticks ticks) { return clocks_.to_host(source.clock, ticks); }, source, lane, run,
-                   horizon);
+    const ClockTree::Node& clock = clocks_.node(source.clock);
+    normalize_with([&](Ticks ticks) { return clock.to_host(ticks); }, source, lane, run, horizon);
   } else {
     // With no sample at all, the run's arrival is the only evidence.
     ClockMap guess(source.info.clock);
@@ -116,6 +128,7 @@ void Normalizer::normalize(SourceState& source, LaneState& lane, Run& run, Nanos
     guess.add_round({&arrival, 1});
     normalize_with([&](Ticks ticks) { return guess.convert(ticks); }, source, lane, run, horizon);
   }
+  if (run.lost > 0) mark_loss(lane, run, horizon);
 }
 
 }  // namespace hvtrace

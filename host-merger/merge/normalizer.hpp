@@ -20,6 +20,7 @@ class Normalizer {
  private:
   template <class Convert>
   void normalize_with(Convert convert, SourceState& source, LaneState& lane, Run& run, Nanos horizon);
+  void mark_loss(const LaneState& lane, const Run& run, Nanos horizon);
 
   const ClockTree& clocks_;
   MarkerQueue& markers_;

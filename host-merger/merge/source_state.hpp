@@ -38,6 +38,8 @@ struct SourceState {
   ClockId clock{};
   std::vector<Shape> shapes{};     // By LocalSchemaId.
   std::vector<LaneState> lanes{};  // The first is for markers.
+  size_t record_bytes = 0;         // Its shares of the two budgets.
+  size_t shape_bytes = 0;
 
   std::optional<Watermark> watermark{};
   Nanos promised{};  // The latest that a watermark has come to on the host's clock.

@@ -146,7 +146,6 @@ void Guest::on_report(wire::Report& report, Nanos arrival) {
   if (const auto* pong = std::get_if<wire::Pong>(&report)) return on_pong(*pong, arrival);
   clock_->observe(report);
   feed_->handle(report, arrival);
-  if (std::holds_alternative<wire::Records>(report)) context_.on_records();
   if (const auto* flushed = std::get_if<wire::Flushed>(&report)) on_flushed(*flushed, arrival);
   if (const auto* started = std::get_if<wire::Started>(&report)) on_started(*started);
   if (const auto* warning = std::get_if<wire::Warning>(&report); warning != nullptr && warnings_left_ > 0) {

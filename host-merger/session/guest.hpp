@@ -17,7 +17,6 @@ class Guest final : private AgentLink::Listener {
     MergeEngine& engine;
     Allowances& allowances;
     std::function<void()> on_round_done;
-    std::function<void()> on_records;
     bool exact_sync = true;
     size_t attached = 1;  // How many guests are, as of the last round.
   };

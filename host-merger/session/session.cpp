@@ -43,12 +43,7 @@ Session::Session(EventLoop& loop, const SessionOptions& options, Requests reques
       sink_(sink),
       engine_(options.merge, sink, host_time(), read_clock(CLOCK_REALTIME)),
       allowances_(options.merge.reuse_ids),
-      context_{loop,
-               engine_,
-               allowances_,
-               [this] { end_round_if_done(); },
-               [this] { keep_budget(); },
-               options.exact_sync},
+      context_{loop, engine_, allowances_, [this] { end_round_if_done(); }, options.exact_sync},
       collector_(
           loop, [this](wire::Report report) { on_host_report(std::move(report)); }, options.source_socket) {
   engine_.describe_machine(engine_.add_machine("host"), this_system());
@@ -135,7 +130,6 @@ void Session::on_host_report(wire::Report report) {
   host_inventory_.take(report);
   wire::ThreadNames withdrawn = reaper_.observe(report);
   if (host_) host_->handle(report, continuous_now());
-  if (std::holds_alternative<wire::Records>(report)) keep_budget();
   if (!withdrawn.threads.empty()) on_host_report(std::move(withdrawn));
   if (const auto* warning = std::get_if<wire::Warning>(&report)) warn(warning->text);
   if (auto* started = std::get_if<wire::Started>(&report)) host_started_ = std::move(*started);
@@ -184,7 +178,6 @@ void Session::start() {
   // Guests are slower to start, and the host's kernel events would pile up meanwhile.
   start_guests();
   start_host();
-  started_ = true;
   sink_.flush();
   if (next_round_) return;
   begin_round();
@@ -233,11 +226,6 @@ void Session::end_round_if_done() {
   if (round_deadline_ && !host_flushing_ && std::none_of(guests_.begin(), guests_.end(), busy)) end_round();
 }
 
-// Sources can deliver far more than the budget within one round.
-void Session::keep_budget() {
-  if (started_ && engine_.held_bytes() > options_.merge.memory_budget) engine_.advance(host_time());
-}
-
 void Session::end_round() {
   round_deadline_.reset();
   engine_.advance(host_time());
@@ -258,8 +246,8 @@ void Session::collect_rest() {
   const auto done = [&] { return host_stopped_ && std::none_of(guests_.begin(), guests_.end(), delivering); };
   // As long as records keep coming.
   const Nanos deadline = absolute_now() + kStartPatience;
-  for (size_t held = SIZE_MAX; engine_.held_bytes() != held && absolute_now() < deadline;) {
-    held = engine_.held_bytes();
+  for (uint64_t seen = UINT64_MAX; engine_.chunks_submitted() != seen && absolute_now() < deadline;) {
+    seen = engine_.chunks_submitted();
     if (loop_.run_until(done, kStopPatience)) break;
   }
   loop_.run_until([&] { return host_stopped_; });

@@ -67,7 +67,6 @@ class Session {
   void tick();
   void begin_round();
   void end_round_if_done();
-  void keep_budget();
   void end_round();
 
   EventLoop& loop_;
@@ -85,7 +84,6 @@ class Session {
 
   std::optional<wire::Started> host_started_;
   Inventory host_inventory_{.complete = true};
-  bool started_ = false;  // Until then the sink is not touched.
   bool host_flushing_ = false;
   bool host_stopped_ = false;
   bool sampled_between_ = false;

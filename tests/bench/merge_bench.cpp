@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "bench/measure.hpp"
 #include "merge/engine.hpp"
+#include "merge/heap.hpp"
 
 namespace hvtrace::test {
 namespace {
@@ -145,6 +146,7 @@ void merge(benchmark::State& state, Clock clock) {
   measure(state, [&] {
     // With 16 lanes, whatever hvtrace has.
     static const double peer = measure_babeltrace();
+    keep_freed_memory();
     const Rounds rounds(static_cast<size_t>(state.range(0)), clock);
     std::vector<double> rates;
     for (int run = 0; run <= 9; ++run) {

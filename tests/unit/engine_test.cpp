@@ -1,6 +1,7 @@
 #include "merge/engine.hpp"
 
 #include <gmock/gmock.h>
+#include <malloc.h>
 
 #include <random>
 
@@ -142,10 +143,13 @@ TEST_F(Engine, ASpentBudgetPassesOverTheHolder) {
   start({.memory_budget = 4096});
   const Writer busy = add("busy");
   add("holder");
-  for (int i = 1; i <= 100; ++i) submit(busy.lane, {Nanos{i}});
-  promise(busy, 1ms);
-  engine->advance({1ms});
-  EXPECT_EQ(times().size(), 100U);
+  size_t submitted = 0;
+  while (engine->held_bytes() <= 3072) submit(busy.lane, {Nanos{++submitted}});
+  promise(busy, 1s);
+  engine->advance({100ms});
+  EXPECT_THAT(times(), IsEmpty());
+  engine->advance({1s});
+  EXPECT_EQ(times().size(), submitted);
   EXPECT_EQ(engine->held_bytes(), 0U);
   EXPECT_EQ(trace.find("hvtrace:stalled").at(0).texts.at("cause"), "memory budget spent");
 }
@@ -208,6 +212,200 @@ TEST_F(Engine, APausedMachineHoldsNobodyUp) {
   promise(host, 100ms);
   engine->advance({100ms});
   EXPECT_THAT(times(), ElementsAre(60ms));
+}
+
+TEST_F(Engine, AChunksOwnBoundReachesItsRecords) {
+  const Writer a = add("a");
+  engine->submit(a.lane, chunk_of({1ms, 2ms}), 1s, 1000ns);
+  engine->submit(a.lane, chunk_of({4ms, 3ms}), 1s, 1000ns);
+  engine->finish({1s});
+  for (const size_t i : {0U, 1U, 2U}) EXPECT_EQ(trace.find("t:e").at(i).error, 1008ns);
+  EXPECT_EQ(trace.status("host/a").median_error, 1008ns);
+}
+
+// It keeps nothing, so that the heap shows the engine alone.
+struct Tally final : Sink {
+  void define(const Definition& /*definition*/) override {}
+  void write(std::span<const Event> events) override {
+    for (const Event& event : events) {
+      in_order &= event.time >= std::exchange(newest, event.time);
+      ordered += event.lane == watched && event.tid == kWriter ? 1U : 0U;
+      if (event.schema == SchemaId{raw(Marker::kRetrograde)}) retrograde += event.payload[0];
+    }
+    if (!events.empty()) peak_heap = std::max(peak_heap, heap_bytes());
+  }
+  void write_side(std::span<const Event> /*events*/) override {}
+  void flush() override {}
+  void finish() override {}
+
+  static size_t heap_bytes() { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; }
+  static constexpr Tid kWriter{7};
+
+  LaneId watched{};
+  uint64_t ordered = 0;  // Of the watched lane.
+  uint64_t retrograde = 0;
+  bool in_order = true;
+  Nanos newest = -kNever;
+  size_t peak_heap = 0;
+};
+
+class EngineMemory : public testing::Test {
+ protected:
+  static constexpr Nanos kStart = 24h * 3650;
+  static constexpr Nanos kRound = 100ms;
+  struct Writer {
+    SourceId source;
+    LaneId lane;
+    ClockId clock;
+  };
+
+  // A sanitizer's heap does not show. The other checks still hold there.
+  static bool heap_shows() {
+    const size_t before = Tally::heap_bytes();
+    const std::vector<char> probe(1 << 16);
+    return Tally::heap_bytes() >= before + probe.size();
+  }
+  void start(const MergeOptions& options) {
+    engine.reset();
+    now = kStart;
+    tally.peak_heap = 0;
+    tally.newest = -kNever;
+    heap_at_start = Tally::heap_bytes();
+    engine.emplace(options, tally, HostTime{now});
+    engine->add_machine("host");
+  }
+  Writer add(bool own_clock) {
+    const ClockSpec spec{own_clock ? ClockOwner::kSource : ClockOwner::kMachine};
+    const ClockId clock = own_clock ? engine->add_clock(spec, kHostClock) : kHostClock;
+    const SourceId source = engine->add_source({.name = "source", .clock = spec}, clock, now);
+    engine->add_schema(source, {}, {"t", "e"});
+    const Writer writer{source, engine->add_lane(source, {}), clock};
+    answer(writer);
+    return writer;
+  }
+  void submit(LaneId lane, Nanos first, int records, Nanos step = 1ns) {
+    Chunk chunk{
+        std::vector<Word>(kHeaderWords * static_cast<size_t>(records), RecordHeader{Tally::kWriter}.pack()),
+        static_cast<uint64_t>(records)};
+    Word* const words = chunk.words.data();
+    for (int64_t i = 0, ticks = first.count(), by = step.count(); i < records; ++i)
+      words[2 * i] = static_cast<Word>(ticks + i * by);
+    engine->submit(lane, std::move(chunk), now);
+  }
+  void answer(const Writer& writer, Nanos behind = 1us) {
+    engine->add_samples(writer.clock, std::array{ClockSample{now - 10ns, as_ticks(now), now}});
+    engine->set_watermark(writer.source, {writer.clock, as_ticks(now - behind)});
+  }
+  size_t peak_heap() const { return tally.peak_heap - std::min(tally.peak_heap, heap_at_start); }
+
+  Tally tally;
+  std::optional<MergeEngine> engine;
+  Nanos now = kStart;
+  size_t heap_at_start = 0;
+};
+
+TEST_F(EngineMemory, NoFloodBreaksTheBudgetOrDisplacesAnotherSource) {
+  constexpr size_t kBudget = size_t{256} << 10;
+  constexpr Nanos kYears = 24h * 2000;
+  struct Vice {
+    const char* name;
+    Nanos offset = 0ns;  // Of its records.
+    Nanos step = 1ns;
+    std::optional<Nanos> behind = 1us;  // Its watermark, if it answers.
+  };
+  for (const Vice& vice : {Vice{"prompt"},
+                           {"silent", 0ns, 1ns, std::nullopt},
+                           {"slow", 0ns, 1ns, 1900ms},
+                           {"ahead", kYears, 1ns, -kYears},
+                           {"behind", -kYears, 1ns, kYears},
+                           {"backwards", 0ns, -1ns, std::nullopt}}) {
+    for (const bool own_clock : {false, true}) {
+      SCOPED_TRACE(std::string(vice.name) + (own_clock ? ", on its own clock" : ""));
+      start({.drop_late = true, .memory_budget = kBudget});
+      // It trails by a round, as a kernel does.
+      const Writer good = add(false);
+      const Writer bad = add(own_clock);
+      tally.watched = good.lane;
+      tally.ordered = 0;
+      constexpr int kRounds = 25;
+      for (int round = 0; round < kRounds; ++round) {
+        now += kRound;
+        for (int chunk = 0; chunk < 20; ++chunk)
+          submit(bad.lane, now - 50ms + chunk * 1ms + vice.offset, 500, vice.step);
+        submit(good.lane, now - 150ms * (round > 0) - 1ms, 100);
+        ASSERT_LE(engine->held_bytes(), kBudget);
+        if (vice.behind) answer(bad, *vice.behind);
+        answer(good, kRound);
+        engine->advance({now});
+      }
+      engine->finish({now});
+      EXPECT_EQ(tally.ordered, kRounds * 100U);
+      EXPECT_TRUE(tally.in_order);
+      EXPECT_EQ(engine->catalog().status(bad.source).ledger.produced, kRounds * 20 * 500U);
+      EXPECT_EQ(engine->catalog().status(bad.source).ledger.in_flight(), 0U);
+      EXPECT_LT(peak_heap(), 8 * kBudget);
+    }
+  }
+}
+
+TEST_F(EngineMemory, ACrowdOfMarkersIsJoinedAndKeepsItsCount) {
+  start({});
+  const Writer writer = add(false);
+  now += 1s;
+  constexpr int kRecords = 3 * MarkerQueue::kCrowd;
+  submit(writer.lane, now - 1ms, kRecords, -1ns);
+  engine->finish({now});
+  EXPECT_EQ(tally.retrograde, kRecords - 1U);
+  // A record waits in 56 bytes, and a marker in under 256.
+  EXPECT_LT(peak_heap(), kRecords * 56 + MarkerQueue::kCrowd * 256);
+}
+
+TEST_F(EngineMemory, SparseSchemaIdsCannotTakeAllOfIt) {
+  start({});
+  int accepted = 0;
+  for (int i = 0; i < 20; ++i)
+    accepted += engine->add_schema(add(false).source, LocalSchemaId{65'000}, {"t", "e"}) ? 1 : 0;
+  EXPECT_THAT(accepted, testing::AllOf(testing::Ge(8), testing::Le(16)));
+  EXPECT_TRUE(engine->add_schema(add(false).source, LocalSchemaId{100}, {"t", "e"}));
+}
+
+TEST_F(EngineMemory, IsFixedWhileSourcesComeAndGoForWeeks) {
+  for (const bool absolute : {false, true}) {
+    start({.absolute_clock = absolute, .reuse_ids = true});
+    size_t settled = 0;
+    for (int round = 0; round < 3000; ++round) {
+      const Writer writer = add(round % 2 == 0);
+      now += 10min;
+      submit(writer.lane, now - 1ms, 3);
+      answer(writer);
+      engine->end_source(writer.source, Ending::kUnregistered, now);
+      engine->advance({now});
+      ASSERT_EQ(engine->catalog().status(writer.source).ledger.written, 3U);
+      if (round == 500) settled = Tally::heap_bytes();
+    }
+    EXPECT_LE(engine->catalog().sources().size(), 3U);
+    EXPECT_LE(engine->catalog().lanes().size(), 6U);
+    EXPECT_LE(Tally::heap_bytes(), settled + 4096);
+  }
+}
+
+TEST_F(EngineMemory, GrowsNoFasterThanTheLanes) {
+  if (!heap_shows()) GTEST_SKIP() << "the heap cannot be measured under a sanitizer";
+  const auto peak_with = [&](size_t count) {
+    start({});
+    const Writer writer = add(false);
+    std::vector<LaneId> lanes(count);
+    for (LaneId& lane : lanes) lane = engine->add_lane(writer.source, {});
+    for (int round = 0; round < 3; ++round) {
+      now += kRound;
+      for (const LaneId lane : lanes) submit(lane, now - 1ms, 10);
+      answer(writer);
+      engine->advance({now});
+    }
+    return peak_heap();
+  };
+  const size_t few = peak_with(400);
+  EXPECT_LE(peak_with(4000), 10 * few);
 }
 
 TEST(Interleaver, AgreesWithAStableSort) {

@@ -63,11 +63,11 @@ Choice Hub::choice_of(const Wish& wish) const {
           }};
 }
 
-void Hub::apply() {
+void Hub::apply(Patience patience) {
   Nanos max_delay = kNever;
   for (const auto& outlet : running_) max_delay = std::min(max_delay, outlet->wish_.max_delay);
   session_.set_max_delay(max_delay == kNever ? MergeOptions{}.max_delay : max_delay);
-  session_.start();
+  session_.start(patience);
 }
 
 void Hub::begin(const std::shared_ptr<Outlet>& outlet, const Wish& wish,
@@ -96,7 +96,7 @@ void Hub::begin(const std::shared_ptr<Outlet>& outlet, const Wish& wish,
       if (outlet->running()) outlet->view_.refresh();
       pool_.await(wish, check_interrupt);
     }
-    apply();
+    apply(wish.vms.empty() ? Patience::kShort : Patience::kInsisting);
   } catch (...) {
     untidy_ = true;
     if (!before) abandon(*outlet);
@@ -133,7 +133,7 @@ void Hub::tidy() {
   const auto goes_on = [](const auto& outlet) { return outlet->end_at_ == kNever; };
   try {
     if (std::any_of(running_.begin(), running_.end(), goes_on)) {
-      apply();
+      apply(Patience::kShort);
     } else {
       // The last sessions get what a recording of its own would: each source's last flush.
       session_.pause();

@@ -89,7 +89,7 @@ class Hub final : private Sink {
   Choice choice_of(const Wish& wish) const;
   void share_backlogs();
 
-  void apply();
+  void apply(Patience patience);
   void on_round();
   void close(Outlet& outlet);
 

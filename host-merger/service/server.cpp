@@ -127,7 +127,7 @@ void Server::answer(Client& client, const Message& message, int passed) {
 
 void Server::queue(const std::shared_ptr<Client>& client, std::function<Fd(Answer&)> job) {
   if (std::exchange(client->queued, true)) throw ProtocolError("a request came before the last was answered");
-  jobs_.emplace_back([this, client, job = std::move(job)] {
+  (client->peer.privileged() ? jobs_ : jobs_of_others_).emplace_back([this, client, job = std::move(job)] {
     Answer result{.source_socket = hub_.socket_path()};
     Fd passed;
     try {
@@ -189,7 +189,7 @@ void Server::check_room_for(const Client& client, const std::string& name) const
     throw Error("there are too many sessions; remove one with `hvtrace stop --remove NAME`");
 }
 
-Fd Server::begin(Client& client, Begin request, Answer& answer) {
+Fd Server::begin(Client& client, const Begin& request, Answer& answer) {
   if (!request.name.empty()) check_session_name(request.name);
   check_room_for(client, request.name);
   if (request.new_stream ? client.outlet && client.outlet->running() : !client.outlet)
@@ -281,15 +281,14 @@ Status Server::status_for(const Peer& asker) {
 void Server::run(const std::function<bool()>& interrupted) {
   interrupted_ = interrupted;
   while (!interrupted()) {
-    if (hub_.needs_tidying()) {
-      hub_.tidy();
-    } else if (!jobs_.empty()) {
-      const std::function<void()> job = std::move(jobs_.front());
-      jobs_.pop_front();
-      job();
-    } else {
-      loop_.run_until([&] { return interrupted() || hub_.needs_tidying() || !jobs_.empty(); });
-    }
+    loop_.run_until(
+        [&] { return interrupted() || hub_.needs_tidying() || !jobs_.empty() || !jobs_of_others_.empty(); });
+    if (hub_.needs_tidying()) hub_.tidy();
+    Jobs& next = jobs_.empty() ? jobs_of_others_ : jobs_;
+    if (next.empty()) continue;
+    const std::function<void()> job = std::move(next.front());
+    next.pop_front();
+    job();
   }
   accepting_.reset();
   for (const auto& [number, client] : clients_) {

@@ -38,6 +38,8 @@ class Server {
     Begin begun{};
     std::string last_note{};
   };
+  // They run the loop, so its callbacks only queue them.
+  using Jobs = std::deque<std::function<void()>>;
   using Clients = std::map<uint64_t, std::shared_ptr<Client>>;
 
   void accept();
@@ -47,11 +49,11 @@ class Server {
   void answer(Client& client, const Message& message, int passed = -1);
   void queue(const std::shared_ptr<Client>& client, std::function<Fd(Answer&)> job);
 
-  Fd begin(Client& client, Begin request, Answer& answer);
+  Fd begin(Client& client, const Begin& request, Answer& answer);
   void check_room_for(const Client& client, const std::string& name) const;
   Fd list(Client& client, const AskList& request, Answer& answer);
   void relay(Client& client, Order order, const Fd& passed);
-  void relay(Client& keeper, const Answer& answer);
+  void relay(Client& keeper, const Answer& result);
   Client* find_keeper(const Peer& asker, const std::string& name) const;
   Status status_for(const Peer& asker);
 
@@ -62,7 +64,8 @@ class Server {
   Hub hub_;
   Clients clients_;
   uint64_t accepted_ = 0;
-  std::deque<std::function<void()>> jobs_;  // They run the loop, so its callbacks only queue them.
+  Jobs jobs_;  // Of root and the group, which go first.
+  Jobs jobs_of_others_;
   std::function<bool()> interrupted_;
   EventLoop::Handle accepting_;
   EventLoop::Handle sweeping_;

@@ -16,6 +16,7 @@ constexpr Nanos kRoundPatience = 50ms;
 constexpr Nanos kSinkFlushPeriod = 500ms;
 // Enabling a whole kernel's tracepoints takes an emulated guest this long.
 constexpr Nanos kStartPatience = 60s;
+constexpr Nanos kShortStartPatience = 5s;
 constexpr Nanos kStopPatience = 4s;
 constexpr Nanos kListPatience = 5s;
 
@@ -146,7 +147,7 @@ void Session::wake() {
   host_.emplace(engine_, allowances_, kHostMachine, kHostClock, continuous_now());
 }
 
-void Session::start_guests() {
+void Session::start_guests(Patience patience) {
   choose_guests();
   std::vector<const Guest*> asked;
   for (Guest& guest : guests_) {
@@ -156,10 +157,13 @@ void Session::start_guests() {
   const auto starting = [](const Guest* guest) {
     return guest->attached() && !guest->confirmed() && !guest->is_paused();
   };
-  loop_.run_until([&] { return std::none_of(asked.begin(), asked.end(), starting); }, kStartPatience);
+  loop_.run_until([&] { return std::none_of(asked.begin(), asked.end(), starting); },
+                  patience == Patience::kShort ? kShortStartPatience : kStartPatience);
   for (const Guest* guest : asked) {
-    if (starting(guest))
-      throw Error(guest->name() + ": its agent did not confirm the start; check that the guest runs");
+    const std::string unconfirmed =
+        guest->name() + ": its agent did not confirm the start; check that the guest runs";
+    if (starting(guest) && patience == Patience::kInsisting) throw Error(unconfirmed);
+    if (starting(guest)) warn(unconfirmed);
     if (!guest->refusal().empty()) throw Error(guest->name() + ": " + guest->refusal());
   }
 }
@@ -173,10 +177,10 @@ void Session::start_host() {
   for (const std::string& warning : host_started_->warnings) warn(warning);
 }
 
-void Session::start() {
+void Session::start(Patience patience) {
   wake();
   // Guests are slower to start, and the host's kernel events would pile up meanwhile.
-  start_guests();
+  start_guests(patience);
   start_host();
   sink_.flush();
   if (next_round_) return;

@@ -16,6 +16,12 @@ struct SessionOptions {
   std::string source_socket;  // Empty for a new one in the usual place.
 };
 
+// With a guest that does not confirm a request.
+enum class Patience : uint8_t {
+  kInsisting,  // Long, and then it is an error.
+  kShort,      // It is a warning, so that one guest cannot keep the others from being recorded.
+};
+
 // What a machine is to record now, by its name. Nothing leaves a guest idle.
 using Requests = std::function<std::optional<wire::Start>(const std::string& machine)>;
 
@@ -37,7 +43,7 @@ class Session {
 
   // Starts, or changes what is recorded, with no gap. Returns once the host and each attached guest whose
   // request is new have confirmed. Throws Error, the first time with the sink untouched.
-  void start();
+  void start(Patience patience = Patience::kInsisting);
   // Collects the rest, and leaves every source idle until the next start().
   void pause();
   // Collects the rest and finishes the sink.
@@ -61,7 +67,7 @@ class Session {
  private:
   void on_host_report(wire::Report report);
   void limit_kvm_events();
-  void start_guests();
+  void start_guests(Patience patience);
   void start_host();
   void collect_rest();
   void tick();

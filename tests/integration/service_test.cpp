@@ -210,6 +210,15 @@ TEST_F(ServiceTest, AnEventInAGuestTriggersASnapshotOfAllMachines) {
   EXPECT_THAT(succeed({"list", "--vm", "db"}), HasSubstr("db/sim\n  sim:tick"));
 }
 
+TEST_F(ServiceTest, ALiveAggregationCoversItsGuests) {
+  guests.emplace(std::vector<GuestPlan>{{"web"}, {"db"}});
+  serve(guests->options());
+  const std::string table =
+      succeed({"agg", "--live", "count()", "-e", "sim:*", "--no-kernel", "--by", "machine", "-d", "300ms"});
+  for (const std::string name : {"web", "db"})
+    EXPECT_THAT(table, ContainsRegex("\n" + name + " +" + format_count(guests->sent(name)) + "\\s"));
+}
+
 TEST_F(ServiceTest, AGuestThatASessionBringsIsLetGoAfterIt) {
   guests.emplace(std::vector<GuestPlan>{{"web"}});
   serve();
@@ -375,6 +384,7 @@ TEST_P(HostileGuest, LeavesTheOthersWholeAndTheServiceInItsBudget) {
       EXPECT_GT(bad.ledger.malformed, 0U);
       break;
     case Conduct::kFlood:
+    case Conduct::kFloodAhead:
       EXPECT_EQ(bad.ledger.produced, hostile.sent("bad"));
       break;
     case Conduct::kMute:
@@ -392,7 +402,9 @@ INSTANTIATE_TEST_SUITE_P(
     ServiceTest, HostileGuest,
     testing::Values(std::pair{"Noise", Conduct::kNoise}, std::pair{"BadRecords", Conduct::kBadRecords},
                     std::pair{"BadMessages", Conduct::kBadMessages}, std::pair{"Flood", Conduct::kFlood},
-                    std::pair{"Definitions", Conduct::kDefinitions}, std::pair{"Mute", Conduct::kMute},
+                    std::pair{"Definitions", Conduct::kDefinitions},
+                    std::pair{"FloodAhead", Conduct::kFloodAhead},
+                    std::pair{"NeverStarts", Conduct::kNeverStarts}, std::pair{"Mute", Conduct::kMute},
                     std::pair{"YearsAhead", Conduct::kYearsAhead},
                     std::pair{"YearsBehind", Conduct::kYearsBehind}),
     [](const auto& test) { return test.param.first; });

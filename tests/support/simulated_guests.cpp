@@ -36,7 +36,9 @@ class SimulatedGuests::Guest {
 
  private:
   Nanos now() const { return continuous_now() + offset_; }
+  bool floods() const { return plan.conduct == Conduct::kFlood || plan.conduct == Conduct::kFloodAhead; }
   Nanos skew() const {
+    if (plan.conduct == Conduct::kFloodAhead) return 500ms;
     return plan.conduct == Conduct::kYearsAhead    ? kYears
            : plan.conduct == Conduct::kYearsBehind ? -kYears
                                                    : 0ns;
@@ -98,7 +100,7 @@ class SimulatedGuests::Guest {
       written_until_ = now();
       dies_at_ = absolute_now() + 500ms + Nanos{random_() % 4'000'000'000};
     }
-    report(wire::Started{.serial = serial});
+    if (plan.conduct != Conduct::kNeverStarts) report(wire::Started{.serial = serial});
   }
 
   // Spread evenly over the time since the last ones, and in turns over the lanes.
@@ -168,12 +170,12 @@ class SimulatedGuests::Guest {
 
   void misbehave() {
     for (int burst = 0; burst < 16 && recording_ && channel_ && channel_->unsent_bytes() == 0; ++burst) {
-      const std::vector<Word> junk = random_words(plan.conduct == Conduct::kFlood ? 0 : 64);
+      const std::vector<Word> junk = random_words(floods() ? 0 : 64);
       const std::string bytes(reinterpret_cast<const char*>(junk.data()), junk.size() * sizeof(Word));
       if (plan.conduct == Conduct::kNoise) channel_->send(bytes);
       if (plan.conduct == Conduct::kBadRecords) report(wire::Records{kSource, {}, {junk, 20}});
       if (plan.conduct == Conduct::kBadMessages) send(bytes, ++number_);
-      if (plan.conduct == Conduct::kFlood) deliver(kFloodRecords);
+      if (floods()) deliver(kFloodRecords);
       if (plan.conduct == Conduct::kDefinitions) define_more();
     }
   }

@@ -17,8 +17,10 @@ enum class Conduct : uint8_t {
   kBadRecords,    // Good frames whose chunks are random words.
   kBadMessages,   // Good frames that are no messages.
   kFlood,         // Records as fast as the socket takes them.
+  kFloodAhead,    // The same, half a second ahead of its clock.
   kDefinitions,   // New sources, lanes, schemas and names without end.
   kMute,          // Confirms the start, and answers no flush.
+  kNeverStarts,
   kYearsAhead,
   kYearsBehind,
 };

@@ -1,84 +1,11 @@
-// The service: sessions side by side, who may see what, and sources and readers that cannot be trusted.
-#include <gmock/gmock.h>
-#include <sys/stat.h>
-
+// The service: sessions side by side, slow readers, restarts, and who may see what.
 #include <filesystem>
-#include <thread>
 
-#include "base/text.hpp"
 #include "base/unix_socket.hpp"
-#include "support/needs.hpp"
-#include "support/service.hpp"
-#include "support/simulated_guests.hpp"
-#include "support/trace.hpp"
+#include "integration/service_fixture.hpp"
 
 namespace hvtrace::test {
 namespace {
-
-using testing::ContainsRegex;
-using testing::HasSubstr;
-using testing::IsEmpty;
-using testing::Not;
-
-constexpr uint64_t kMemoryBudget = uint64_t{256} << 20;
-
-class ServiceTest : public testing::Test {
- protected:
-  void serve(const Words& options = {}) { service.emplace(options); }
-  std::string path(const std::string& name) const { return service->folder() / name; }
-  // Returns all that it printed.
-  std::string succeed(const Words& arguments) const {
-    const Finished finished = service->hvtrace(arguments);
-    EXPECT_EQ(finished.status, 0) << arguments.front() << ": " << finished.errors;
-    return finished.output + finished.errors;
-  }
-  std::string fail(const Words& arguments, int status = 1) const {
-    const Finished finished = service->hvtrace(arguments);
-    EXPECT_EQ(finished.status, status) << arguments.front() << ": " << finished.errors;
-    return finished.errors;
-  }
-  static Words app(const std::string& scene, int count) {
-    return {built("tests/traced-app"), scene, std::to_string(count)};
-  }
-  void run_app(const std::string& scene, int count) const {
-    EXPECT_EQ(run(app(scene, count), service->environment()).status, 0);
-  }
-  Background ticking() const { return Background(app("steady", 200'000), service->environment()); }
-  Trace open(const std::string& name) const {
-    Trace trace(path(name));
-    EXPECT_TRUE(trace.complete) << name;
-    EXPECT_EQ(trace.inconsistencies(), "") << name;
-    return trace;
-  }
-  Trace snapshot(const std::string& session) const {
-    succeed({"snapshot", session, "-o", "snapshot.hvt"});
-    return open("snapshot.hvt");
-  }
-  bool comes_to_hold(const std::string& session, const std::string& pattern, size_t count = 1) const {
-    return eventually([&] { return snapshot(session).find(pattern).size() >= count; });
-  }
-  bool status_shows(const std::string& regex) const {
-    return eventually([&] { return testing::Matches(ContainsRegex(regex))(succeed({"status"})); });
-  }
-  pid_t keeper_of(const std::string& session) const {
-    return std::stoi(std::string(split(status_line(session), " ").at(4)));
-  }
-  static bool has_no_gap(const std::vector<Record>& ticks) {
-    const auto breaks = [](const Record& a, const Record& b) {
-      return b.numbers.at("i") != a.numbers.at("i") + 1;
-    };
-    return !ticks.empty() && std::adjacent_find(ticks.begin(), ticks.end(), breaks) == ticks.end();
-  }
-
-  std::optional<SimulatedGuests> guests;
-  std::optional<Service> service;
-
- private:
-  std::string status_line(const std::string& session) const {
-    const std::string status = succeed({"status"});
-    return status.substr(status.find("\n" + session + " ") + 1);
-  }
-};
 
 TEST_F(ServiceTest, SessionsSideBySideHaveTheirOwnFiltersClocksAndOutputs) {
   serve();
@@ -354,60 +281,6 @@ TEST_F(ServiceTest, OnlyRootAndTheGroupSeeMoreThanTheirOwnPrograms) {
     EXPECT_THAT(as("--groups=1", Words{"./hvtrace", "start", "m"} + more).errors,
                 HasSubstr("from root alone"));
 }
-
-class HostileGuest : public ServiceTest,
-                     public testing::WithParamInterface<std::pair<const char*, Conduct>> {};
-
-TEST_P(HostileGuest, LeavesTheOthersWholeAndTheServiceInItsBudget) {
-  guests.emplace(std::vector<GuestPlan>{{"good"}});
-  const SimulatedGuests hostile({{"bad", GetParam().second}});
-  serve(guests->options() + hostile.options());
-  ASSERT_TRUE(status_shows("bad +idle"));
-  succeed(Words{"record", "--no-kernel", "--max-delay", "500ms", "--"} + app("steady", 1000));
-  EXPECT_LT(service->memory("VmHWM:"), kMemoryBudget);
-
-  const std::string info = succeed({"info", "trace.hvt"});
-  EXPECT_THAT(info, HasSubstr("complete"));
-  succeed({"export", "trace.hvt", "-o", "others.hvt", "-e", "!bad/*"});
-  const Trace others = open("others.hvt");
-  EXPECT_EQ(others.find("app:tick").size(), 1000U) << info;
-  EXPECT_TRUE(has_no_gap(others.find("app:tick")));
-  EXPECT_EQ(others.find("good/sim:tick").size(), guests->sent("good")) << info;
-  EXPECT_TRUE(has_no_gap(others.find("good/sim:tick")));
-  const SourceStatus& bad = others.status("bad/sim");
-  switch (GetParam().second) {
-    case Conduct::kBadMessages:
-      EXPECT_EQ(bad.ending, Ending::kExpelled);
-      break;
-    case Conduct::kBadRecords:
-    case Conduct::kYearsAhead:
-      EXPECT_GT(bad.ledger.malformed, 0U);
-      break;
-    case Conduct::kFlood:
-    case Conduct::kFloodAhead:
-      EXPECT_EQ(bad.ledger.produced, hostile.sent("bad"));
-      break;
-    case Conduct::kMute:
-      EXPECT_THAT(others.find("bad/hvtrace:stalled"), Not(IsEmpty()));
-      break;
-    case Conduct::kYearsBehind:
-      EXPECT_EQ(bad.ledger.late + bad.ledger.malformed, hostile.sent("bad"));
-      break;
-    default:
-      break;
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(
-    ServiceTest, HostileGuest,
-    testing::Values(std::pair{"Noise", Conduct::kNoise}, std::pair{"BadRecords", Conduct::kBadRecords},
-                    std::pair{"BadMessages", Conduct::kBadMessages}, std::pair{"Flood", Conduct::kFlood},
-                    std::pair{"Definitions", Conduct::kDefinitions},
-                    std::pair{"FloodAhead", Conduct::kFloodAhead},
-                    std::pair{"NeverStarts", Conduct::kNeverStarts}, std::pair{"Mute", Conduct::kMute},
-                    std::pair{"YearsAhead", Conduct::kYearsAhead},
-                    std::pair{"YearsBehind", Conduct::kYearsBehind}),
-    [](const auto& test) { return test.param.first; });
 
 }  // namespace
 }  // namespace hvtrace::test

@@ -4,6 +4,7 @@
 #include <hvtrace/trace.hpp>
 #include <random>
 #include <tuple>
+#include <utility>
 
 #include "queues.hpp"
 
@@ -15,6 +16,9 @@ uint64_t next_flow() {
   static std::atomic<uint64_t> flow = uint64_t{1} << 52 | uint64_t{std::random_device{}()} << 19;
   return ++flow;
 }
+
+// Whether this thread has waited for commands since it last enqueued one.
+constinit thread_local bool has_waited = false;
 
 // The argument `event`, through which a program asks for the command's event, is the only cl_event*.
 template <class Argument>
@@ -53,7 +57,7 @@ Result enqueue(Result (*call)(cl_command_queue, Arguments...), const char* opera
   // Only now are the arguments known to be valid.
   command.work = describe(all);
   traced->device->name(command, operation);
-  traced->device->track(std::move(command));
+  traced->device->track(std::move(command), std::exchange(has_waited, false));
   return result;
 }
 
@@ -117,8 +121,9 @@ constexpr auto kWait = &with_marker<&cl_icd_dispatch::clEnqueueWaitForEvents, cl
     return ENQUEUE(Name, driver->clEnqueue##Name, (__VA_ARGS__), queue, arguments...); \
   }
 
-#define HOOK_SLICE(name)               \
+#define HOOK_SLICE(name, waits)        \
   layer.name = [](auto... arguments) { \
+    has_waited |= (waits);             \
     HVT_SCOPE("opencl", #name);        \
     return driver->name(arguments...); \
   }
@@ -169,12 +174,12 @@ void hook_calls(cl_icd_dispatch& layer) {
     return ENQUEUE(WaitForEvents, kWait, kPlain, queue, nullptr, count, events);
   };
 
-  HOOK_SLICE(clBuildProgram);
-  HOOK_SLICE(clCompileProgram);
-  HOOK_SLICE(clLinkProgram);
-  HOOK_SLICE(clFlush);
-  HOOK_SLICE(clFinish);
-  HOOK_SLICE(clWaitForEvents);
+  HOOK_SLICE(clBuildProgram, false);
+  HOOK_SLICE(clCompileProgram, false);
+  HOOK_SLICE(clLinkProgram, false);
+  HOOK_SLICE(clFlush, false);
+  HOOK_SLICE(clFinish, true);
+  HOOK_SLICE(clWaitForEvents, true);
 }
 
 }  // namespace hvtrace::opencl

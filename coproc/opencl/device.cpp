@@ -13,6 +13,8 @@ using namespace std::chrono_literals;
 // Some drivers slow down with every live event, so a program's own thread collects when this many have
 // arrived.
 constexpr size_t kCollectAfter = 512;
+// Collecting may poll all of these, so with more it is not done after every wait.
+constexpr size_t kFewUnfinished = 16;
 constexpr size_t kProbesInBurst = 4;
 constexpr MachineTime kProbePatience = 2ms;
 // The first call into a driver can be slow, so one probe is not enough.
@@ -130,15 +132,18 @@ void Device::name(Command& command, const char* operation) {
   command.span = entry->second;
 }
 
-void Device::track(Command command) {
+// After a wait it collects at once. The driver's events are then still in the cache, and go back to its
+// allocator one by one as they would without the layer; and this thread would mostly be idle, waiting for the
+// command that it has just enqueued.
+void Device::track(Command command, bool after_wait) {
   std::unique_lock lock(mutex_);
   arrived_.push_back(std::move(command));
   const bool many = arrived_.size() >= kCollectAfter;
   lock.unlock();
-  if (!many) return;
+  if (!many && !(after_wait && unfinished_.load(std::memory_order_relaxed) < kFewUnfinished)) return;
   if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting) {
     collect();
-  } else {
+  } else if (many) {
     release_finished();
   }
 }
@@ -237,6 +242,10 @@ void Device::collect() {
       commands.pop_front();
     }
   }
+
+  size_t unfinished = 0;
+  for (const auto& [lane, commands] : pending_) unfinished += commands.size();
+  unfinished_.store(unfinished, std::memory_order_relaxed);
 
   const auto by_start = [](const Command& a, const Command& b) {
     return a.profile.times[Profile::kStarted] < b.profile.times[Profile::kStarted];

@@ -37,7 +37,8 @@ class Device {
   void prepare();
   // Sets the span's event and name. The name is the kernel's if there is one.
   void name(Command& command, const char* operation);
-  void track(Command command);
+  // `after_wait`: earlier commands are likely to be over.
+  void track(Command command, bool after_wait);
   // The event's reference count, less the layer's own.
   cl_uint references_to(cl_event event);
 
@@ -58,6 +59,7 @@ class Device {
 
   cl_device_id id_;
   std::atomic<MachineTime> last_enqueue_{};
+  std::atomic<size_t> unfinished_ = 0;  // As of the last collect().
 
   std::mutex mutex_;
   std::vector<Command> arrived_;

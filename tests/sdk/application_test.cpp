@@ -21,15 +21,12 @@ using testing::IsEmpty;
 using testing::Not;
 using testing::SizeIs;
 
-#ifdef __SANITIZE_THREAD__
-constexpr bool kThreadSanitizer = true;
-#else
-constexpr bool kThreadSanitizer = false;
-#endif
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__clang__)
+constexpr bool kSanitizer = __has_feature(thread_sanitizer) || __has_feature(address_sanitizer);
+#elif defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
 constexpr bool kSanitizer = true;
 #else
-constexpr bool kSanitizer = kThreadSanitizer;
+constexpr bool kSanitizer = false;
 #endif
 
 // Without root, in a user namespace.

@@ -30,12 +30,12 @@ Recording record_at(uint64_t millions, const TempFolder& folder) {
   return recording;
 }
 
-// The highest rate with no loss, to 1 M events/s, by bisection.
+// The highest rate with no loss, to 2 M events/s, by bisection.
 void live(benchmark::State& state) {
   measure(state, [&] {
     const TempFolder folder;
     state.counters["hvtrace"] = 0;
-    for (uint64_t kept = 0, lost = 32; kept + 1 < lost;) {
+    for (uint64_t kept = 0, lost = 64; kept + 2 < lost;) {
       const uint64_t millions = (kept + lost) / 2;
       const Recording recording = record_at(millions, folder);
       (recording.whole ? kept : lost) = millions;

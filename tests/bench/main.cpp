@@ -11,15 +11,15 @@ void print_usage() {
   std::puts(
       "usage: ./run bench [--json] [REGEX]\n"
       "Runs the benchmarks whose names match, each beside its peer, and prints a table of medians.\n"
-      "Without REGEX it runs those that have a target; with `all`, every one.\n"
+      "Without REGEX it runs those with a target for speed; with `all`, every one.\n"
       "--benchmark_list_tests lists the names.\n"
       "Example: ./run bench 'merge|dump'");
 }
 
-std::string those_with_targets() {
+std::string quick_with_targets() {
   std::string filter;
   for (const hvtrace::test::Target& target : hvtrace::test::kTargets) {
-    if (target.times || target.figure) filter.append(filter.empty() ? "^" : "|^").append(target.prefix);
+    if ((target.times || target.figure) && !target.slow) filter.append(filter.empty() ? "^" : "|^").append(target.prefix);
   }
   return filter;
 }
@@ -41,7 +41,7 @@ int main(int argc, char** argv) {
     }
   }
   hvtrace::test::Report report;
-  if (benchmark::RunSpecifiedBenchmarks(&report, filter.empty() ? those_with_targets() : filter) == 0)
+  if (benchmark::RunSpecifiedBenchmarks(&report, filter.empty() ? quick_with_targets() : filter) == 0)
     return 2;
   if (!report.empty()) std::fputs((json ? report.json() : report.text()).c_str(), stdout);
   return report.failed() ? 1 : 0;

@@ -8,8 +8,12 @@
 namespace hvtrace::test {
 namespace {
 
-constexpr uint64_t kRoundTrips = 20'000;
+constexpr uint64_t kRoundTrips = 5000;
+// A round trip is two switches at least.
+constexpr uint64_t kLeastEvents = 2 * kRoundTrips;
 constexpr uint64_t kCrowdMessages = 300'000;
+// Every recorder gets these, and 16 MiB a CPU.
+const std::string kEvents = " -e sched:sched_switch -e sched:sched_waking ";
 
 // A recording by trace-cmd, and the same events as hvtrace stores them.
 struct Pair {
@@ -19,44 +23,47 @@ struct Pair {
   uint64_t dat_event_bytes = 0;  // Its compressed pages alone, without formats and symbols.
 };
 
-// Both tools record the same two events there, with 16 MiB a CPU. Each method returns the scene's seconds.
+// trace-cmd records only where it may change the whole kernel's tracing, so both tools run in a guest. Each
+// method returns the scene's seconds.
 class Guest {
  public:
   Guest(const TempFolder& folder, int cpus)
       : folder_(folder),
         guest_(test_image(folder, {"--file", "/usr/bin/trace-cmd=/bin/trace-cmd", "--file",
+                                   built("bin/hvtrace") + "=/bin/hvtrace", "--file",
                                    built("tests/bench-load") + "=/bin/bench-load"}),
                {.cpus = cpus, .memory_mib = 1024}) {}
 
   double alone(const std::string& scene) const { return time_of(run("bench-load " + scene)); }
 
-  // The guest's agent sends them to the host, as in any recording.
   double under_hvtrace(const std::string& scene, uint64_t least_events) const {
+    const std::string output =
+        run("hvtrace record --buffer 16MiB -o /tmp/t.hvt" + kEvents + "-- bench-load " + scene);
+    fetch("/tmp/t.hvt", folder_ / "live.hvt");
+    require_whole(folder_ / "live.hvt", least_events);
+    return time_of(output);
+  }
+
+  // The agent also has its clock measured all the while, which neither of the others does.
+  double under_agent(const std::string& scene, uint64_t least_events) const {
     const std::string trace = folder_ / "live.hvt";
     Background recorder({built("bin/hvtrace"), "record", "--vm", guest_.address("g"), "--buffer", "16MiB",
                          "-o", trace, "-e", "g/sched:sched_switch", "-e", "g/sched:sched_waking"});
     require(eventually([&] { return guest_.is_recording(); }), "hvtrace did not start: " + recorder.output());
     const double seconds = alone(scene);
     require(recorder.interrupt() == 0, "hvtrace failed: " + recorder.output());
-    const Counts counts = count_records(trace);
-    require(counts.missing == 0 && counts.records >= least_events,
-            "hvtrace lost events: " + recorder.output());
+    require_whole(trace, least_events);
     return seconds;
   }
 
   double under_trace_cmd(const std::string& scene, uint64_t least_events, Pair& pair) const {
     const std::string output =
-        run("trace-cmd record -b 16384 --compression zstd -o /tmp/t.dat -e sched:sched_switch "
-            "-e sched:sched_waking bench-load " +
-            scene);
+        run("trace-cmd record -b 16384 --compression zstd -o /tmp/t.dat" + kEvents + "bench-load " + scene);
     const std::string name(split(scene, " ").front());
     pair = {folder_ / (name + ".dat"), folder_ / (name + ".hvt")};
-    write_file(folder_ / "encoded", run("base64 /tmp/t.dat"));
-    cost_of({"base64", "-d", folder_ / "encoded"}, pair.dat);
+    fetch("/tmp/t.dat", pair.dat);
     cost_of({built("bin/hvtrace"), "merge", "-i", pair.dat, "-o", pair.hvt});
-    const Counts counts = count_records(pair.hvt);
-    require(counts.missing == 0 && counts.records >= least_events, "trace-cmd lost events");
-    pair.events = counts.records;
+    pair.events = require_whole(pair.hvt, least_events);
     for (const std::string_view line : split(output, "\n")) {
       if (line.find(" bytes in size") != std::string_view::npos)
         pair.dat_event_bytes += std::stoull(std::string(line));
@@ -70,6 +77,16 @@ class Guest {
     return in_seconds(Nanos{std::stoll(std::string(word_after(output, "took")))});
   }
 
+  static uint64_t require_whole(const std::string& trace, uint64_t least_events) {
+    const Counts counts = count_records(trace);
+    require(counts.missing == 0 && counts.records >= least_events, trace + " lacks events");
+    return counts.records;
+  }
+
+  void fetch(const std::string& from, const std::string& to) const {
+    write_file(folder_ / "encoded", run("base64 " + from));
+    cost_of({"base64", "-d", folder_ / "encoded"}, to);
+  }
   std::string run(const std::string& command) const {
     const Finished finished = guest_.shell(command, 900s);
     require(finished.status == 0, command + " failed in the guest: " + finished.output + finished.errors);
@@ -80,22 +97,54 @@ class Guest {
   TestGuest guest_;
 };
 
-// The guest has gone before anything is timed outside it.
-struct Recordings {
-  Recordings() {
-    const Guest guest(folder, 2);
-    guest.under_trace_cmd("ping-pong " + std::to_string(kRoundTrips), 2 * kRoundTrips, ping_pong);
-    guest.under_trace_cmd("crowd " + std::to_string(kCrowdMessages), kCrowdMessages, crowd);
+// Each is a multiple of the time that the ping-pong takes untraced.
+struct Slowdowns {
+  // The recorders take turns, and each is compared with the untraced runs on both sides of its round.
+  Slowdowns(const Guest& guest, Pair& recording) {
+    const std::string scene = "ping-pong " + std::to_string(kRoundTrips);
+    untraced.push_back(guest.alone(scene));
+    for (int round = 0; round < 5; ++round) {
+      const std::array traced{guest.under_hvtrace(scene, kLeastEvents),
+                              guest.under_trace_cmd(scene, kLeastEvents, recording),
+                              guest.under_agent(scene, kLeastEvents)};
+      const double before = untraced.back();
+      const double usual = (before + untraced.emplace_back(guest.alone(scene))) / 2;
+      hvtrace.push_back(traced[0] / usual);
+      trace_cmd.push_back(traced[1] / usual);
+      agent.push_back(traced[2] / usual);
+    }
   }
 
-  TempFolder folder;
-  Pair ping_pong;
-  Pair crowd;
+  std::vector<double> hvtrace;
+  std::vector<double> trace_cmd;
+  std::vector<double> agent;
+  std::vector<double> untraced;  // In seconds.
 };
 
-const Recordings& recordings() {
-  static const Recordings made;
+// Made once, when first needed. The guest has gone before anything is timed outside it.
+struct PingPong {
+  explicit PingPong(int cpus) : slowdowns(Guest(folder, cpus), pair) {}
+
+  TempFolder folder;
+  Pair pair;
+  Slowdowns slowdowns;
+};
+
+// The ping-pong keeps to one CPU. With two, the recorder has the other.
+template <int Cpus>
+const PingPong& ping_pong() {
+  static const PingPong made(Cpus);
   return made;
+}
+
+const Pair& ping_pong_pair() { return ping_pong<2>().pair; }
+
+const Pair& crowd() {
+  static const TempFolder folder;
+  static Pair pair;
+  if (pair.dat_event_bytes == 0)
+    Guest(folder, 2).under_trace_cmd("crowd " + std::to_string(kCrowdMessages), kCrowdMessages, pair);
+  return pair;
 }
 
 uint64_t count_event_lines(const std::string& path) {
@@ -104,48 +153,41 @@ uint64_t count_event_lines(const std::string& path) {
   return static_cast<uint64_t>(std::ranges::count_if(split(text, "\n"), is_event));
 }
 
-void ping_pong(benchmark::State& state) {
+void slowdown(benchmark::State& state, const PingPong& (*scene)(), std::vector<double> Slowdowns::*recorder) {
   measure(state, [&] {
-    const TempFolder folder;
-    const Guest guest(folder, static_cast<int>(state.range(0)));
-    const std::string scene = "ping-pong " + std::to_string(kRoundTrips);
-    std::vector<double> alone;
-    std::vector<double> hvtrace;
-    std::vector<double> trace_cmd;
-    // In turns, so that all three meet the same load. A round trip is two switches at least.
-    for (int run = 0; run < 5; ++run) {
-      Pair unused;
-      alone.push_back(guest.alone(scene));
-      hvtrace.push_back(guest.under_hvtrace(scene, 2 * kRoundTrips));
-      trace_cmd.push_back(guest.under_trace_cmd(scene, 2 * kRoundTrips, unused));
-    }
-    state.counters["hvtrace"] = median(hvtrace) / median(alone);
-    state.counters["peer"] = median(trace_cmd) / median(alone);
-    state.counters["untraced_round_trip_us"] = median(alone) * 1e6 / kRoundTrips;
+    const Slowdowns& slowdowns = scene().slowdowns;
+    state.counters["hvtrace"] = median(slowdowns.*recorder);
+    state.counters["peer"] = median(slowdowns.trace_cmd);
+    state.counters["untraced_round_trip_us"] = median(slowdowns.untraced) * 1e6 / kRoundTrips;
   });
 }
-// The ping-pong keeps to one CPU. With two, the recorder has the other.
-BENCHMARK(ping_pong)->ArgName("cpus")->Arg(2)->Arg(1)->Apply(repeated<1>);
+BENCHMARK_CAPTURE(slowdown, , ping_pong<2>, &Slowdowns::hvtrace)
+    ->Name("ping_pong/record")
+    ->Apply(repeated<1>);
+BENCHMARK_CAPTURE(slowdown, , ping_pong<2>, &Slowdowns::agent)->Name("ping_pong/agent")->Apply(repeated<1>);
+BENCHMARK_CAPTURE(slowdown, , ping_pong<1>, &Slowdowns::hvtrace)->Name("one_cpu/record")->Apply(repeated<1>);
+BENCHMARK_CAPTURE(slowdown, , ping_pong<1>, &Slowdowns::agent)->Name("one_cpu/agent")->Apply(repeated<1>);
 
-void disk(benchmark::State& state, Pair Recordings::*which) {
+void disk(benchmark::State& state, const Pair& (*scene)()) {
   measure(state, [&] {
-    const Pair& pair = recordings().*which;
+    const Pair& pair = scene();
     const auto events = static_cast<double>(pair.events);
     state.counters["hvtrace"] = static_cast<double>(std::filesystem::file_size(pair.hvt)) / events;
     state.counters["peer"] = static_cast<double>(pair.dat_event_bytes) / events;
     state.counters["events"] = events;
   });
 }
-BENCHMARK_CAPTURE(disk, ping_pong, &Recordings::ping_pong)->Apply(repeated<1>);
-BENCHMARK_CAPTURE(disk, crowd, &Recordings::crowd)->Apply(repeated<1>);
+BENCHMARK_CAPTURE(disk, ping_pong, ping_pong_pair)->Apply(repeated<1>);
+BENCHMARK_CAPTURE(disk, crowd, crowd)->Apply(repeated<1>);
 
 // Each prints once to a file, to have its lines counted, and is timed printing to /dev/null.
 void dump(benchmark::State& state) {
   measure(state, [&] {
-    const Pair& pair = recordings().crowd;
+    const Pair& pair = crowd();
+    const TempFolder folder;
     const auto rate_of = [&](const Words& command) {
-      cost_of(command, recordings().folder / "text");
-      require(count_event_lines(recordings().folder / "text") == pair.events,
+      cost_of(command, folder / "text");
+      require(count_event_lines(folder / "text") == pair.events,
               command.front() + " did not print every event");
       std::vector<double> rates(3);
       for (double& rate : rates) rate = millions_a_second(pair.events, cost_of(command).cpu);
@@ -159,7 +201,7 @@ BENCHMARK(dump)->Apply(repeated<1>);
 
 void perfetto(benchmark::State& state) {
   measure(state, [&] {
-    const Pair& pair = recordings().crowd;
+    const Pair& pair = crowd();
     const TempFolder folder;
     const Cost cost = cost_of({built("bin/hvtrace"), "export", pair.hvt, "-o", folder / "t.pftrace"});
     require(count_perfetto_events(folder / "t.pftrace") == pair.events, "the export lacks events");

@@ -41,6 +41,8 @@ hvtrace_test(unit-tests
 add_executable(traced-app programs/traced_app.cpp)
 target_link_libraries(traced-app PRIVATE hvtrace::sdk)
 
+add_subdirectory(sdk)
+
 # The tests of the agent's and the SDK's parts, for another processor.
 if(CMAKE_CROSSCOMPILING)
   add_executable(guest-tests devices/source_test.cpp unit/clock_test.cpp unit/names_test.cpp unit/transport_test.cpp)
@@ -68,4 +70,3 @@ add_subdirectory(devices)
 add_subdirectory(files)
 add_subdirectory(bench)
 add_subdirectory(kernel)
-add_subdirectory(sdk)

@@ -24,7 +24,7 @@ function(hvtrace_test name)
   target_link_libraries(${name} PRIVATE test_support GTest::gtest_main ${arg_USES})
   if(HVTRACE_SANITIZED)
     # .ci/sanitize runs only tests that need none of the product's programs.
-    target_compile_options(${name} PRIVATE -fno-sanitize=fuzzer-no-link -include-pch ${PROJECT_BINARY_DIR}/testing.pch)
+    target_compile_options(${name} PRIVATE -fno-sanitize=fuzzer-no-link)
   else()
     add_dependencies(${name} product)
     gtest_discover_tests(${name} DISCOVERY_TIMEOUT 60)

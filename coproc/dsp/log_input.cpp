@@ -18,7 +18,7 @@
 namespace hvtrace::dsp {
 namespace {
 
-constexpr auto kPollPeriod = 5ms;
+constexpr auto kLogPollPeriod = 5ms;
 constexpr auto kLongestWait = 50ms;
 // More than the slot of an mtrace core, which must be read in one call.
 constexpr size_t kReadBytes = 65536;
@@ -71,7 +71,7 @@ class Stream final : public LogInput {
   void wait() override {
     // At the end of a file, or of a pipe with no writer for now, poll would return at once.
     pollfd ready{at_end_ ? -1 : fd_.get(), POLLIN, 0};
-    ::poll(&ready, 1, static_cast<int>((ready.fd < 0 ? kPollPeriod : kLongestWait).count()));
+    ::poll(&ready, 1, static_cast<int>((ready.fd < 0 ? kLogPollPeriod : kLongestWait).count()));
   }
 
  private:
@@ -87,7 +87,7 @@ class Remoteproc final : public LogInput {
   explicit Remoteproc(std::string path) : path_(std::move(path)), buffer_(contents()) {}
 
   std::string read() override { return buffer_.news(contents()); }
-  void wait() override { std::this_thread::sleep_for(kPollPeriod); }
+  void wait() override { std::this_thread::sleep_for(kLogPollPeriod); }
 
  private:
   // The file is gone while its processor is stopped.
@@ -107,7 +107,7 @@ void unwrap_mtrace(const Fd& frames, const Fd& text) {
   for (uint32_t length = 0;;) {
     const ssize_t count = ::read(frames.get(), frame.data(), frame.size());
     if (count <= static_cast<ssize_t>(sizeof length)) {
-      std::this_thread::sleep_for(kPollPeriod);
+      std::this_thread::sleep_for(kLogPollPeriod);
       continue;
     }
     // A read can be longer than its length says.

@@ -10,7 +10,7 @@
 namespace hvtrace::cli {
 namespace {
 
-struct Arguments {
+struct AggArguments {
   std::string first;
   std::string second;
   std::vector<analysis::Grouping> by;
@@ -42,7 +42,7 @@ void show(const analysis::Aggregator& aggregator, bool json) {
   OutputFile("-").write(json ? aggregates_as_json(aggregator) : aggregates_as_text(aggregator));
 }
 
-int aggregate_live(Arguments& arguments, analysis::Aggregator& aggregator) {
+int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
   if (arguments.selection.from || arguments.selection.to) {
     throw UsageError("--from and --to are for files; give -d to end a live aggregation");
   }
@@ -61,7 +61,7 @@ int aggregate_live(Arguments& arguments, analysis::Aggregator& aggregator) {
   return status;
 }
 
-int aggregate_file(const Arguments& arguments, analysis::Aggregator& aggregator) {
+int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregator) {
   const RecordingPlan& plan = arguments.plan;
   if (!plan.wish.vms.empty() || !plan.command.empty() || plan.duration != kNever || plan.opencl ||
       arguments.no_kernel) {
@@ -78,7 +78,7 @@ int aggregate_file(const Arguments& arguments, analysis::Aggregator& aggregator)
   return 0;
 }
 
-int aggregate(Arguments& arguments) {
+int aggregate(AggArguments& arguments) {
   if (arguments.first.empty() || arguments.live != arguments.second.empty()) {
     throw UsageError(
         "give a file or --live, then what to compute, as in `hvtrace agg trace.hvt 'hist(dur)'`");
@@ -93,7 +93,7 @@ int aggregate(Arguments& arguments) {
 }  // namespace
 
 void add_agg(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<AggArguments>();
   RecordingPlan& plan = arguments->plan;
   const auto add_groupings = [&by = arguments->by](const std::string& text) {
     for (analysis::Grouping& grouping : analysis::parse_groupings(text)) by.push_back(std::move(grouping));

@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kRequestPort = "org.hvtrace.demo.0";
 constexpr uint32_t kMaxRequests = 1'000'000;
 
-struct Arguments {
+struct DemoArguments {
   std::string output = "demo.hvt";
   uint32_t requests = 200;
   bool dsp = false;
@@ -59,7 +59,7 @@ int record_dsp(EventLoop& loop, Interruption& interruption, RecordingPlan& plan,
   return record(loop, interruption, plan);
 }
 
-int run(const Arguments& arguments) {
+int run_demo(const DemoArguments& arguments) {
   RecordingPlan plan{.outputs = outputs_for(arguments.output), .standalone = true};
   // Before the wait for a guest, find out whether they can be written.
   static_cast<void>(Outputs(plan.outputs));
@@ -74,7 +74,7 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 void add_demo(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DemoArguments>();
   const auto parse_requests = [arguments](const std::string& text) {
     arguments->requests = parse_integer<uint32_t>(text).value_or(0);
     if (arguments->requests < 1 || arguments->requests > kMaxRequests) {
@@ -86,7 +86,7 @@ void add_demo(Command program) {
       .option("-o,--output", "FILE", arguments->output, "Written as both .hvt and .pftrace [demo.hvt]")
       .option("--requests", "N", parse_requests, "How many the guest sends [200]")
       .flag("--dsp", arguments->dsp, "Instead, trace N blocks of audio through an emulated DSP")
-      .run([arguments] { return run(*arguments); });
+      .run([arguments] { return run_demo(*arguments); });
 }
 
 }  // namespace hvtrace::cli

@@ -133,7 +133,7 @@ std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const V
   return known.unknown_vms;
 }
 
-int run(const VmChoice& choice) {
+int run_doctor(const VmChoice& choice) {
   EventLoop loop;
   Checklist list;
   list.check("privileges", Need::kOptional, [] {
@@ -167,7 +167,7 @@ void add_doctor(Command program) {
   Command command = program.subcommand("doctor", "Check what works here, and say how to mend the rest");
   add_vm_options(command, choice->addresses, choice->libvirt_uri)
       .example("sudo hvtrace doctor --vm web1")
-      .run([choice] { return run(*choice); });
+      .run([choice] { return run_doctor(*choice); });
 }
 
 }  // namespace hvtrace::cli

@@ -7,19 +7,19 @@
 namespace hvtrace::cli {
 namespace {
 
-struct Arguments {
+struct DumpArguments {
   std::string input;
   std::vector<std::string> outputs;
   std::string format = "text";
   Selection selection;
 };
 
-Command& add_input(Command& command, Arguments& arguments) {
+Command& add_input(Command& command, DumpArguments& arguments) {
   return add_selection(command.argument("FILE", arguments.input, "A .hvt file").required(),
                        arguments.selection);
 }
 
-int dump(const Arguments& arguments) {
+int dump(const DumpArguments& arguments) {
   TraceFile trace(arguments.input);
   TextSink sink(OutputFile("-"), arguments.format == "text"  ? TextFormat::kText
                                  : arguments.format == "csv" ? TextFormat::kCsv
@@ -29,7 +29,7 @@ int dump(const Arguments& arguments) {
   return 0;
 }
 
-int export_to_files(const Arguments& arguments) {
+int export_to_files(const DumpArguments& arguments) {
   TraceFile trace(arguments.input);
   protect_input(arguments.input, arguments.outputs);
   if (arguments.selection.by_time_alone() && arguments.outputs.size() == 1 &&
@@ -46,7 +46,7 @@ int export_to_files(const Arguments& arguments) {
 }  // namespace
 
 void add_file_commands(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DumpArguments>();
   Command printing = program.subcommand("dump", "Print a trace's records in order of time");
   add_input(printing, *arguments)
       .example("hvtrace dump demo.hvt -e 'demo:*' --format jsonl")

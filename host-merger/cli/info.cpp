@@ -131,7 +131,7 @@ std::string as_text(const TraceFile& trace, const Catalog& catalog) {
   return text;
 }
 
-int run(const std::string& path, bool json) {
+int run_info(const std::string& path, bool json) {
   TraceFile trace(path);
   trace.verify();
   Recount recount(trace.catalog());
@@ -149,7 +149,7 @@ void add_info(Command program) {
       .argument("FILE", arguments->first, "A .hvt file")
       .required()
       .flag("--json", arguments->second, "For programs")
-      .run([arguments] { return run(arguments->first, arguments->second); });
+      .run([arguments] { return run_info(arguments->first, arguments->second); });
 }
 
 }  // namespace hvtrace::cli

@@ -16,7 +16,7 @@ namespace {
 // Running programs look for a collector once a second.
 constexpr Nanos kDiscoveryTime = 1100ms;
 
-struct Arguments {
+struct ListArguments {
   VmChoice choice;
   std::string pattern = "*";
 };
@@ -38,7 +38,7 @@ std::string format(const std::string& machine, const Inventory& inventory, const
   return text;
 }
 
-std::string ask_host(EventLoop& loop, const Arguments& arguments) {
+std::string ask_host(EventLoop& loop, const ListArguments& arguments) {
   Inventory host;
   Collector collector(loop, [&](wire::Report report) { host.take(report); });
   loop.run_until([] { return false; }, kDiscoveryTime);
@@ -47,7 +47,7 @@ std::string ask_host(EventLoop& loop, const Arguments& arguments) {
   return format("host", host, arguments.pattern);
 }
 
-int run(const Arguments& arguments) {
+int run_list(const ListArguments& arguments) {
   EventLoop loop;
   VmChoice rest = arguments.choice;
   std::string text;
@@ -74,12 +74,12 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 void add_list(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ListArguments>();
   Command command = program.subcommand("list", "Show the sources that can be recorded now, and their events");
   add_vm_options(command, arguments->choice.addresses, arguments->choice.libvirt_uri)
       .example("sudo hvtrace list 'sched:*'")
       .argument("PATTERN", arguments->pattern, "A glob over [machine/]category:name")
-      .run([arguments] { return run(*arguments); });
+      .run([arguments] { return run_list(*arguments); });
 }
 
 }  // namespace hvtrace::cli

@@ -12,7 +12,7 @@ namespace {
 
 using import::InputOptions;
 
-struct Arguments {
+struct MergeArguments {
   std::vector<InputOptions> inputs;
   std::vector<std::string> outputs;
   std::string match;
@@ -44,7 +44,7 @@ void warn_of_doubts(const import::Alignment& alignment) {
   }
 }
 
-int merge(const Arguments& arguments) {
+int merge(const MergeArguments& arguments) {
   for (const InputOptions& input : arguments.inputs) protect_input(input.path, arguments.outputs);
   Outputs outputs(arguments.outputs);
   Progress progress;
@@ -94,7 +94,7 @@ void set_bits(InputOptions& input, const std::string& text) {
 }  // namespace hvtrace::cli
 
 void add_merge(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<MergeArguments>();
   std::vector<InputOptions>& inputs = arguments->inputs;
   Command command = program.subcommand("merge", "Combine traces and logs from other tools on one clock");
   command.example("hvtrace merge -o all.hvt --input host.dat --rate 2.6GHz --input guest.dat")

@@ -5,7 +5,7 @@
 namespace hvtrace::cli {
 namespace {
 
-struct Arguments {
+struct RecordArguments {
   RecordingOptions options;
   std::vector<std::string> command;
   bool opencl = false;
@@ -15,7 +15,7 @@ struct Arguments {
   std::string sync = "auto";
 };
 
-int run(Arguments& arguments) {
+int run_record(RecordArguments& arguments) {
   if (arguments.opencl && arguments.command.empty()) {
     throw UsageError("--opencl needs a program to run, as in `hvtrace record --opencl -- clpeak`");
   }
@@ -35,7 +35,7 @@ int run(Arguments& arguments) {
 }  // namespace
 
 void add_record(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RecordArguments>();
   Command command =
       program.subcommand("record", "Record until Ctrl-C, for a time, or while the command after -- runs");
   command.example("sudo hvtrace record -d 10s -o host.pftrace")
@@ -53,7 +53,7 @@ void add_record(Command program) {
   command
       .choice("--sync", "auto|measured", arguments->sync,
               "Whether to use KVM's TSC offset where it can be read [auto]")
-      .run([arguments] { return run(*arguments); });
+      .run([arguments] { return run_record(*arguments); });
 }
 
 }  // namespace hvtrace::cli

@@ -12,7 +12,7 @@ namespace {
 // In characters. The page and the JSON have whole names.
 constexpr size_t kWidestCell = 48;
 
-struct Arguments {
+struct ReportArguments {
   std::string input;
   bool json = false;
   std::string html;
@@ -50,7 +50,7 @@ std::string text_of(const analysis::Report& report) {
   return text;
 }
 
-int report(const Arguments& arguments) {
+int report(const ReportArguments& arguments) {
   if (arguments.json && arguments.html == "-")
     throw UsageError("--json and `--html -` both print; give --html a file");
   TraceFile trace(arguments.input);
@@ -71,7 +71,7 @@ int report(const Arguments& arguments) {
 }  // namespace
 
 void add_report(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ReportArguments>();
   program.subcommand("report", "Say where the time went: vCPUs, exits, devices and the slowest slices")
       .example("hvtrace report demo.hvt")
       .example("hvtrace report demo.hvt --html demo.html")

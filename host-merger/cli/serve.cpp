@@ -8,7 +8,7 @@
 namespace hvtrace::cli {
 namespace {
 
-struct Arguments {
+struct ServeArguments {
   service::HubOptions hub;
   std::string group = "hvtrace";
 };
@@ -21,7 +21,7 @@ void allow_all_descriptors() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int run(const Arguments& arguments) {
+int run_serve(const ServeArguments& arguments) {
   allow_all_descriptors();
   EventLoop loop;
   const Interruption interruption(loop);
@@ -35,14 +35,14 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 void add_serve(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ServeArguments>();
   Command command = program.subcommand("serve", "Run the service, which sessions and recordings then share");
   add_vm_options(command, arguments->hub.vms.addresses, arguments->hub.vms.libvirt_uri)
       .example("sudo hvtrace serve --vm '*'")
       .flag("--install-agent", arguments->hub.install_agent,
             "Bring the agent in through qemu-guest-agent; taints the domain")
       .option("--group", "NAME", arguments->group, "Whose members get kernel and guest data [hvtrace]")
-      .run([arguments] { return run(*arguments); });
+      .run([arguments] { return run_serve(*arguments); });
 }
 
 }  // namespace hvtrace::cli

@@ -17,7 +17,7 @@ const char* state_of(const service::SessionStatus& session) {
   return session.running ? "running" : "stopped";
 }
 
-std::string as_json(const service::Status& status) {
+std::string status_json(const service::Status& status) {
   Json all{{"pid", raw(status.pid)},
            {"uptime_ns", status.uptime.count()},
            {"held_bytes", status.held_bytes},
@@ -42,7 +42,7 @@ std::string as_json(const service::Status& status) {
   return all.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
-std::string as_text(const service::Status& status) {
+std::string status_text(const service::Status& status) {
   std::vector<std::vector<std::string>> sessions{
       {"session", "state", "mode", "uid", "pid", "records", "lost", "events", "outputs", "last note"}};
   const auto joined = [](const std::vector<std::string>& words) {
@@ -64,11 +64,11 @@ std::string as_text(const service::Status& status) {
          (status.machines.empty() ? "" : "\n" + format_table(machines, "llr"));
 }
 
-int run(bool json) {
+int run_status(bool json) {
   EventLoop loop;
   service::Connection connection(loop, service::connect_or_throw());
   const auto status = std::get<service::Status>(connection.demand(service::AskStatus{}).message);
-  OutputFile("-").write((json ? as_json : as_text)(status));
+  OutputFile("-").write((json ? status_json : status_text)(status));
   return 0;
 }
 
@@ -79,7 +79,7 @@ void add_status(Command program) {
   program.subcommand("status", "Show the service's sessions and machines")
       .example("hvtrace status --json")
       .flag("--json", *json, "For programs")
-      .run([json] { return run(*json); });
+      .run([json] { return run_status(*json); });
 }
 
 }  // namespace hvtrace::cli

@@ -32,9 +32,9 @@ class Cursor {
   std::string_view bytes_;
 };
 
-class Importer {
+class FxtImporter {
  public:
-  explicit Importer(Stage& stage) : stage_(stage), machine_(stage.machine()), async_(stage) {}
+  explicit FxtImporter(Stage& stage) : stage_(stage), machine_(stage.machine()), async_(stage) {}
 
   void add(Word header, Cursor body) {
     switch (bits(header, 0, 3)) {
@@ -283,7 +283,7 @@ bool skip_words(ByteStream& bytes, uint64_t words) {
 }  // namespace
 
 void import_fxt(ByteStream& bytes, Stage& stage) {
-  Importer importer(stage);
+  FxtImporter importer(stage);
   for (std::string_view head; !(head = bytes.peek(sizeof(Word))).empty();) {
     const auto where = [start = bytes.offset()] { return "byte " + std::to_string(start); };
     const Word header = head.size() < sizeof(Word) ? 0 : load<Word>(head, 0);

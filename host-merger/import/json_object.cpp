@@ -14,7 +14,7 @@ constexpr unsigned kFlags = rapidjson::kParseIterativeFlag | rapidjson::kParseNu
 // Far more than a record can hold. What is past them is parsed and dropped.
 constexpr size_t kMaxMembers = 1024;
 constexpr size_t kMaxKeyBytes = 1024;
-constexpr size_t kMaxDepth = 256;
+constexpr size_t kMaxJsonDepth = 256;
 
 // RapidJSON's input stream, over a window that `refill` replaces when it runs out.
 class Stream {
@@ -85,10 +85,10 @@ class JsonObject::Collector : public rapidjson::BaseReaderHandler<rapidjson::UTF
     return true;
   }
   bool StartObject() {
-    if (array_depth_ > 0) return write("{", true) && ++array_depth_ < kMaxDepth;
+    if (array_depth_ > 0) return write("{", true) && ++array_depth_ < kMaxJsonDepth;
     if (!prefixes_.empty()) key_ += '.';
     prefixes_.push_back(key_.size());
-    return prefixes_.size() < kMaxDepth;
+    return prefixes_.size() < kMaxJsonDepth;
   }
   bool EndObject(rapidjson::SizeType /*members*/) {
     if (array_depth_ > 0) return close("}");
@@ -97,7 +97,7 @@ class JsonObject::Collector : public rapidjson::BaseReaderHandler<rapidjson::UTF
   }
   bool StartArray() {
     if (array_depth_ == 0) array_.clear();
-    return write("[", true) && ++array_depth_ < kMaxDepth;
+    return write("[", true) && ++array_depth_ < kMaxJsonDepth;
   }
   bool EndArray(rapidjson::SizeType /*elements*/) {
     return close("]") && (array_depth_ > 0 || value(Type::kArray, array_));

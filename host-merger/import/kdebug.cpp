@@ -34,9 +34,9 @@ std::string category_of(uint32_t id) {
   return known != kClasses.end() ? std::string(known->second) : fmt::format("class{}", id >> 24);
 }
 
-class Importer {
+class KdebugImporter {
  public:
-  Importer(ByteStream& bytes, Stage& stage)
+  KdebugImporter(ByteStream& bytes, Stage& stage)
       : bytes_(bytes),
         stage_(stage),
         machine_(stage.machine()),
@@ -145,6 +145,6 @@ class Importer {
 
 }  // namespace
 
-void import_kdebug(ByteStream& bytes, Stage& stage) { Importer(bytes, stage).read(); }
+void import_kdebug(ByteStream& bytes, Stage& stage) { KdebugImporter(bytes, stage).read(); }
 
 }  // namespace hvtrace::import

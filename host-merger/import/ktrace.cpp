@@ -30,11 +30,11 @@ enum EventId : uint32_t {
 };
 enum Flag : uint32_t { kOnCpu = 1 << 4, kBegins = 2 << 4, kEnds = 4 << 4 };
 
-constexpr size_t kHeadBytes = 16;
+constexpr size_t kRecordHeadBytes = 16;
 
-class Importer {
+class KtraceImporter {
  public:
-  explicit Importer(Stage& stage)
+  explicit KtraceImporter(Stage& stage)
       : stage_(stage),
         machine_(stage.machine()),
         source_(stage.source(machine_, "ktrace", SourceRole::kKernel)) {
@@ -45,12 +45,12 @@ class Importer {
   bool add(uint32_t tag, std::string_view bytes) {
     const uint32_t event = tag >> 8 & 0xfff;
     if (event == kVersion) return true;
-    if (bytes.size() < kHeadBytes) return false;
+    if (bytes.size() < kRecordHeadBytes) return false;
     if (event >= kKernelThreadName && event <= kLastName) {
       add_name(event, load<uint32_t>(bytes, 4), load<uint32_t>(bytes, 8), until_nul(bytes.substr(12)));
       return true;
     }
-    payload_ = bytes.substr(kHeadBytes);
+    payload_ = bytes.substr(kRecordHeadBytes);
     if (event == kTicksPerMs) {
       const uint64_t per_ms = argument(0) | uint64_t{argument(1)} << 32;
       if (const Rate rate{per_ms * 1000, 1}; per_ms <= UINT32_MAX && rate.valid()) stage_.clock.rate = rate;
@@ -160,7 +160,7 @@ class Importer {
 }  // namespace
 
 void import_ktrace(ByteStream& bytes, Stage& stage) {
-  Importer importer(stage);
+  KtraceImporter importer(stage);
   for (std::string_view head; !(head = bytes.peek(4)).empty();) {
     const auto where = [start = bytes.offset()] { return "byte " + std::to_string(start); };
     const uint32_t tag = head.size() < 4 ? 0 : load<uint32_t>(head, 0);

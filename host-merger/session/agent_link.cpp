@@ -8,7 +8,7 @@ namespace {
 
 constexpr Nanos kCheckPeriod = 100ms;
 // Rounds come every 100 ms, so this much silence means that something was lost, or that the guest is paused.
-constexpr Nanos kSilence = 500ms;
+constexpr Nanos kLinkSilence = 500ms;
 // A vsock stream can stay open, and dead, after its guest was restored. A new one costs nothing.
 constexpr Nanos kDeadStream = 10s;
 // Hellos get rarer while there is no answer, so that they do not bury a guest that is only slow.
@@ -101,7 +101,7 @@ void AgentLink::nudge() {
 void AgentLink::check() {
   const Nanos now = absolute_now();
   if (channel_ && now - std::max(heard_, dialled_) > kDeadStream) on_closed();
-  if (!channel_ || ((!greeted_ || now - heard_ > kSilence) && now - hello_sent_ > hello_pause_)) nudge();
+  if (!channel_ || ((!greeted_ || now - heard_ > kLinkSilence) && now - hello_sent_ > hello_pause_)) nudge();
 }
 
 void AgentLink::on_closed() {

@@ -9,7 +9,7 @@
 namespace hvtrace {
 namespace {
 
-constexpr size_t kFullBytes = size_t{256} << 10;
+constexpr size_t kFullTextBytes = size_t{256} << 10;
 constexpr int kRecentValueBits = 6;
 
 // A spreadsheet takes a cell that starts with one of these for a formula, even after spaces and in quotes.
@@ -188,7 +188,7 @@ void TextSink::write(std::span<const Event> events) {
         break;
     }
     out_ << '\n';
-    if (out_.size() >= kFullBytes) flush();
+    if (out_.size() >= kFullTextBytes) flush();
   }
 }
 

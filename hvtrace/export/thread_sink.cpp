@@ -6,7 +6,7 @@ namespace {
 // Linux's ids stay below 4,194,304; sources with no process are numbered from the middle of a machine's
 // range.
 constexpr uint64_t kIdsPerMachine = 10'000'000;
-constexpr size_t kFullBytes = size_t{256} << 10;
+constexpr size_t kFullBatchBytes = size_t{256} << 10;
 constexpr size_t kFlowsPerGeneration = size_t{1} << 18;
 constexpr size_t kMaxDepth = 500;
 constexpr size_t kMaxRows = 256;
@@ -108,7 +108,7 @@ void ThreadSink::write(std::span<const Event> events) {
       item.flow = note_flow(item.flow_id);
     }
     schema.kind == EventKind::kEnd ? add_end(thread, item) : add(item);
-    if (out.size() >= kFullBytes) flush();
+    if (out.size() >= kFullBatchBytes) flush();
   }
 }
 

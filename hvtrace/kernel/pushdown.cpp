@@ -43,9 +43,9 @@ Op mirrored(Op op) {
 bool is_equality(Op op) { return op == Op::kEqual || op == Op::kNotEqual; }
 
 // Each method gives a filter that passes at least the events for which a term comes out as `outcome`.
-class Translator {
+class FilterWriter {
  public:
-  Translator(const std::vector<Node>& nodes, const Tracepoint& tracepoint)
+  FilterWriter(const std::vector<Node>& nodes, const Tracepoint& tracepoint)
       : nodes_(nodes), tracepoint_(tracepoint), schema_(tracepoint.schema()) {}
 
   Filter condition(const Node& node, bool outcome) const {
@@ -158,7 +158,7 @@ class Translator {
 }  // namespace
 
 std::optional<std::string> push_down(const query::Expression& condition, const Tracepoint& tracepoint) {
-  const Filter filter = Translator(condition.nodes(), tracepoint).condition(condition.nodes().back(), true);
+  const Filter filter = FilterWriter(condition.nodes(), tracepoint).condition(condition.nodes().back(), true);
   return filter && filter->size() > kMaxFilterBytes ? kAll : filter;
 }
 

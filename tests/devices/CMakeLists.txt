@@ -14,6 +14,8 @@ target_compile_definitions(opencl_headers INTERFACE CL_TARGET_OPENCL_VERSION=300
 
 add_library(faulty-icd MODULE faulty_icd.cpp)
 target_link_libraries(faulty-icd PRIVATE opencl_headers hvtrace_records)
+# As an included file, GCC would take it for a header, and object to its private base classes.
+set_target_properties(faulty-icd PROPERTIES UNITY_BUILD OFF)
 add_executable(opencl-app opencl_app.cpp)
 target_link_libraries(opencl-app PRIVATE opencl_headers OpenCL::OpenCL Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -4,16 +4,12 @@
 #include <algorithm>
 
 #include "base/machine_clock.hpp"
+#include "bench/measure.hpp"
 #include "support/programs.hpp"
 #include "support/trace.hpp"
 
 namespace hvtrace::test {
 namespace {
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values.at(values.size() / 2);
-}
 
 double in_microseconds(Nanos time) { return static_cast<double>(time.count()) / 1000; }
 

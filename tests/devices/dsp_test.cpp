@@ -18,7 +18,7 @@ namespace {
 
 using testing::HasSubstr;
 
-constexpr const char* kName = "test DSP";
+constexpr const char* kDspName = "test DSP";
 constexpr size_t kOffset = 0x1180;
 constexpr size_t kLineWords = 32;
 
@@ -71,7 +71,7 @@ class Dsp : public testing::Test {
 
   // Returns how many steps there are, having checked each one's time.
   size_t check_steps(const Trace& trace) const {
-    const std::vector<Record> steps = records_of(trace, kName, "test:step");
+    const std::vector<Record> steps = records_of(trace, kDspName, "test:step");
     for (const Record& record : steps) {
       EXPECT_TRUE(is_within_bound(record, truth.at(static_cast<size_t>(record.numbers.at("id")))));
     }
@@ -109,7 +109,7 @@ class Dsp : public testing::Test {
   std::array<const char*, 3> events{
       "instant test:step id", "counter test:typed a:int b:float c:bool d:flow absent", "span test:invalid"};
   hvt_dsp_config config{.memory = cache.data(),
-                        .name = kName,
+                        .name = kDspName,
                         .events = events.data(),
                         .event_count = 2,
                         .ticks =
@@ -171,7 +171,7 @@ TEST_F(Dsp, ACounterMayWrapTwiceWhileItsCoreSleeps) {
   const Trace trace = recorder.stop();
   EXPECT_EQ(check_steps(trace), 40U);
   EXPECT_EQ(trace.status("host/test DSP").clock_breaks, 0U);
-  EXPECT_EQ(records_of(trace, kName, "hvtrace:stalled").size(), 0U);
+  EXPECT_EQ(records_of(trace, kDspName, "hvtrace:stalled").size(), 0U);
 }
 
 TEST_F(Dsp, AResetKeepsUnreadRecordsAndAPowerCycleIsFollowed) {
@@ -191,7 +191,7 @@ TEST_F(Dsp, AResetKeepsUnreadRecordsAndAPowerCycleIsFollowed) {
   const Trace trace = recorder.stop();
   EXPECT_EQ(check_steps(trace), 70U);
   EXPECT_EQ(trace.status("host/test DSP").ledger.lost, 0U);
-  const std::vector<Record> breaks = records_of(trace, kName, "hvtrace:clock_break");
+  const std::vector<Record> breaks = records_of(trace, kDspName, "hvtrace:clock_break");
   ASSERT_EQ(breaks.size(), 2U);
   for (const Record& found : breaks) EXPECT_EQ(found.texts.at("cause"), "restarted");
 }
@@ -246,7 +246,7 @@ TEST_F(Dsp, InterruptsMayTraceInTheMiddleOfAWrite) {
   const Trace trace = recorder.stop();
   EXPECT_EQ(check_steps(trace), stored);
   EXPECT_EQ(trace.find("test:typed").size(), interrupts);
-  EXPECT_EQ(records_of(trace, kName, "hvtrace:retrograde").size(), 0U);
+  EXPECT_EQ(records_of(trace, kDspName, "hvtrace:retrograde").size(), 0U);
   EXPECT_EQ(trace.find("dsp:garbage").size(), 0U);
 }
 

@@ -5,7 +5,7 @@
 namespace hvtrace::test {
 namespace {
 
-constexpr uint64_t kRecords = 100'000'000;
+constexpr uint64_t kHugeRecords = 100'000'000;
 constexpr Nanos kStep = 100ns;
 constexpr uint64_t kMemoryLimit = uint64_t{256} << 20;
 
@@ -55,7 +55,7 @@ void cut(benchmark::State& state) {
   measure(state, [&] {
     const TempFolder folder;
     const Cost cost = run_in_bounded_memory(
-        state, {"export", trace_of(kRecords), "-o", folder / "cut.hvt", "--from", "5s", "--to", "6s"});
+        state, {"export", trace_of(kHugeRecords), "-o", folder / "cut.hvt", "--from", "5s", "--to", "6s"});
     // Both ends are in the window, and no slice is open at its start.
     require(count_records(folder / "cut.hvt").records == 1s / kStep + 1, "the cut has the wrong records");
     state.counters["hvtrace"] = in_seconds(cost.wall);
@@ -66,29 +66,29 @@ BENCHMARK(cut)->Apply(repeated<5>);
 void merge(benchmark::State& state) {
   measure(state, [&] {
     const TempFolder folder;
-    const std::string half = trace_of(kRecords / 2);
+    const std::string half = trace_of(kHugeRecords / 2);
     const Cost cost = run_in_bounded_memory(
         state, {"merge", "-o", folder / "out.hvt", "-i", half, "-i", half, "--offset", "50ns"});
-    require(count_records(folder / "out.hvt").records == kRecords, "the merge lacks records");
-    state.counters["hvtrace"] = millions_a_second(kRecords, cost.cpu);
+    require(count_records(folder / "out.hvt").records == kHugeRecords, "the merge lacks records");
+    state.counters["hvtrace"] = millions_a_second(kHugeRecords, cost.cpu);
   });
 }
 BENCHMARK(merge)->Name("merge_files")->Apply(repeated<1>);
 
 // The whole export, about 3 GB, goes to /dev/null. That of its first second is kept, and counted.
-void perfetto(benchmark::State& state) {
+void export_slices(benchmark::State& state) {
   measure(state, [&] {
     const TempFolder folder;
-    cost_of(
-        {built("bin/hvtrace"), "export", trace_of(kRecords), "-o", folder / "part.pftrace", "--to", "1s"});
+    cost_of({built("bin/hvtrace"), "export", trace_of(kHugeRecords), "-o", folder / "part.pftrace", "--to",
+             "1s"});
     require(count_perfetto_events(folder / "part.pftrace") == 1s / kStep + 1, "the export lacks events");
     require(::symlink("/dev/null", (folder / "null.pftrace").c_str()) == 0, "cannot link to /dev/null");
     const Cost cost =
-        run_in_bounded_memory(state, {"export", trace_of(kRecords), "-o", folder / "null.pftrace"});
-    state.counters["hvtrace"] = millions_a_second(kRecords, cost.cpu);
+        run_in_bounded_memory(state, {"export", trace_of(kHugeRecords), "-o", folder / "null.pftrace"});
+    state.counters["hvtrace"] = millions_a_second(kHugeRecords, cost.cpu);
   });
 }
-BENCHMARK(perfetto)->Name("perfetto/slices")->Apply(repeated<1>);
+BENCHMARK(export_slices)->Name("perfetto/slices")->Apply(repeated<1>);
 
 }  // namespace
 }  // namespace hvtrace::test

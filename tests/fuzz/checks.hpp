@@ -8,6 +8,9 @@
 
 namespace hvtrace::fuzz {
 
+// When the fuzzed recordings begin.
+inline constexpr Nanos kStart = 1s;
+
 // Checks the order, and that each event fits its schema. It also runs one exporter, into nothing.
 class CheckedStream final : public Sink {
  public:

@@ -8,8 +8,6 @@
 namespace hvtrace::fuzz {
 namespace {
 
-constexpr Nanos kStart = 1s;
-
 // The chunk's words follow it.
 struct Step {
   uint8_t lane;
@@ -20,7 +18,7 @@ struct Step {
   uint64_t lost;
 };
 
-void run(std::string_view bytes) {
+void fuzz_chunks(std::string_view bytes) {
   Input input(bytes);
   const auto options = input.take<uint8_t>();
   CheckedStream stream(options >> 2U);
@@ -57,7 +55,7 @@ void run(std::string_view bytes) {
   stream.check_ledgers();
 }
 
-Seeds seeds() {
+Seeds seeds_for_chunks() {
   Seeds all;
   for (uint8_t exporter = 0; exporter < 6; ++exporter) {
     std::string& seed = all.emplace_back(1, static_cast<char>(exporter << 2));
@@ -72,6 +70,6 @@ Seeds seeds() {
 
 }  // namespace
 
-const Target kChunks{"chunks", run, seeds};
+const Target kChunks{"chunks", fuzz_chunks, seeds_for_chunks};
 
 }  // namespace hvtrace::fuzz

@@ -12,7 +12,7 @@ namespace {
 constexpr uint32_t kWords = 256;
 
 enum class Action : uint8_t { kWrite, kPoll, kBoot, kDrain, kAsk, kAttach, kScribble, kReseal, kCount };
-struct Step {
+struct Turn {
   Action action;
   uint8_t small;
   uint16_t event;
@@ -30,7 +30,7 @@ class Bench {
     attach();
   }
 
-  void take(const Step& step) {
+  void take(const Turn& step) {
     std::array<uint32_t, HVT_DSP_MAX_VALUES> values{};
     values.fill(step.word);
     volatile hvt_dsp_region& header = region_.header();
@@ -90,26 +90,26 @@ class Bench {
   uint64_t lost_ = 0;
 };
 
-void run(std::string_view bytes) {
+void fuzz_dsp_ring(std::string_view bytes) {
   Input input(bytes);
   Bench bench(8U + input.take<uint8_t>() % 57U);
-  while (!input.empty()) bench.take(input.take<Step>());
+  while (!input.empty()) bench.take(input.take<Turn>());
   bench.finish();
 }
 
-Seeds seeds() {
-  std::string steps = bytes_of(Step{Action::kAsk});
-  for (uint8_t i = 0; i < 16; ++i) steps += bytes_of(Step{Action::kWrite, i, i, i});
-  steps += bytes_of(Step{Action::kBoot}, Step{Action::kAsk}, Step{Action::kDrain}, Step{Action::kWrite});
+Seeds seeds_for_dsp_ring() {
+  std::string steps = bytes_of(Turn{Action::kAsk});
+  for (uint8_t i = 0; i < 16; ++i) steps += bytes_of(Turn{Action::kWrite, i, i, i});
+  steps += bytes_of(Turn{Action::kBoot}, Turn{Action::kAsk}, Turn{Action::kDrain}, Turn{Action::kWrite});
   const uint8_t head = offsetof(hvt_dsp_region, head) / 4;
   return {bytes_of(uint8_t{24}) + steps,
           bytes_of(uint8_t{56}) + steps +
-              bytes_of(Step{Action::kScribble, head, 0, 150}, Step{Action::kReseal}, Step{Action::kDrain},
-                       Step{Action::kAttach})};
+              bytes_of(Turn{Action::kScribble, head, 0, 150}, Turn{Action::kReseal}, Turn{Action::kDrain},
+                       Turn{Action::kAttach})};
 }
 
 }  // namespace
 
-const Target kDspRing{"dsp", run, seeds};
+const Target kDspRing{"dsp", fuzz_dsp_ring, seeds_for_dsp_ring};
 
 }  // namespace hvtrace::fuzz

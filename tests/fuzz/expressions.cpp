@@ -89,14 +89,14 @@ void check_measures(std::string_view text, Records& records) {
   }
 }
 
-void run(std::string_view bytes) {
+void fuzz_expressions(std::string_view bytes) {
   static Records records;
   Input input(bytes);
   const auto check = input.take<uint8_t>() % 2 == 0 ? check_condition : check_measures;
   check(input.bytes(), records);
 }
 
-Seeds seeds() {
+Seeds seeds_for_expressions() {
   return {R"(0!(args.n * 2 > 5ms) && name ~ 'a:*' || dur % 3 != 0x10)",
           R"(0args.n <= -1 && !(tid == 9 || args.f != "R") || 1 < args.u)",
           R"(0args.s != "abcd" && args.n == "X" && category !~ "[b-z]\"?" && args.b == true)",
@@ -107,6 +107,6 @@ Seeds seeds() {
 
 }  // namespace
 
-const Target kExpressions{"expressions", run, seeds};
+const Target kExpressions{"expressions", fuzz_expressions, seeds_for_expressions};
 
 }  // namespace hvtrace::fuzz

@@ -11,7 +11,7 @@
 namespace hvtrace::fuzz {
 namespace {
 
-void run(std::string_view bytes) {
+void fuzz_importers(std::string_view bytes) {
   constexpr std::array kParsers{import::import_json_lines, import::import_chrome, import::import_fxt,
                                 import::import_kdebug,     import::import_ktrace, import::import_log};
   Input input(bytes);
@@ -31,7 +31,7 @@ void run(std::string_view bytes) {
   stream.check_ledgers();
 }
 
-Seeds seeds() {
+Seeds seeds_for_importers() {
   Seeds all{test::kLines,         test::kChrome,       test::fxt_file(),
             test::kdebug_file(2), test::ktrace_file(), test::kLog};
   for (char choice = 0; std::string & seed : all) seed.insert(seed.begin(), choice++);
@@ -40,6 +40,6 @@ Seeds seeds() {
 
 }  // namespace
 
-const Target kImporters{"importers", run, seeds};
+const Target kImporters{"importers", fuzz_importers, seeds_for_importers};
 
 }  // namespace hvtrace::fuzz

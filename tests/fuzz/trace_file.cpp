@@ -17,8 +17,6 @@ using hvt::BlockType;
 enum class Form : uint8_t { kStored, kUnpacked, kCount };
 enum class Job : uint8_t { kReplay, kWindow, kCut, kCount };
 
-constexpr Nanos kStart = 1s;
-
 // Each block is its header and its content. That of an index holds the bits to flip in the true one.
 std::string pack(Input input) {
   static hvt::BlockPacker packer;
@@ -42,7 +40,7 @@ std::string pack(Input input) {
   return file;
 }
 
-void run(std::string_view bytes) {
+void fuzz_trace_file(std::string_view bytes) {
   Input input(bytes);
   const auto form = static_cast<Form>(input.take<uint8_t>() % raw(Form::kCount));
   const auto job = static_cast<Job>(input.take<uint8_t>() % raw(Job::kCount));
@@ -81,7 +79,7 @@ void record(const std::string& path) {
   engine.finish({kStart + 300ms});
 }
 
-Seeds seeds() {
+Seeds seeds_for_trace_file() {
   const MemoryFile file;
   record(file.path());
   hvt::BlockFile blocks(file.path());
@@ -106,6 +104,6 @@ Seeds seeds() {
 
 }  // namespace
 
-const Target kTraceFile{"hvt", run, seeds};
+const Target kTraceFile{"hvt", fuzz_trace_file, seeds_for_trace_file};
 
 }  // namespace hvtrace::fuzz

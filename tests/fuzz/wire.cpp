@@ -13,8 +13,6 @@ namespace {
 
 enum class Part : uint8_t { kFrames, kRequests, kReports, kToSource, kFromSource, kLog, kCount };
 
-constexpr Nanos kStart = 1s;
-
 void find_frame_after(std::string_view garbage, size_t piece) {
   const std::string stream = std::string(garbage) + wire::encode_frame({wire::LinkId{1}, 2, "the last"});
   wire::FrameDecoder decoder;
@@ -75,7 +73,7 @@ void merge(std::vector<wire::Report> reports, unsigned options) {
   stream.check_ledgers();
 }
 
-void run(std::string_view bytes) {
+void fuzz_wire(std::string_view bytes) {
   Input input(bytes);
   const auto part = static_cast<Part>(input.take<uint8_t>() % raw(Part::kCount));
   const auto options = input.take<uint8_t>();
@@ -112,7 +110,7 @@ std::vector<wire::Report> recording(const ClockSpec& clock) {
   return reports;
 }
 
-Seeds seeds() {
+Seeds seeds_for_wire() {
   const wire::Start start{.patterns = {"g*/sched:*", "!irq", "|programs", "default"},
                           .devices = {{"dsp", "guest/a:b", "ticks"}},
                           .processes = {{"guest", Pid{1}}},
@@ -137,6 +135,6 @@ Seeds seeds() {
 
 }  // namespace
 
-const Target kWire{"wire", run, seeds};
+const Target kWire{"wire", fuzz_wire, seeds_for_wire};
 
 }  // namespace hvtrace::fuzz

@@ -9,9 +9,9 @@ constexpr uint32_t kMaxCpus = 1024;
 constexpr size_t kFullBundleBytes = size_t{64} << 10;
 
 enum BundleField : Tag { kCpu = 1, kEvent = 2, kLostEvents = 3 };
-enum EventField : Tag { kTimestamp = 1, kThread = 2, kSwitch = 4, kGeneric = 327 };
+enum FtraceEventField : Tag { kTimestamp = 1, kThread = 2, kSwitch = 4, kGeneric = 327 };
 enum GenericField : Tag { kEventName = 1, kField = 2 };
-enum ValueField : Tag { kName = 1, kString = 3, kInt = 4, kUint = 5 };
+enum ValueField : Tag { kValueName = 1, kStringValue = 3, kIntValue = 4, kUintValue = 5 };
 
 // The fields are in the order of their numbers; "-" is one that kernels no longer have.
 struct Known {
@@ -41,16 +41,16 @@ void add_generic(Message& message, const Event& event, const Schema& schema) {
   for (size_t i = 0; i < schema.fields.size(); ++i) {
     const Field& field = schema.fields[i];
     Message value(generic, kField);
-    add_text(value, kName, field.name);
+    add_text(value, kValueName, field.name);
     if (has_tail(field.type)) {
-      add_text(value, kString, event, schema, i);
+      add_text(value, kStringValue, event, schema, i);
     } else if (const auto symbol =
                    field.symbols.empty() ? std::nullopt : field.symbol_for(event.payload[i])) {
-      add_text(value, kString, *symbol);
+      add_text(value, kStringValue, *symbol);
     } else if (field.type == FieldType::kFloat) {
-      add_text(value, kString, std::to_string(event.real(i)));
+      add_text(value, kStringValue, std::to_string(event.real(i)));
     } else {
-      value.add_integer(field.type == FieldType::kInt ? kInt : kUint, event.payload[i]);
+      value.add_integer(field.type == FieldType::kInt ? kIntValue : kUintValue, event.payload[i]);
     }
   }
 }

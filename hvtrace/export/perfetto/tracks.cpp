@@ -5,7 +5,7 @@ namespace {
 
 enum DescriptorField : Tag {
   kUuid = 1,
-  kName = 2,
+  kTrackName = 2,
   kProcess = 3,
   kParentUuid = 5,
   kCounter = 8,
@@ -33,7 +33,7 @@ TrackUuid Tracks::add(MachineId machine, std::string name, TrackUuid parent, Mor
   packets_.add(machine, [&](Message& body) {
     Message descriptor(body, packet::kTrackDescriptor);
     descriptor.add_integer(kUuid, raw(uuid));
-    if (!name.empty()) add_text(descriptor, kName, name);
+    if (!name.empty()) add_text(descriptor, kTrackName, name);
     if (parent != TrackUuid{}) descriptor.add_integer(kParentUuid, raw(parent));
     more(descriptor);
   });

@@ -111,6 +111,7 @@ void Guest::begin_burst() {
   pings_left_ = clock_->is_exact() ? kPingsWhenExact : std::clamp(share, kPingsWhenExact, kPingsInBurst);
   burst_first_ = ping_number_ + 1;
   burst_began_ = continuous_now();
+  burst_prolonged_ = false;
   ping();
 }
 
@@ -121,6 +122,10 @@ void Guest::on_pong(const wire::Pong& pong, Nanos arrival) {
   clock_->add(ping_sent_, pong, arrival);
   if (arrival - burst_began_ > kLongestBurst && ping_number_ - burst_first_ + 1 >= kFewestPings)
     pings_left_ = 1;
+  // A trip that held a pause or a sleep cannot show where the clock is now, and the round would smear the
+  // break over all that came before it.
+  if (arrival - ping_sent_.time > kSilence && !std::exchange(burst_prolonged_, true))
+    pings_left_ = std::max(pings_left_, 2);
   if (--pings_left_ > 0) return ping();
   end_burst();
 }

@@ -110,6 +110,7 @@ class Guest final : private AgentLink::Listener {
   CycleReading ping_sent_;
   uint64_t burst_first_ = 0;
   Nanos burst_began_{};
+  bool burst_prolonged_ = false;
   int pings_left_ = 0;
   int warnings_left_ = 0;
   ClockFacts facts_;

@@ -132,12 +132,13 @@ ClockBreak ClockMap::add_break(ClockBreak::Cause cause, Knot to, std::span<const
   envelope_.fast_key = kNever;
   narrow(envelope_, inside.back());
 
-  // The clock's owner was silent from when it was first asked until it answered. If its clock moved on
+  // The break is most likely in the longest silence between a question and its answer. If the clock moved on
   // meanwhile, as in a sleep, the records cluster at both ends of that stretch, so guesses part in the
   // middle. If it did not, as in a pause, nearly all of them came before.
   const Knot& from = segment.from;
-  const Nanos asked = from.x + std::max(0ns, inside.front().before - from.time);
-  Nanos x = asked < inside.front().x ? asked + (inside.front().x - asked) / 2 : inside.front().x;
+  const Point& silent = *std::ranges::max_element(inside, {}, width);
+  const Nanos asked = from.x + std::max(0ns, silent.before - from.time);
+  Nanos x = asked < silent.x ? asked + (silent.x - asked) / 2 : silent.x;
   const Nanos gap = (to.time - from.time) - (to.x - from.x);
   segment.side_slope_ppb = slope_ppb_;
   const Line before{from.x, from.time, slope_ppb_};

@@ -136,7 +136,7 @@ Decoder::Table& Decoder::start_using(SchemaId schema) {
   table.fields = shape.fields.size();
   table.span = shape.kind == EventKind::kSpan;
   expect(table.fields <= columns_.all.size() - next_column_);
-  for (uint8_t field = 0; field < table.fields; ++field) {
+  for (uint8_t field = 0, count = static_cast<uint8_t>(table.fields); field < count; ++field) {
     const Cursor cursor = columns_.all[next_column_++];
     const auto coding = static_cast<uint8_t>(*columns_.all[kCodings].take(1));
     if (has_tail(shape.fields[field].type)) {

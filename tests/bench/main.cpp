@@ -19,7 +19,8 @@ void print_usage() {
 std::string quick_with_targets() {
   std::string filter;
   for (const hvtrace::test::Target& target : hvtrace::test::kTargets) {
-    if ((target.times || target.figure) && !target.slow) filter.append(filter.empty() ? "^" : "|^").append(target.prefix);
+    if ((target.times || target.figure) && !target.slow)
+      filter.append(filter.empty() ? "^" : "|^").append(target.prefix);
   }
   return filter;
 }

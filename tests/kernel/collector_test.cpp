@@ -330,6 +330,7 @@ TEST_F(CollectingKernel, AConditionInTheKernelNeverChangesTheResult) {
       {"!(args.offset == 2 && kind == \"span\")", false},
       {"args.offset < 2.5 || comm == \"x\"", false}};
   std::vector<query::Expression> expressions;
+  expressions.reserve(conditions.size());
   for (const auto& [text, exact] : conditions) expressions.emplace_back(text);
   std::atomic<Tid> worker{};
   std::vector<int> matched;

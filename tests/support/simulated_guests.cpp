@@ -77,6 +77,7 @@ class SimulatedGuests::Guest {
                0);
         },
         [&](const wire::Ping& ping) {
+          if (plan.conduct == Conduct::kSleeps && sent > 300 && deaths == 0) fall_asleep(ping);
           send(wire::encode(wire::Report{wire::Pong{agent_, ping.number, now(), {{}, now(), {}}}}), 0);
         },
         [&](const wire::Start& wanted) { start(wanted.serial); },
@@ -110,9 +111,10 @@ class SimulatedGuests::Guest {
     std::vector<Chunk> chunks(plan.lanes);
     for (uint64_t i = 0; i < count; ++i) {
       const auto lane = static_cast<int32_t>(sent % plan.lanes);
-      const std::array<Value, 1> values{sent++};
-      chunks[static_cast<size_t>(lane)].append(as_ticks(from + skew() + step * static_cast<int64_t>(i)),
-                                               {Tid{7 + lane}}, values);
+      const Nanos time = from + skew() + step * static_cast<int64_t>(i);
+      const uint64_t number = sent++;
+      const std::array values{plan.conduct == Conduct::kSleeps ? Value(time - offset_) : Value(number)};
+      chunks[static_cast<size_t>(lane)].append(as_ticks(time), {Tid{7 + lane}}, values);
     }
     for (uint32_t lane = 0; lane < plan.lanes; ++lane) {
       if (chunks[lane].count > 0) report(wire::Records{kSource, LocalLaneId{lane}, std::move(chunks[lane])});
@@ -126,7 +128,26 @@ class SimulatedGuests::Guest {
     deliver(due);
   }
 
+  // One burst has a lopsided trip, and then one that holds the sleep. The agent is frozen first, while its
+  // kernel goes on; and the clock comes back nearly right.
+  void fall_asleep(const wire::Ping& ping) {
+    if (!drowsy_) {
+      // A burst that follows a flush has that sample too.
+      const bool begins_burst = std::exchange(between_bursts_, !ping.more);
+      drowsy_ = begins_burst;
+      if (drowsy_) std::this_thread::sleep_for(150ms);
+      return;
+    }
+    ++deaths;
+    std::this_thread::sleep_for(500ms);
+    deliver_due();
+    std::this_thread::sleep_for(2s);
+    offset_ -= 50ms;
+    written_until_ = now();
+  }
+
   void flush(uint64_t round) {
+    between_bursts_ = false;
     if (recording_) deliver_due();
     if (plan.conduct == Conduct::kMute) return;
     if (recording_) report(wire::SourceWatermark{kSource, as_ticks(written_until_ + skew())});
@@ -191,6 +212,8 @@ class SimulatedGuests::Guest {
   uint64_t number_ = 0;
   uint64_t defined_ = 0;
   bool recording_ = false;
+  bool between_bursts_ = false;
+  bool drowsy_ = false;
   Nanos offset_{};
   Nanos written_until_{};
   Nanos dies_at_{};

@@ -23,6 +23,7 @@ enum class Conduct : uint8_t {
   kNeverStarts,
   kYearsAhead,
   kYearsBehind,
+  kSleeps,  // Once, inside a round trip. Its `i` is the true time.
 };
 
 struct GuestPlan {

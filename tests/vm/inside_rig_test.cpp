@@ -54,7 +54,7 @@ TEST_F(InsideRig, Kvm) {
   EXPECT_EQ(check_run_time(trace, "g").beyond_bounds, 0U);
 
   // A busy guest, a pause and a suspend, with no lifecycle events.
-  guest.shell("while true; do :; done >/dev/null 2>&1 &");
+  guest.shell("while true; do :; done >/dev/null 2>&1 & echo $! >/tmp/busy");
   start(options + Words{"--vm", guest.address("g")});
   ASSERT_TRUE(wait_for("g/sched:sched_switch", 20));
   guest.qmp("stop");
@@ -65,6 +65,12 @@ TEST_F(InsideRig, Kvm) {
   ASSERT_TRUE(eventually([&] { return guest.is_recording(); }));
   ASSERT_TRUE(wait_for("g/hvtrace:clock_break", 2));
   expect_exact(stop());
+
+  // Twice emulated and busy, the agent can take many seconds to remove its tracefs instance.
+  guest.shell("kill $(cat /tmp/busy)");
+  ASSERT_TRUE(eventually([&] {
+    return run_hvtrace({"list", "--vm", guest.address("g"), "g/sched:*"}).status == 0;
+  }));
 
   // A VM that is not named has no KVM events in the default set.
   Background other({"qemu-system-x86_64", "-accel", "kvm", "-nodefaults", "-display", "none", "-m", "16"});

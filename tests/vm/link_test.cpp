@@ -7,6 +7,7 @@
 
 #include "base/unix_socket.hpp"
 #include "session/guest_clock.hpp"
+#include "support/simulated_guests.hpp"
 #include "vm/fixture.hpp"
 #include "wire/frame.hpp"
 
@@ -198,6 +199,16 @@ TEST(VcpuActivity, FindsTheOffsetThatPutsAGuestsRecordsInsideItsRuns) {
   EXPECT_EQ(fitted.least, 1s - 5us);
   EXPECT_EQ(fitted.most, 1s + 10us);
   EXPECT_FALSE(activity.fit(MachineId{1}, readings, {1s + 200us, 1s + 300us}));
+}
+
+TEST_F(Link, ASleepInsideARoundTripShiftsNoRecordBeforeIt) {
+  const SimulatedGuests guests({{"g", Conduct::kSleeps}});
+  start(guests.options() + Words{"-e", "g/sim:*", "--max-delay", "1h"});
+  ASSERT_TRUE(wait_for("g/hvtrace:clock_break"));
+  const auto ticks = stop().find("g/sim:tick");
+  ASSERT_GT(ticks.size(), 750U);
+  for (const Record& tick : ticks)
+    ASSERT_LT(std::chrono::abs(tick.time - Nanos{tick.numbers.at("i")}), 5ms) << tick.time.count();
 }
 
 TEST(TscRule, UndoesIntelsAndAmdsScaling) {

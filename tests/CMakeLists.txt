@@ -43,6 +43,11 @@ hvtrace_test(unit-tests
   unit/export_test.cpp unit/vcpu_test.cpp
   USES test_world hvtrace_export GTest::gmock ${HVTRACE_RAPIDCHECK})
 
+if(HVTRACE_SANITIZED)
+  # The simulations spend their time here, and would take a hundred times as long.
+  target_compile_options(hvtrace_clock PRIVATE -O2)
+endif()
+
 add_executable(traced-app programs/traced_app.cpp)
 target_link_libraries(traced-app PRIVATE hvtrace::sdk)
 

@@ -118,7 +118,7 @@ TEST(Simulation, HoldsWhenLateRecordsAreDropped) {
 }
 
 TEST(Simulation, CalmWorldsHaveNoMarkersAndTightBounds) {
-  for (uint64_t seed = 1; seed <= 20; ++seed) {
+  for (uint64_t seed = 1; seed <= (seed_count() + 2) / 3; ++seed) {
     Judge judge;
     judge.run({.seed = seed, .troubles = false});
     for (const auto& [name, count] : judge.markers) EXPECT_EQ(count, 0U) << name << ", seed " << seed;

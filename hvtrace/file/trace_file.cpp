@@ -69,13 +69,22 @@ class TraceFile::Replay {
     } else if (type == BlockType::kNames || (type == BlockType::kClocks && window_.from == -kNever)) {
       define(block);
     } else if (&block == checkpoint_ && trace_.read_events(block, decoded_)) {
-      open_.update(decoded_.events);
+      if (believed(block, decoded_.events.empty() || decoded_.events.back().time < window_.from))
+        open_.update(decoded_.events);
     } else if (copier_ != nullptr && copy(block)) {
       return;
     } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
-               trace_.read_events(block, decoded_)) {
+               trace_.read_events(block, decoded_) && !decoded_.events.empty() &&
+               believed(block, decoded_.events.front().time >= ordered_until_)) {
+      ordered_until_ = decoded_.events.back().time;
       unsent_ = take_window(decoded_.events, builds_context);
     }
+  }
+
+  // Sinks rely on the order, so a block that breaks it is damaged, whatever its checksum says.
+  bool believed(const IndexEntry& block, bool in_order) {
+    if (!in_order) trace_.damaged_.insert(block.offset);
+    return in_order;
   }
 
   // False if the block is not one to copy, or cannot be: side records would have to be woven in.
@@ -196,6 +205,7 @@ class TraceFile::Replay {
   bool context_sent_ = false;
   const IndexEntry* checkpoint_ = nullptr;
   size_t next_block_ = 0;
+  Nanos ordered_until_ = Nanos::min();
   hvt::DecodedBlock decoded_;
   std::span<const Event> unsent_;  // Of decoded_.
   std::vector<const IndexEntry*> unopened_;

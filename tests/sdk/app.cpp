@@ -15,6 +15,7 @@
 #include <map>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 // For its disassembly.
@@ -161,11 +162,11 @@ void signals() {
   static std::atomic<int> written;
   static thread_local std::atomic<int> handled;
   std::signal(SIGUSR1, [](int) {
-    const int errno_before = errno = EDOM;
+    const int interrupted_errno = std::exchange(errno, EDOM);
     const std::array name{static_cast<char>('a' + written % 26), static_cast<char>('a' + written / 26 % 26),
                           '\0'};
     HVT_INSTANT_NAMED("handler", name.data(), "n", 1);
-    check(errno == errno_before);
+    check(std::exchange(errno, interrupted_errno) == EDOM);
     ++written;
     ++handled;
   });

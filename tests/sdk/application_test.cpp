@@ -206,6 +206,7 @@ TEST_F(Application, StaticConstructorsAndDestructorsAreRecorded) {
 }
 
 TEST_F(Application, DescriptorsThatTheProgramHasClosedAreLeftAlone) {
+  SKIP_UNLESS(!kSanitizer, "to close another thread's descriptors is a race by design");
   rig.start();
   launch({"closes-descriptors", folder / "file"});
   ASSERT_TRUE(says("closed"));

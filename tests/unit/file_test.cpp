@@ -98,6 +98,19 @@ TEST_F(File, AChangedByteNeverChangesARecordOrGoesUnnoticed) {
   }
 }
 
+TEST_F(File, ABlockThatStepsBackInTimeIsDamage) {
+  open();
+  for (const int time : {10, 5, 20}) {
+    put(kPoint, Nanos{time}, time);
+    writer->flush();
+  }
+  writer->finish();
+  const Trace trace(path);
+  EXPECT_FALSE(trace.complete);
+  ASSERT_EQ(trace.records.size(), 2U);
+  EXPECT_EQ(trace.records[1].time, 20ns);
+}
+
 TEST_F(File, SkipsBlocksOfUnknownTypes) {
   open();
   put(kPoint, 1ns, 1);

@@ -123,21 +123,21 @@ struct Slowdowns {
 
 // Made once, when first needed. The guest has gone before anything is timed outside it.
 struct PingPong {
-  explicit PingPong(int cpus) : slowdowns(Guest(folder, cpus), pair) {}
+  // With one CPU, all of the recorder's work counts. And with two, QEMU 7.2 can leave a guest spinning on a
+  // stale breakpoint once its tracepoints have been patched often enough.
+  PingPong() : slowdowns(Guest(folder, 1), pair) {}
 
   TempFolder folder;
   Pair pair;
   Slowdowns slowdowns;
 };
 
-// The ping-pong keeps to one CPU. With two, the recorder has the other.
-template <int Cpus>
 const PingPong& ping_pong() {
-  static const PingPong made(Cpus);
+  static const PingPong made;
   return made;
 }
 
-const Pair& ping_pong_pair() { return ping_pong<2>().pair; }
+const Pair& ping_pong_pair() { return ping_pong().pair; }
 
 const Pair& crowd() {
   static const TempFolder folder;
@@ -153,20 +153,16 @@ uint64_t count_event_lines(const std::string& path) {
   return static_cast<uint64_t>(std::ranges::count_if(split(text, "\n"), is_event));
 }
 
-void slowdown(benchmark::State& state, const PingPong& (*scene)(), std::vector<double> Slowdowns::*recorder) {
+void slowdown(benchmark::State& state, std::vector<double> Slowdowns::*recorder) {
   measure(state, [&] {
-    const Slowdowns& slowdowns = scene().slowdowns;
+    const Slowdowns& slowdowns = ping_pong().slowdowns;
     state.counters["hvtrace"] = median(slowdowns.*recorder);
     state.counters["peer"] = median(slowdowns.trace_cmd);
     state.counters["untraced_round_trip_us"] = median(slowdowns.untraced) * 1e6 / kRoundTrips;
   });
 }
-BENCHMARK_CAPTURE(slowdown, , ping_pong<2>, &Slowdowns::hvtrace)
-    ->Name("ping_pong/record")
-    ->Apply(repeated<1>);
-BENCHMARK_CAPTURE(slowdown, , ping_pong<2>, &Slowdowns::agent)->Name("ping_pong/agent")->Apply(repeated<1>);
-BENCHMARK_CAPTURE(slowdown, , ping_pong<1>, &Slowdowns::hvtrace)->Name("one_cpu/record")->Apply(repeated<1>);
-BENCHMARK_CAPTURE(slowdown, , ping_pong<1>, &Slowdowns::agent)->Name("one_cpu/agent")->Apply(repeated<1>);
+BENCHMARK_CAPTURE(slowdown, , &Slowdowns::hvtrace)->Name("ping_pong/record")->Apply(repeated<1>);
+BENCHMARK_CAPTURE(slowdown, , &Slowdowns::agent)->Name("ping_pong/agent")->Apply(repeated<1>);
 
 void disk(benchmark::State& state, const Pair& (*scene)()) {
   measure(state, [&] {

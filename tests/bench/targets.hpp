@@ -33,7 +33,6 @@ inline constexpr std::array kTargets{
     Target{.prefix = "perfetto", .unit = "M events/s", .better = Better::kHigher, .figure = 5},
     Target{"disk", "bytes/event", Better::kLower, "trace.dat", 1},
     Target{"ping_pong", "times as long", Better::kLower, "trace-cmd", 1},
-    Target{"one_cpu", "times as long", Better::kLower, "trace-cmd"},
     Target{.prefix = "idle_service", .unit = "% of a core", .figure = 0.5},
     Target{"service_load/lanes:80", "MiB"},
     Target{.prefix = "service_load", .unit = "MiB", .figure = 256, .slow = true},

@@ -162,7 +162,9 @@ TEST(Source, AChangeOfFilterIsAnnounced) {
   collector.start({.patterns = {"device:old"}, .kernel = false});
   ::setenv("HVTRACE_SOCKET", collector.socket_path().c_str(), 1);
   Calls calls;
-  const hvt_source_desc desc = calls.desc();
+  hvt_source_desc desc = calls.desc();
+  // The collector flushes first if it has yet to hear the registration.
+  desc.flush = nullptr;
   const OwnedSource source{hvt_source_register(&desc)};
   const auto run_until = [&](const char* letters) {
     return eventually([&] { return loop.run_until([&] { return calls.letters() == letters; }, 10ms); });

@@ -91,7 +91,7 @@ Rig::Rig()
              {.cpus = 2,
               .memory_mib = 3072,
               .kernel_arguments = "hvtrace.rig",
-              .extra = {"-cpu", "max", "-virtfs",
+              .extra = {"-no-reboot", "-cpu", "max", "-virtfs",
                         "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"},
               .accelerator = Accelerator::kEmulation}) {}
 

@@ -36,12 +36,14 @@ if(HVTRACE_CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${HVTRACE_CCACHE})
 endif()
 
-# hvtrace_library(NAME SOURCES... [USES targets...]): a static library whose headers are included from the
-# folder that declares it. Only targets that link one of a folder's libraries can see its headers.
+# hvtrace_library(NAME SOURCES... [APART sources...] [USES targets...] [PRIVATELY targets...]): a folder's static
+# library. Its headers are included from HVTRACE_INCLUDE_ROOT. A source that is APART is an object of its own,
+# so a program can link it without the rest.
 function(hvtrace_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;PRIVATELY")
-  add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS})
-  target_include_directories(${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "APART;USES;PRIVATELY")
+  add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS} ${arg_APART})
+  set_property(SOURCE ${arg_APART} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+  target_include_directories(${name} PUBLIC ${HVTRACE_INCLUDE_ROOT})
   target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATELY})
 endfunction()
 

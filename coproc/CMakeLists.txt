@@ -1,4 +1,5 @@
 # Everything here is built on the public SDK alone, as a third party's would be.
+set(HVTRACE_INCLUDE_ROOT ${CMAKE_CURRENT_SOURCE_DIR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 
@@ -29,7 +30,7 @@ add_subdirectory(firmware)
 hvtrace_library(hvtrace_dsp
   dsp/description.cpp dsp/log_clock.cpp dsp/log_input.cpp dsp/log_source.cpp dsp/log_spec.cpp dsp/region.cpp
   dsp/ring_reader.cpp dsp/ring_source.cpp dsp/trace_buffer.cpp
-  USES hvtrace::sdk_static hvtrace_command_line hvtrace_textlog)
+  USES hvtrace::sdk_static hvtrace_textlog)
 # Static, like the agent, so that it can be copied into any guest.
 add_executable(hvtrace-dsp dsp/main.cpp)
 target_link_libraries(hvtrace-dsp PRIVATE hvtrace_dsp)

@@ -1,3 +1,5 @@
+set(HVTRACE_INCLUDE_ROOT ${CMAKE_CURRENT_SOURCE_DIR})
+
 find_package(GTest CONFIG QUIET)
 find_package(benchmark QUIET)
 find_library(HVTRACE_RAPIDCHECK rapidcheck)
@@ -36,7 +38,7 @@ add_executable(hvtrace-bench bench/demo_bench.cpp bench/main.cpp)
 target_link_libraries(hvtrace-bench PRIVATE test_support benchmark::benchmark)
 add_dependencies(hvtrace-bench product)
 
-hvtrace_library(test_world simulation/world.cpp USES hvtrace_merge)
+hvtrace_library(test_world simulation/world.cpp USES hvtrace_engine)
 hvtrace_test(unit-tests
   simulation/simulation_test.cpp
   unit/clock_test.cpp unit/engine_test.cpp unit/file_test.cpp unit/names_test.cpp unit/transport_test.cpp
@@ -72,7 +74,7 @@ hvtrace_library(test_service support/service.cpp support/simulated_guests.cpp US
 hvtrace_test(integration-tests
   integration/demo_test.cpp integration/help_test.cpp integration/hostile_test.cpp
   integration/modes_test.cpp integration/record_test.cpp integration/service_test.cpp
-  USES test_service hvtrace_merge hvtrace_modes GTest::gmock)
+  USES test_service hvtrace_engine hvtrace_storage GTest::gmock)
 add_dependencies(integration-tests traced-app)
 
 add_subdirectory(vm)

@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "cli/agg_output.hpp"
 #include "cli/recording.hpp"
-#include "cli/selection.hpp"
+#include "cli/trace_part.hpp"
 #include "cli/vm_options.hpp"
 #include "export/filter_sink.hpp"
 
@@ -14,11 +14,11 @@ struct AggArguments {
   std::string first;
   std::string second;
   std::vector<analysis::Grouping> by;
-  Selection selection;
+  TracePart part;
   bool json = false;
   bool live = false;
   bool no_kernel = false;
-  RecordingPlan plan;
+  RecordingConfig plan;
 };
 
 // A misspelt field would otherwise give an empty answer.
@@ -43,14 +43,14 @@ void show(const analysis::Aggregator& aggregator, bool json) {
 }
 
 int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
-  if (arguments.selection.from || arguments.selection.to) {
+  if (arguments.part.from || arguments.part.to) {
     throw UsageError("--from and --to are for files; give -d to end a live aggregation");
   }
   // Markers pass every filter at the source.
-  FilterSink filter(arguments.selection.patterns, true, aggregator);
-  RecordingPlan& plan = arguments.plan;
+  FilterSink filter(arguments.part.patterns, true, aggregator);
+  RecordingConfig& plan = arguments.plan;
   plan.extra_sink = &filter;
-  plan.wish.sources.patterns = arguments.selection.patterns;
+  plan.wish.sources.patterns = arguments.part.patterns;
   plan.wish.sources.kernel = !arguments.no_kernel;
   EventLoop loop;
   Interruption interruption(loop);
@@ -62,7 +62,7 @@ int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
 }
 
 int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregator) {
-  const RecordingPlan& plan = arguments.plan;
+  const RecordingConfig& plan = arguments.plan;
   if (!plan.wish.vms.empty() || !plan.command.empty() || plan.duration != kNever || plan.opencl ||
       arguments.no_kernel) {
     throw UsageError(
@@ -72,7 +72,7 @@ int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregat
   if (const auto unknown = unknown_arguments(aggregator.aggregation(), trace.catalog()); !unknown.empty()) {
     throw UsageError(unknown.front());
   }
-  play(trace, arguments.selection, Purpose::kAnalysis, aggregator);
+  play(trace, arguments.part, Purpose::kAnalysis, aggregator);
   show(aggregator, arguments.json);
   check_whole(trace);
   return 0;
@@ -86,7 +86,7 @@ int aggregate(AggArguments& arguments) {
   // The aggregator applies the condition itself, to whole slices.
   analysis::Aggregator aggregator(
       {analysis::parse_measures(arguments.live ? arguments.first : arguments.second), std::move(arguments.by),
-       std::exchange(arguments.selection.where, {})});
+       std::exchange(arguments.part.where, {})});
   return arguments.live ? aggregate_live(arguments, aggregator) : aggregate_file(arguments, aggregator);
 }
 
@@ -94,7 +94,7 @@ int aggregate(AggArguments& arguments) {
 
 void add_agg(Command program) {
   const auto arguments = std::make_shared<AggArguments>();
-  RecordingPlan& plan = arguments->plan;
+  RecordingConfig& plan = arguments->plan;
   const auto add_groupings = [&by = arguments->by](const std::string& text) {
     for (analysis::Grouping& grouping : analysis::parse_groupings(text)) by.push_back(std::move(grouping));
   };
@@ -108,7 +108,7 @@ void add_agg(Command program) {
       .option("--by", "FIELD,...", add_groupings, "Group by these, as in machine,args.id")
       .repeatable()
       .flag("--json", arguments->json, "Print JSON");
-  add_selection(command, arguments->selection)
+  add_part_options(command, arguments->part)
       .group("Live")
       .flag("--live", arguments->live,
             "Aggregate until Ctrl-C, for a time, or while the command after -- runs")

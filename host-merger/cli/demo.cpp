@@ -30,7 +30,7 @@ std::vector<std::string> outputs_for(const std::filesystem::path& path) {
           std::filesystem::path(path).replace_extension(".pftrace")};
 }
 
-int record_guest(EventLoop& loop, Interruption& interruption, RecordingPlan& plan, uint32_t requests) {
+int record_guest(EventLoop& loop, Interruption& interruption, RecordingConfig& plan, uint32_t requests) {
   // Without the layer, fail before the download.
   opencl_layer_setting();
   inform("building the guest (the first time, this downloads Debian's kernel)");
@@ -50,7 +50,7 @@ int record_guest(EventLoop& loop, Interruption& interruption, RecordingPlan& pla
   return record(loop, interruption, plan);
 }
 
-int record_dsp(EventLoop& loop, Interruption& interruption, RecordingPlan& plan, uint32_t blocks) {
+int record_dsp(EventLoop& loop, Interruption& interruption, RecordingConfig& plan, uint32_t blocks) {
   const QemuDsp dsp([&] { interruption.check(); });
   inform("recording " + format_count(blocks) + " blocks of audio on an emulated RISC-V core, with one reset");
   if (const auto caller = sudo_caller()) dsp.share_memory(*caller);
@@ -60,7 +60,7 @@ int record_dsp(EventLoop& loop, Interruption& interruption, RecordingPlan& plan,
 }
 
 int run_demo(const DemoArguments& arguments) {
-  RecordingPlan plan{.outputs = outputs_for(arguments.output), .standalone = true};
+  RecordingConfig plan{.outputs = outputs_for(arguments.output), .standalone = true};
   // Before the wait for a guest, find out whether they can be written.
   static_cast<void>(Outputs(plan.outputs));
   EventLoop loop;

@@ -7,8 +7,8 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/vm_options.hpp"
-#include "kernel/tracefs.hpp"
 #include "service/client.hpp"
+#include "sources/kernel/tracefs.hpp"
 #include "vm/agent_query.hpp"
 #include "vm/hypervisor_process.hpp"
 
@@ -115,7 +115,7 @@ void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
 }
 
 // An agent has one host at a time, so the service must ask its own guests. Returns the other VMs.
-std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const VmChoice& choice) {
+std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const VmConfig& choice) {
   service::Listings known{.unknown_vms = choice.addresses};
   list.check("service", Need::kOptional, [&] {
     known = service::ask_for_listings(loop, service::connect_or_throw(), choice.addresses);
@@ -133,7 +133,7 @@ std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const V
   return known.unknown_vms;
 }
 
-int run_doctor(const VmChoice& choice) {
+int run_doctor(const VmConfig& choice) {
   EventLoop loop;
   Checklist list;
   list.check("privileges", Need::kOptional, [] {
@@ -150,7 +150,7 @@ int run_doctor(const VmChoice& choice) {
   for (const std::string& address : check_service(list, loop, choice)) {
     std::optional<VmFinder> finder;
     const bool found = list.check(address.substr(0, address.find_first_of("=:")), Need::kRequired, [&] {
-      if (finder.emplace(loop, VmChoice{{address}, choice.libvirt_uri}).vms().empty()) {
+      if (finder.emplace(loop, VmConfig{{address}, choice.libvirt_uri}).vms().empty()) {
         throw Error("it is not running; start it with `virsh start`");
       }
       return "found";
@@ -163,7 +163,7 @@ int run_doctor(const VmChoice& choice) {
 }  // namespace
 
 void add_doctor(Command program) {
-  const auto choice = std::make_shared<VmChoice>();
+  const auto choice = std::make_shared<VmConfig>();
   Command command = program.subcommand("doctor", "Check what works here, and say how to mend the rest");
   add_vm_options(command, choice->addresses, choice->libvirt_uri)
       .example("sudo hvtrace doctor --vm web1")

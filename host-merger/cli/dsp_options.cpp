@@ -14,7 +14,7 @@ namespace {
 
 constexpr Nanos kHelperPatience = 10s;
 
-std::vector<std::vector<std::string>> commands_of(const DspPlan& plan) {
+std::vector<std::vector<std::string>> commands_of(const DspConfig& plan) {
   std::vector<std::vector<std::string>> commands;
   commands.reserve(plan.rings.size() + plan.logs.size());
   for (const std::string& ring : plan.rings) commands.push_back({find_program("hvtrace-dsp"), "--dsp", ring});
@@ -31,14 +31,14 @@ std::string first_message(std::string_view printed) {
 
 }  // namespace
 
-void add_dsp_options(Command& command, DspPlan& plan) {
+void add_dsp_options(Command& command, DspConfig& plan) {
   command
       .option("--dsp", "PATH[@OFFSET]", plan.rings, "A DSP's trace ring: a file, UIO device or PCI resource")
       .option("--dsp-log", "PATH[,KEY=VALUE]", plan.logs,
               "A DSP's text log; the keys are name, rate, bits, baud, via and pattern");
 }
 
-void check(const DspPlan& plan) {
+void check(const DspConfig& plan) {
   for (std::vector<std::string>& command : commands_of(plan)) {
     command.emplace_back("--check");
     const Finished checked = run_and_capture({.command = command}, kHelperPatience);
@@ -63,7 +63,7 @@ bool DspHelpers::Helper::relay() {
   return true;
 }
 
-DspHelpers::DspHelpers(EventLoop& loop, const DspPlan& plan, const std::string& source_socket) {
+DspHelpers::DspHelpers(EventLoop& loop, const DspConfig& plan, const std::string& source_socket) {
   for (const std::vector<std::string>& command : commands_of(plan)) {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");

@@ -10,20 +10,20 @@
 namespace hvtrace::cli {
 
 // The arguments as the user gave them: hvtrace-dsp is their one parser.
-struct DspPlan {
+struct DspConfig {
   std::vector<std::string> rings;
   std::vector<std::string> logs;
 };
 
-void add_dsp_options(Command& command, DspPlan& plan);
+void add_dsp_options(Command& command, DspConfig& plan);
 // Before any output is touched. Throws Error.
-void check(const DspPlan& plan);
+void check(const DspConfig& plan);
 
 // An hvtrace-dsp for each ring and log. What they print is passed on as ours.
 class DspHelpers {
  public:
   // Returns once each helper's source is in the session, or waits for its firmware.
-  DspHelpers(EventLoop& loop, const DspPlan& plan, const std::string& source_socket);
+  DspHelpers(EventLoop& loop, const DspConfig& plan, const std::string& source_socket);
   // After the session has stopped.
   void finish();
 

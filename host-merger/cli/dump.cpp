@@ -1,6 +1,6 @@
-// dump and export: the same selection of a trace, to standard output or to files.
+// dump and export: the same part of a trace, to standard output or to files.
 #include "cli/commands.hpp"
-#include "cli/selection.hpp"
+#include "cli/trace_part.hpp"
 #include "export/outputs.hpp"
 #include "export/text_sink.hpp"
 
@@ -11,12 +11,12 @@ struct DumpArguments {
   std::string input;
   std::vector<std::string> outputs;
   std::string format = "text";
-  Selection selection;
+  TracePart part;
 };
 
 Command& add_input(Command& command, DumpArguments& arguments) {
-  return add_selection(command.argument("FILE", arguments.input, "A .hvt file").required(),
-                       arguments.selection);
+  return add_part_options(command.argument("FILE", arguments.input, "A .hvt file").required(),
+                          arguments.part);
 }
 
 int dump(const DumpArguments& arguments) {
@@ -24,7 +24,7 @@ int dump(const DumpArguments& arguments) {
   TextSink sink(OutputFile("-"), arguments.format == "text"  ? TextFormat::kText
                                  : arguments.format == "csv" ? TextFormat::kCsv
                                                              : TextFormat::kJsonLines);
-  play(trace, arguments.selection, Purpose::kPrinting, sink);
+  play(trace, arguments.part, Purpose::kPrinting, sink);
   check_whole(trace);
   return 0;
 }
@@ -32,12 +32,12 @@ int dump(const DumpArguments& arguments) {
 int export_to_files(const DumpArguments& arguments) {
   TraceFile trace(arguments.input);
   protect_input(arguments.input, arguments.outputs);
-  if (arguments.selection.by_time_alone() && arguments.outputs.size() == 1 &&
+  if (arguments.part.by_time_alone() && arguments.outputs.size() == 1 &&
       arguments.outputs[0].ends_with(".hvt")) {
-    cut(trace, arguments.selection, arguments.outputs[0]);
+    cut(trace, arguments.part, arguments.outputs[0]);
   } else {
     Outputs outputs(arguments.outputs);
-    play(trace, arguments.selection, Purpose::kExport, outputs.sink());
+    play(trace, arguments.part, Purpose::kExport, outputs.sink());
   }
   check_whole(trace);
   return 0;

@@ -12,32 +12,32 @@ namespace {
 
 class OwnFeed final : public Feed {
  public:
-  OwnFeed(EventLoop& loop, Interruption& interruption, const RecordingPlan& plan, Sink& sink)
+  OwnFeed(EventLoop& loop, Interruption& interruption, const RecordingConfig& plan, Sink& sink)
       : vms_(loop, {plan.wish.vms, plan.wish.libvirt_uri}, plan.wish.install_agent),
-        session_(
+        merger_(
             loop, {{plan.wish.absolute_clock, plan.wish.drop_late, plan.wish.max_delay}, plan.exact_sync},
             [&plan](const std::string& machine) { return wire::request_for(machine, plan.wish.sources); },
             sink) {
-    vms_.join(session_);
+    vms_.join(merger_);
     vms_.await(absolute_now(), true, [&] { interruption.check(); });
-    session_.start();
+    merger_.start();
   }
 
-  const std::string& source_socket() const override { return session_.socket_path(); }
-  Nanos horizon() const override { return session_.horizon(); }
+  const std::string& source_socket() const override { return merger_.socket_path(); }
+  Nanos horizon() const override { return merger_.horizon(); }
   void stop() override {
-    session_.stop();
+    merger_.stop();
     vms_.release();
   }
 
  private:
   VmAttachments vms_;
-  Session session_;
+  Merger merger_;
 };
 
 class ServiceFeed final : public Feed {
  public:
-  ServiceFeed(EventLoop& loop, Fd socket, Interruption& interruption, const RecordingPlan& plan, Sink& sink)
+  ServiceFeed(EventLoop& loop, Fd socket, Interruption& interruption, const RecordingConfig& plan, Sink& sink)
       : sink_(sink),
         connection_(loop, std::move(socket), [&] { interruption.check(); }),
         subscription_(loop, connection_, request_of(plan, {}), sink) {}
@@ -60,14 +60,14 @@ class ServiceFeed final : public Feed {
 
 }  // namespace
 
-service::Begin request_of(const RecordingPlan& plan, const std::string& name) {
+service::Begin request_of(const RecordingConfig& plan, const std::string& name) {
   service::Begin request{name, plan.wish, std::string(name_of(plan.storage.mode))};
   for (std::string& vm : request.wish.vms) vm = with_absolute_paths(vm);
   for (const std::string& path : plan.outputs) request.outputs.push_back(std::filesystem::absolute(path));
   return request;
 }
 
-std::unique_ptr<Feed> open_feed(EventLoop& loop, Interruption& interruption, const RecordingPlan& plan,
+std::unique_ptr<Feed> open_feed(EventLoop& loop, Interruption& interruption, const RecordingConfig& plan,
                                 Sink& sink) {
   // The service has one way to map a guest's clock, for all its sessions.
   Fd socket = plan.standalone || !plan.exact_sync ? Fd{} : service::connect();

@@ -20,10 +20,10 @@ class Feed {
 };
 
 // Returns once every named source has confirmed. Throws Error, with the sink untouched.
-std::unique_ptr<Feed> open_feed(EventLoop& loop, Interruption& interruption, const RecordingPlan& plan,
+std::unique_ptr<Feed> open_feed(EventLoop& loop, Interruption& interruption, const RecordingConfig& plan,
                                 Sink& sink);
 
 // What the service is asked for.
-service::Begin request_of(const RecordingPlan& plan, const std::string& name);
+service::Begin request_of(const RecordingConfig& plan, const std::string& name);
 
 }  // namespace hvtrace::cli

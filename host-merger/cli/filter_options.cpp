@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "kernel/probe_spec.hpp"
+#include "sources/kernel/probe_spec.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 // The most that Linux can be built for.
 constexpr uint32_t kMaxCpus = 8192;
 
-wire::ProcessChoice parse_process(const std::string& text) {
+wire::MachineProcess parse_process(const std::string& text) {
   const size_t slash = text.rfind('/');
   const auto pid = parse_integer<int32_t>(std::string_view(text).substr(slash + 1));
   if (!pid || *pid <= 0 || slash == 0) {
@@ -39,7 +39,7 @@ std::vector<uint32_t> parse_cpus(const std::string& text) {
 
 }  // namespace
 
-Command& add_pid_option(Command& command, std::vector<wire::ProcessChoice>& processes) {
+Command& add_pid_option(Command& command, std::vector<wire::MachineProcess>& processes) {
   return command
       .option(
           "--pid", "[MACHINE/]PID", [&processes](auto& text) { processes.push_back(parse_process(text)); },

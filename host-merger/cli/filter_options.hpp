@@ -5,7 +5,7 @@
 
 namespace hvtrace::cli {
 
-Command& add_pid_option(Command& command, std::vector<wire::ProcessChoice>& processes);
+Command& add_pid_option(Command& command, std::vector<wire::MachineProcess>& processes);
 // --pid, --cpus, --probe and --stack.
 Command& add_filter_options(Command& command, wire::Start& request);
 

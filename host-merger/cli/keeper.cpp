@@ -8,8 +8,8 @@
 #include "base/text.hpp"
 #include "cli/feed.hpp"
 #include "cli/summary.hpp"
-#include "modes/storage.hpp"
 #include "service/client.hpp"
+#include "storage/storage.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -23,7 +23,7 @@ constexpr size_t kMaxNotes = 100;
 class Keeper {
  public:
   // Returns once the session runs. Throws Error.
-  Keeper(std::string name, RecordingPlan plan)
+  Keeper(std::string name, RecordingConfig plan)
       : name_(std::move(name)),
         plan_(std::move(plan)),
         first_outputs_(plan_.outputs),
@@ -108,7 +108,7 @@ class Keeper {
   }
 
   void update(const service::Order& order) {
-    RecordingPlan changed = plan_;
+    RecordingConfig changed = plan_;
     wire::Start& sources = changed.wish.sources;
     if (!order.patterns.empty()) sources.patterns = order.patterns;
     if (!order.processes.empty() || order.all_processes) sources.processes = order.processes;
@@ -189,7 +189,7 @@ class Keeper {
   }
 
   std::string name_;
-  RecordingPlan plan_;
+  RecordingConfig plan_;
   std::vector<std::string> first_outputs_;
   EventLoop loop_;
   Interruption interruption_{loop_};
@@ -216,7 +216,7 @@ void leave_terminal() {
 
 }  // namespace
 
-int start_keeper(const std::string& name, const RecordingPlan& plan) {
+int start_keeper(const std::string& name, const RecordingConfig& plan) {
   ::close_range(STDERR_FILENO + 1, UINT_MAX, 0);
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");

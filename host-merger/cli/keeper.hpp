@@ -9,6 +9,6 @@ namespace hvtrace::cli {
 
 // Forks a keeper, and returns the exit status once its session runs or has failed to. In the keeper it
 // returns when the session is removed. No thread or event loop may exist yet.
-int start_keeper(const std::string& name, const RecordingPlan& plan);
+int start_keeper(const std::string& name, const RecordingConfig& plan);
 
 }  // namespace hvtrace::cli

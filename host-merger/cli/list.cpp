@@ -17,7 +17,7 @@ namespace {
 constexpr Nanos kDiscoveryTime = 1100ms;
 
 struct ListArguments {
-  VmChoice choice;
+  VmConfig choice;
   std::string pattern = "*";
 };
 
@@ -49,7 +49,7 @@ std::string ask_host(EventLoop& loop, const ListArguments& arguments) {
 
 int run_list(const ListArguments& arguments) {
   EventLoop loop;
-  VmChoice rest = arguments.choice;
+  VmConfig rest = arguments.choice;
   std::string text;
   // The programs that run are connected to the service, and so are its guests.
   if (Fd socket = service::connect()) {

@@ -1,5 +1,5 @@
 #include "cli/commands.hpp"
-#include "merge/heap.hpp"
+#include "engine/heap.hpp"
 
 int main(int argc, char** argv) {
   using namespace hvtrace::cli;

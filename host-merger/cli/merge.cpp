@@ -1,11 +1,11 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cli/progress.hpp"
-#include "cli/selection.hpp"
 #include "cli/summary.hpp"
+#include "cli/trace_part.hpp"
 #include "export/outputs.hpp"
 #include "import/importers.hpp"
-#include "import/merge_files.hpp"
+#include "merge/merge_files.hpp"
 
 namespace hvtrace::cli {
 namespace {

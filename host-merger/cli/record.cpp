@@ -20,7 +20,7 @@ int run_record(RecordArguments& arguments) {
     throw UsageError("--opencl needs a program to run, as in `hvtrace record --opencl -- clpeak`");
   }
   if (arguments.options.outputs.empty() && !arguments.live) arguments.options.outputs = {"trace.hvt"};
-  RecordingPlan plan = arguments.options.plan(StorageMode::kStream);
+  RecordingConfig plan = arguments.options.plan(StorageMode::kStream);
   plan.command = arguments.command;
   plan.opencl = arguments.opencl;
   plan.live = arguments.live;

@@ -14,7 +14,7 @@
 #include "cli/summary.hpp"
 #include "export/filter_sink.hpp"
 #include "export/text_sink.hpp"
-#include "modes/storage.hpp"
+#include "storage/storage.hpp"
 #include "wire/local_messages.hpp"
 
 namespace hvtrace::cli {
@@ -80,7 +80,7 @@ class LiveSink final : public Sink {
   bool reader_gone_ = false;
 };
 
-void warn_of_what_is_missing(const RecordingPlan& plan, const Catalog& catalog) {
+void warn_of_what_is_missing(const RecordingConfig& plan, const Catalog& catalog) {
   for (const std::string& pattern : unmatched_patterns(plan.wish.sources.patterns, catalog)) {
     warn("no event matched '" + pattern + "'; `hvtrace list` shows what there is");
   }
@@ -103,7 +103,7 @@ void Interruption::check() {
     throw Error("interrupted before the recording began");
 }
 
-int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& plan) {
+int record(EventLoop& loop, Interruption& interruption, const RecordingConfig& plan) {
   ChildOptions command{
       .command = plan.command, .environment = plan.environment, .account = sudo_caller(), .helper = false};
   if (!plan.command.empty()) require_runnable(plan.command.front());

@@ -4,15 +4,15 @@
 #include <optional>
 
 #include "cli/dsp_options.hpp"
-#include "modes/storage_plan.hpp"
 #include "record/sink.hpp"
 #include "service/control.hpp"
+#include "storage/storage_config.hpp"
 
 namespace hvtrace::cli {
 
-struct RecordingPlan {
+struct RecordingConfig {
   std::vector<std::string> outputs;
-  service::Wish wish;
+  service::SessionConfig wish;
   bool standalone = false;
   bool exact_sync = true;
   std::vector<std::string> command;
@@ -22,8 +22,8 @@ struct RecordingPlan {
   bool live = false;
   std::string live_format = "text";
   Sink* extra_sink = nullptr;  // Also gets the merged stream.
-  StoragePlan storage;
-  DspPlan dsp;
+  StorageConfig storage;
+  DspConfig dsp;
 };
 
 // Turns Ctrl-C and its kin into a flag, so that everything is cleaned up on the way out.
@@ -43,6 +43,6 @@ class Interruption {
 };
 
 // Returns the exit status.
-int record(EventLoop& loop, Interruption& interruption, const RecordingPlan& plan);
+int record(EventLoop& loop, Interruption& interruption, const RecordingConfig& plan);
 
 }  // namespace hvtrace::cli

@@ -86,8 +86,8 @@ void RecordingOptions::add_to(Command& command) {
       .choice("--late", "keep|drop", late_, "Records that come after that [keep]");
 }
 
-RecordingPlan RecordingOptions::plan(StorageMode usual) const {
-  RecordingPlan plan = plan_;
+RecordingConfig RecordingOptions::plan(StorageMode usual) const {
+  RecordingConfig plan = plan_;
   plan.outputs = outputs;
   plan.storage = storage_.plan(usual, !outputs.empty());
   plan.wish.sources.kernel = !no_kernel_;

@@ -10,12 +10,12 @@ class RecordingOptions {
  public:
   void add_to(Command& command);
   // With `usual` unless an option chooses the mode. Throws UsageError.
-  RecordingPlan plan(StorageMode usual) const;
+  RecordingConfig plan(StorageMode usual) const;
 
   std::vector<std::string> outputs;
 
  private:
-  RecordingPlan plan_;
+  RecordingConfig plan_;
   StorageOptions storage_;
   bool no_kernel_ = false;
   std::string clock_ = "continuous";

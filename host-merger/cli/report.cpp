@@ -3,8 +3,8 @@
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
-#include "cli/selection.hpp"
 #include "cli/summary.hpp"
+#include "cli/trace_part.hpp"
 
 namespace hvtrace::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "cli/keeper.hpp"
 #include "cli/recording_options.hpp"
 #include "export/outputs.hpp"
-#include "modes/excerpt.hpp"
 #include "service/client.hpp"
+#include "storage/excerpt.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -30,7 +30,7 @@ Command session_command(Command& program, const std::string& verb, const std::st
 
 int start(const std::string& name, RecordingOptions& options, bool has_options) {
   service::check_session_name(name);
-  RecordingPlan plan = options.plan(options.outputs.empty() ? StorageMode::kRing : StorageMode::kStream);
+  RecordingConfig plan = options.plan(options.outputs.empty() ? StorageMode::kRing : StorageMode::kStream);
   if (plan.outputs.empty()) plan.storage.snapshot_path = name + ".hvt";
   const service::Answer answer = give({name, has_options ? Verb::kReplace : Verb::kResume});
   if (answer.outcome != service::Outcome::kNoSuchSession) {

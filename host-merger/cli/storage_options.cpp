@@ -54,8 +54,8 @@ void StorageOptions::add_to(Command& command) {
           "Go on this long first [0]");
 }
 
-StoragePlan StorageOptions::plan(StorageMode usual, bool has_outputs) const {
-  StoragePlan plan = plan_;
+StorageConfig StorageOptions::plan(StorageMode usual, bool has_outputs) const {
+  StorageConfig plan = plan_;
   const bool ring =
       mode_ == "ring" ||
       (mode_.empty() && (!plan.snapshot_on.empty() || (usual == StorageMode::kRing && !plan.rotates())));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/command_line.hpp"
-#include "modes/storage_plan.hpp"
+#include "storage/storage_config.hpp"
 
 namespace hvtrace::cli {
 
@@ -10,12 +10,12 @@ class StorageOptions {
  public:
   void add_to(Command& command);
   // A mode of `usual` needs no output. Throws UsageError for options that contradict each other.
-  StoragePlan plan(StorageMode usual, bool has_outputs) const;
+  StorageConfig plan(StorageMode usual, bool has_outputs) const;
 
  private:
   void parse_rotation(const std::string& text);
 
-  StoragePlan plan_;
+  StorageConfig plan_;
   std::string mode_;
   bool has_size_ = false;
 };

@@ -6,7 +6,7 @@
 
 #include "base/command_line.hpp"
 #include "base/unix_socket.hpp"
-#include "kernel/selection.hpp"
+#include "sources/kernel/event_sets.hpp"
 
 namespace hvtrace::service {
 namespace {
@@ -55,7 +55,7 @@ Peer identify(const Fd& connection, const std::string& group) {
   return {Uid{peer.uid}, Pid{peer.pid}, rank};
 }
 
-Wish permit(Wish wish, const Peer& peer, const std::string& group) {
+SessionConfig permit(SessionConfig wish, const Peer& peer, const std::string& group) {
   wire::Start& sources = wish.sources;
   check_patterns(sources.patterns, peer.privileged() ? kMaxPrivilegedPatternBytes : kMaxPatternBytes);
   if (sources.processes.size() > kMaxProcesses) throw UsageError("there are more than 256 --pid; give fewer");

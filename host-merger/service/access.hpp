@@ -31,6 +31,6 @@ Peer identify(const Fd& connection, const std::string& group);
 
 // Cuts a wish down to what the peer may have, and warns of what that leaves out. Throws Forbidden if they
 // asked for more by name.
-Wish permit(Wish wish, const Peer& peer, const std::string& group);
+SessionConfig permit(SessionConfig wish, const Peer& peer, const std::string& group);
 
 }  // namespace hvtrace::service

@@ -95,7 +95,7 @@ Subscription::Subscription(EventLoop& loop, Connection& connection, Begin reques
   });
 }
 
-void Subscription::renew(const Wish& wish) {
+void Subscription::renew(const SessionConfig& wish) {
   request_.wish = wish;
   request_.new_stream = false;
   const uint64_t runs = reader_->runs() + (running() ? 0 : 1);

@@ -59,7 +59,7 @@ class Subscription {
   Subscription(EventLoop& loop, Connection& connection, Begin request, Sink& sink);
 
   // Starts it again in the same stream, or changes what it records. Throws Error.
-  void renew(const Wish& wish);
+  void renew(const SessionConfig& wish);
   // Collects the rest. It does not finish the sink.
   void stop();
 

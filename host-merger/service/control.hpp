@@ -13,7 +13,7 @@ inline constexpr const char* kFolderVariable = "HVTRACE_SERVICE";
 inline constexpr size_t kMaxSessionNameBytes = 64;
 
 // What a session records.
-struct Wish {
+struct SessionConfig {
   wire::Start sources;
   std::vector<std::string> vms{};  // Empty for those that the service was started with.
   std::string libvirt_uri{};
@@ -32,7 +32,7 @@ struct Wish {
 // connection.
 struct Begin {
   std::string name;  // Empty for one that takes no orders.
-  Wish wish;
+  SessionConfig wish;
   std::string mode{};  // These two are for `status`.
   std::vector<std::string> outputs{};
   // The answer brings the descriptor of a new stream. Otherwise the last one goes on.
@@ -55,7 +55,7 @@ struct Order {
   std::string name;
   Verb verb = Verb::kStop;
   std::vector<std::string> patterns{};  // These three for kUpdate; what is empty stays as it is.
-  std::vector<wire::ProcessChoice> processes{};
+  std::vector<wire::MachineProcess> processes{};
   bool all_processes = false;
   uint64_t ticket = 0;  // The service sets these two: for the answer,
   Nanos given{};        // and on the session's clock.

@@ -197,7 +197,7 @@ Fd Server::begin(Client& client, const Begin& request, Answer& answer) {
   std::optional<MessageTap> tap(std::in_place, [&](const std::string& text) {
     if (answer.notes.size() < 100) answer.notes.push_back(text.substr(0, 2 * kMaxLabelBytes));
   });
-  const Wish wish = permit(request.wish, client.peer, group_);
+  const SessionConfig wish = permit(request.wish, client.peer, group_);
   // What is said from here on may be about any machine.
   if (!client.peer.privileged()) tap.reset();
 

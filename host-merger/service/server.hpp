@@ -1,8 +1,8 @@
 // The service's control socket: who asks for what, and which keeper an order is for.
 #pragma once
 
+#include "recorder/hub.hpp"
 #include "service/access.hpp"
-#include "service/hub.hpp"
 
 namespace hvtrace::service {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.hpp"
-#include "session/inventory.hpp"
+#include "machines/inventory.hpp"
 #include "vm/vm.hpp"
 
 namespace hvtrace {

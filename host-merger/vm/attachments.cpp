@@ -21,10 +21,10 @@ constexpr size_t kInspectedInAPeriod = 8;
 
 }  // namespace
 
-VmAttachments::VmAttachments(EventLoop& loop, const VmChoice& choice, bool install_agent)
+VmAttachments::VmAttachments(EventLoop& loop, const VmConfig& choice, bool install_agent)
     : loop_(loop), install_agent_(install_agent), finder_(loop, choice, [this](Vm& vm) {
         try {
-          if (session_ != nullptr && add(vm)) inform(vm.name() + " has started, and joins the recording");
+          if (merger_ != nullptr && add(vm)) inform(vm.name() + " has started, and joins the recording");
         } catch (const UsageError& error) {
           warn(error.what());
         }
@@ -32,7 +32,7 @@ VmAttachments::VmAttachments(EventLoop& loop, const VmChoice& choice, bool insta
 
 bool VmAttachments::add(Vm& vm) {
   if (is_taken_ && is_taken_(vm.name())) return false;
-  Guest& guest = session_->add_guest(vm.name(), [&vm] { return vm.dial(); });
+  Guest& guest = merger_->add_guest(vm.name(), [&vm] { return vm.dial(); });
   Attachment& attachment = attachments_.emplace_back(
       Attachment{.vm = vm, .guest = guest, .silent_since = absolute_now(), .turn = raw(guest.machine())});
   guest.clock_facts().read_rules = [&attachment] { return read_tsc_rules(attachment.debug_folders); };
@@ -55,11 +55,11 @@ void VmAttachments::inspect(Attachment& attachment) {
   attachment.guest.clock_facts().process_started = start_time_of(attachment.process);
   const bool emulated = !uses_kvm(attachment.process);
   for (uint32_t index = 0; const Tid thread : threads)
-    session_->map_vcpu(attachment.guest, index++, thread, emulated);
+    merger_->map_vcpu(attachment.guest, index++, thread, emulated);
 }
 
 void VmAttachments::on_lifecycle(Attachment& attachment, Lifecycle event, Nanos time) {
-  if (session_ == nullptr) return;
+  if (merger_ == nullptr) return;
   switch (event) {
     case Lifecycle::kStarted:
       attachment.process = kNoPid;
@@ -104,15 +104,15 @@ void VmAttachments::install_if_silent(Attachment& attachment) {
 
 bool VmAttachments::await(Attachment& attachment, Nanos deadline,
                           const std::function<void()>& check_interrupt) {
-  while (!session_->await(attachment.guest, 50ms)) {
+  while (!merger_->await(attachment.guest, 50ms)) {
     check_interrupt();
     if (!attachment.guest.link().problem().empty() || absolute_now() > deadline) return false;
   }
   return true;
 }
 
-void VmAttachments::join(Session& session, std::function<bool(const std::string&)> is_taken) {
-  session_ = &session;
+void VmAttachments::join(Merger& merger, std::function<bool(const std::string&)> is_taken) {
+  merger_ = &merger;
   is_taken_ = std::move(is_taken);
   for (const std::string& which : finder_.absent())
     warn("no VM that matches '" + which + "' is running; one joins when it starts");
@@ -120,7 +120,7 @@ void VmAttachments::join(Session& session, std::function<bool(const std::string&
   timer_ = loop_.every(kInspectPeriod, [this] {
     for (Attachment& attachment : attachments_) {
       if (attachment.guest.idle()) continue;
-      const size_t turns = 1 + session_->guests().size() / kInspectedInAPeriod;
+      const size_t turns = 1 + merger_->guests().size() / kInspectedInAPeriod;
       if (++attachment.turn % turns == 0) inspect(attachment);
       if (install_agent_ && attachment.vm.worth_recording_alone()) install_if_silent(attachment);
     }
@@ -180,11 +180,11 @@ void VmAttachments::await(Nanos began, bool strict, const std::function<void()>&
 
 void VmAttachments::release() {
   timer_.reset();
-  session_ = nullptr;
+  merger_ = nullptr;
 }
 
 void VmAttachments::leave() {
-  for (const Attachment& attachment : attachments_) session_->remove_guest(attachment.guest);
+  for (const Attachment& attachment : attachments_) merger_->remove_guest(attachment.guest);
   release();
 }
 

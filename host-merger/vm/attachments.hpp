@@ -4,7 +4,7 @@
 #include <future>
 #include <list>
 
-#include "session/session.hpp"
+#include "machines/merger.hpp"
 #include "vm/finder.hpp"
 
 namespace hvtrace {
@@ -13,10 +13,10 @@ class VmAttachments {
  public:
   // Finds the VMs. Throws UsageError or Error. It must outlive the session, so that their agents have been
   // told of the end by the time that it undoes its changes to them.
-  VmAttachments(EventLoop& loop, const VmChoice& choice, bool install_agent);
+  VmAttachments(EventLoop& loop, const VmConfig& choice, bool install_agent);
 
   // Adds the VMs to the session, now and as they start, but for those that `is_taken` by their name.
-  void join(Session& session, std::function<bool(const std::string&)> is_taken = nullptr);
+  void join(Merger& merger, std::function<bool(const std::string&)> is_taken = nullptr);
   // Returns once each VM that runs, and is not idle, has answered or is known to have no agent. Throws Error,
   // or if not `strict` warns. `check_interrupt` is called often, and may throw.
   void await(Nanos began, bool strict, const std::function<void()>& check_interrupt);
@@ -52,7 +52,7 @@ class VmAttachments {
 
   EventLoop& loop_;
   bool install_agent_;
-  Session* session_ = nullptr;
+  Merger* merger_ = nullptr;
   std::function<bool(const std::string&)> is_taken_;
   VmFinder finder_;
   std::list<Attachment> attachments_;

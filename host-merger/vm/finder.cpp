@@ -28,7 +28,7 @@ std::string with_absolute_paths(std::string vm) {
   return vm;
 }
 
-VmFinder::VmFinder(EventLoop& loop, const VmChoice& choice, std::function<void(Vm&)> on_new) {
+VmFinder::VmFinder(EventLoop& loop, const VmConfig& choice, std::function<void(Vm&)> on_new) {
   std::vector<std::pair<std::string, std::string>> domains;
   for (const std::string& written : choice.addresses) {
     const auto [name, address] = VmAddress(written);

@@ -7,7 +7,7 @@
 
 namespace hvtrace {
 
-struct VmChoice {
+struct VmConfig {
   std::vector<std::string> addresses;  // Each [NAME=]VM.
   std::string libvirt_uri;
 };
@@ -27,7 +27,7 @@ std::string with_absolute_paths(std::string vm);
 class VmFinder {
  public:
   // Throws UsageError or Error. With `on_new`, wanted domains that start later are added and passed to it.
-  VmFinder(EventLoop& loop, const VmChoice& choice, std::function<void(Vm&)> on_new = nullptr);
+  VmFinder(EventLoop& loop, const VmConfig& choice, std::function<void(Vm&)> on_new = nullptr);
 
   const std::vector<std::unique_ptr<Vm>>& vms() const { return vms_; }
   // The addresses that led to no running VM.

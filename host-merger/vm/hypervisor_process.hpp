@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "session/guest_clock.hpp"
+#include "machines/guest_clock.hpp"
 
 namespace hvtrace {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "session/agent_link.hpp"
+#include "machines/agent_link.hpp"
 
 namespace hvtrace {
 

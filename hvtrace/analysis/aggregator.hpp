@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "analysis/measure.hpp"
-#include "query/slice_stacks.hpp"
+#include "model/slice_stacks.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace::analysis {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "analysis/distribution.hpp"
-#include "analysis/event_roles.hpp"
+#include "model/event_roles.hpp"
 
 namespace hvtrace::analysis {
 

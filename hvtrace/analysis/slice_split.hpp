@@ -6,8 +6,8 @@
 #include <map>
 #include <unordered_set>
 
-#include "analysis/event_roles.hpp"
-#include "analysis/vcpu_states.hpp"
+#include "model/event_roles.hpp"
+#include "model/vcpu_states.hpp"
 
 namespace hvtrace::analysis {
 

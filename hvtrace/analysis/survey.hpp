@@ -7,7 +7,7 @@
 #include "analysis/queue_summary.hpp"
 #include "analysis/slice_split.hpp"
 #include "analysis/vcpu_summary.hpp"
-#include "query/slice_stacks.hpp"
+#include "model/slice_stacks.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace::analysis {

@@ -7,8 +7,8 @@
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/unix_socket.hpp"
-#include "kernel/early_events.hpp"
-#include "kernel/kernel_source.hpp"
+#include "sources/kernel/early_events.hpp"
+#include "sources/kernel/kernel_source.hpp"
 
 namespace hvtrace {
 namespace {
@@ -102,7 +102,7 @@ bool Collector::wants(Pid pid, Uid user) const {
   if (!wants_programs_) return false;
   const auto& users = request_->users;
   const auto& processes = request_->processes;
-  const auto is_it = [pid](const wire::ProcessChoice& process) { return process.pid == pid; };
+  const auto is_it = [pid](const wire::MachineProcess& process) { return process.pid == pid; };
   return (users.empty() || std::find(users.begin(), users.end(), user) != users.end()) &&
          (processes.empty() || std::any_of(processes.begin(), processes.end(), is_it));
 }

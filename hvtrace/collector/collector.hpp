@@ -5,8 +5,8 @@
 #include <list>
 #include <memory>
 
-#include "collector/local_source.hpp"
-#include "collector/source_socket.hpp"
+#include "sources/programs/local_source.hpp"
+#include "sources/programs/source_socket.hpp"
 
 namespace hvtrace {
 

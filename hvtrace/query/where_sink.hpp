@@ -1,9 +1,9 @@
 // Passes on the events for which a condition holds.
 #pragma once
 
+#include "model/slice_stacks.hpp"
 #include "query/expression.hpp"
 #include "query/kept_tally.hpp"
-#include "query/slice_stacks.hpp"
 
 namespace hvtrace::query {
 

@@ -1,7 +1,7 @@
 #include <hvtrace/reader.hpp>
 
 #include "file/trace_file.hpp"
-#include "query/slice_stacks.hpp"
+#include "model/slice_stacks.hpp"
 
 namespace hvtrace {
 namespace {

@@ -48,11 +48,11 @@ struct DeviceSpec {
 };
 
 // Any machine that has none of these is recorded whole.
-struct ProcessChoice {
+struct MachineProcess {
   std::string machine = "host";
   Pid pid = kNoPid;
 
-  bool operator==(const ProcessChoice&) const = default;
+  bool operator==(const MachineProcess&) const = default;
   static void members(auto& self, auto&& visit) { visit(self.machine, self.pid); }
 };
 
@@ -63,7 +63,7 @@ struct Start {
   uint64_t buffer_bytes = uint64_t{4} << 20;  // For each CPU, and each thread of an application.
   std::vector<DeviceSpec> devices{};
   uint64_t serial = 0;
-  std::vector<ProcessChoice> processes{};
+  std::vector<MachineProcess> processes{};
   std::vector<Uid> users{};           // Only their processes. Empty for all.
   std::vector<uint32_t> cpus{};       // Of the host's kernel. Empty for all.
   std::vector<std::string> probes{};  // As for --probe.

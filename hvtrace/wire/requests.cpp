@@ -11,7 +11,8 @@ Start request_for(const std::string& machine, Start request) {
   };
   request.patterns = EventFilter::for_machine(request.patterns, machine);
   std::erase_if(request.devices, [&](const DeviceSpec& device) { return is_elsewhere(device.pattern); });
-  std::erase_if(request.processes, [&](const ProcessChoice& one) { return is_elsewhere(one.machine + "/"); });
+  std::erase_if(request.processes,
+                [&](const MachineProcess& one) { return is_elsewhere(one.machine + "/"); });
   std::erase_if(request.probes, is_elsewhere);
   std::erase_if(request.stacks,
                 [&](const std::string& text) { return !Pattern(text).covers_machine(machine); });

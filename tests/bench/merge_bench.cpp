@@ -4,8 +4,8 @@
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
 #include "bench/measure.hpp"
-#include "merge/engine.hpp"
-#include "merge/heap.hpp"
+#include "engine/engine.hpp"
+#include "engine/heap.hpp"
 
 namespace hvtrace::test {
 namespace {

@@ -73,7 +73,7 @@ void check_ledgers(const std::string& path, const SimulatedGuests& guests, bench
 void service_load(benchmark::State& state) {
   measure(state, [&] {
     const auto lanes = static_cast<uint32_t>(state.range(0));
-    std::vector<GuestPlan> plans;
+    std::vector<GuestConfig> plans;
     for (uint32_t i = 0; i < kGuests; ++i) {
       plans.push_back({"vm" + std::to_string(i), i % 8 == 0 ? Conduct::kComesAndGoes : Conduct::kHonest,
                        lanes, lanes * kEventsASecondALane});

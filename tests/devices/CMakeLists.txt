@@ -13,14 +13,14 @@ target_compile_definitions(opencl_headers INTERFACE CL_TARGET_OPENCL_VERSION=300
   CL_USE_DEPRECATED_OPENCL_1_1_APIS CL_USE_DEPRECATED_OPENCL_1_2_APIS)
 
 add_library(faulty-icd MODULE faulty_icd.cpp)
-target_link_libraries(faulty-icd PRIVATE opencl_headers hvtrace_records)
+target_link_libraries(faulty-icd PRIVATE opencl_headers hvtrace_base)
 # As an included file, GCC would take it for a header, and object to its private base classes.
 set_target_properties(faulty-icd PROPERTIES UNITY_BUILD OFF)
 add_executable(opencl-app opencl_app.cpp)
 target_link_libraries(opencl-app PRIVATE opencl_headers OpenCL::OpenCL Threads::Threads ${CMAKE_DL_LIBS})
 
 hvtrace_test(device-tests dsp_log_test.cpp dsp_test.cpp opencl_test.cpp source_test.cpp
-  USES GTest::gmock hvtrace_dsp hvtrace_qemu)
+  USES GTest::gmock hvtrace_dsp hvtrace_demo)
 add_dependencies(device-tests example-source faulty-icd opencl-app)
 
 find_library(HVTRACE_CLBLAST clblast)

@@ -1,9 +1,9 @@
 // Chunks of records into the merge engine, on the host's clock and on a device's.
 #include <array>
 
+#include "engine/engine.hpp"
 #include "fuzz/checks.hpp"
 #include "fuzz/target.hpp"
-#include "merge/engine.hpp"
 
 namespace hvtrace::fuzz {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "analysis/measure.hpp"
 #include "fuzz/target.hpp"
-#include "kernel/pushdown.hpp"
 #include "query/lexer.hpp"
+#include "sources/kernel/pushdown.hpp"
 
 namespace hvtrace::fuzz {
 namespace {

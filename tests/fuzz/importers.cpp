@@ -6,7 +6,7 @@
 #include "files/samples.hpp"
 #include "fuzz/checks.hpp"
 #include "fuzz/target.hpp"
-#include "import/merge_files.hpp"
+#include "merge/merge_files.hpp"
 
 namespace hvtrace::fuzz {
 namespace {

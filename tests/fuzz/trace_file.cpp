@@ -1,12 +1,12 @@
 // A .hvt file, read, exported and cut. Mostly the input gives blocks unpacked, to get past their checksums.
 #include "file/trace_file.hpp"
 
+#include "engine/engine.hpp"
 #include "file/cut.hpp"
 #include "file/trace_writer.hpp"
 #include "fuzz/checks.hpp"
 #include "fuzz/memory_file.hpp"
 #include "fuzz/target.hpp"
-#include "merge/engine.hpp"
 
 namespace hvtrace::fuzz {
 namespace {

@@ -2,8 +2,8 @@
 #include "base/error.hpp"
 #include "fuzz/checks.hpp"
 #include "fuzz/target.hpp"
-#include "kernel/wishes.hpp"
-#include "session/machine_feed.hpp"
+#include "machines/machine_feed.hpp"
+#include "sources/kernel/kernel_config.hpp"
 #include "wire/frame.hpp"
 #include "wire/local_messages.hpp"
 #include "wire/requests.hpp"
@@ -42,7 +42,7 @@ void check_requests(const std::vector<wire::Request>& requests) {
     if (start == nullptr) continue;
     const wire::Start own = wire::request_for("guest", *start);
     require(wire::request_for("guest", own) == own, "a machine's part of a request is all its own");
-    Wishes(*start).choose_from({"irq:softirq_entry", "sched:sched_switch"});
+    KernelConfig(*start).choose_from({"irq:softirq_entry", "sched:sched_switch"});
   }
 }
 

@@ -15,7 +15,7 @@ class HostileGuest : public ServiceTest,
                      public testing::WithParamInterface<std::pair<const char*, Conduct>> {};
 
 TEST_P(HostileGuest, LeavesTheOthersWholeAndTheServiceInItsBudget) {
-  guests.emplace(std::vector<GuestPlan>{{.name = "good", .lanes = 1}});
+  guests.emplace(std::vector<GuestConfig>{{.name = "good", .lanes = 1}});
   const SimulatedGuests hostile({{"bad", GetParam().second}});
   serve(guests->options() + hostile.options());
   ASSERT_TRUE(status_shows("bad +idle"));
@@ -133,7 +133,7 @@ class HostileProgram : public ServiceTest,
                        public testing::WithParamInterface<std::pair<const char*, Vice>> {};
 
 TEST_P(HostileProgram, LeavesTheOthersWholeAndTheServiceInItsBudget) {
-  guests.emplace(std::vector<GuestPlan>{{.name = "good", .lanes = 1}});
+  guests.emplace(std::vector<GuestConfig>{{.name = "good", .lanes = 1}});
   serve(guests->options());
   std::string said;
   {

@@ -7,8 +7,8 @@
 
 #include "base/text.hpp"
 #include "collector/name_reaper.hpp"
-#include "merge/engine.hpp"
-#include "modes/flight_recorder.hpp"
+#include "engine/engine.hpp"
+#include "storage/flight_recorder.hpp"
 #include "support/needs.hpp"
 #include "support/trace.hpp"
 

@@ -111,7 +111,7 @@ TEST_F(ServiceTest, EachSessionGetsItsOwnPartOfTheKernel) {
 }
 
 TEST_F(ServiceTest, AnEventInAGuestTriggersASnapshotOfAllMachines) {
-  guests.emplace(std::vector<GuestPlan>{{"web"}, {"db"}});
+  guests.emplace(std::vector<GuestConfig>{{"web"}, {"db"}});
   serve(guests->options());
   ASSERT_TRUE(status_shows("db +idle"));
   Background host = ticking();
@@ -138,7 +138,7 @@ TEST_F(ServiceTest, AnEventInAGuestTriggersASnapshotOfAllMachines) {
 }
 
 TEST_F(ServiceTest, ALiveAggregationCoversItsGuests) {
-  guests.emplace(std::vector<GuestPlan>{{"web"}, {"db"}});
+  guests.emplace(std::vector<GuestConfig>{{"web"}, {"db"}});
   serve(guests->options());
   const std::string table =
       succeed({"agg", "--live", "count()", "-e", "sim:*", "--no-kernel", "--by", "machine", "-d", "300ms"});
@@ -147,7 +147,7 @@ TEST_F(ServiceTest, ALiveAggregationCoversItsGuests) {
 }
 
 TEST_F(ServiceTest, AGuestThatASessionBringsIsLetGoAfterIt) {
-  guests.emplace(std::vector<GuestPlan>{{"web"}});
+  guests.emplace(std::vector<GuestConfig>{{"web"}});
   serve();
   for (int turn = 0; turn < 2; ++turn) {
     const uint64_t before = guests->sent("web");
@@ -189,7 +189,7 @@ TEST_F(ServiceTest, AStalledOrDeadReaderHarmsNoOtherAndItsLossIsCounted) {
 }
 
 TEST_F(ServiceTest, SourcesFindARestartedServiceAndNoRingIsLost) {
-  guests.emplace(std::vector<GuestPlan>{{"web"}});
+  guests.emplace(std::vector<GuestConfig>{{"web"}});
   serve(guests->options());
   Background program = ticking();
   succeed({"start", "before", "--no-kernel"});
@@ -235,7 +235,7 @@ TEST_F(ServiceTest, BadRequestsAreRefusedAndChangeNothing) {
 TEST_F(ServiceTest, OnlyRootAndTheGroupSeeMoreThanTheirOwnPrograms) {
   SKIP_UNLESS(::geteuid() == 0, "changing users needs root");
   NEEDS_KERNEL();
-  guests.emplace(std::vector<GuestPlan>{{"web"}});
+  guests.emplace(std::vector<GuestConfig>{{"web"}});
   // On Debian, the group daemon is number 1.
   serve(guests->options() + Words{"--group", "daemon"});
   // The checkout may be closed to other users.

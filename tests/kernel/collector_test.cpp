@@ -34,7 +34,7 @@ constexpr const char* kSeek = "syscalls:sys_enter_lseek";
 
 void seek(int64_t number) { ::lseek(-1, number, SEEK_SET); }
 Tid this_tid() { return Tid{::gettid()}; }
-wire::ProcessChoice this_process() { return {.pid = Pid{::getpid()}}; }
+wire::MachineProcess this_process() { return {.pid = Pid{::getpid()}}; }
 std::string uprobe(const std::string& kind, const std::string& rest) {
   return kind + ":" + std::filesystem::read_symlink("/proc/self/exe").string() + ":" + rest;
 }
@@ -164,7 +164,7 @@ TEST_F(CollectingKernel, WhatStaysEnabledHasNoGapAndNoDuplicate) {
       {.patterns = {kSeek}, .processes = {this_process()}, .probes = {uprobe("uprobe", "probed_function")}},
       {.patterns = {kSeek}}};
   // In the whole instance, then in the narrow one.
-  for (const auto& processes : {std::vector<wire::ProcessChoice>{}, {this_process()}}) {
+  for (const auto& processes : {std::vector<wire::MachineProcess>{}, {this_process()}}) {
     ASSERT_EQ(start({.patterns = {kSeek}, .processes = processes}), "");
     std::vector<int64_t> made;
     Tid writer{};

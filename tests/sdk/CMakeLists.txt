@@ -10,7 +10,7 @@ target_link_libraries(sdk-compiled-out PRIVATE hvtrace_headers)
 target_compile_options(sdk-compiled-out PRIVATE -O0)
 set_target_properties(sdk-compiled-out PROPERTIES CXX_STANDARD 17)
 
-hvtrace_test(sdk-tests application_test.cpp cycle_test.cpp hostile_test.cpp rig.cpp USES hvtrace_merge GTest::gmock)
+hvtrace_test(sdk-tests application_test.cpp cycle_test.cpp hostile_test.cpp rig.cpp USES hvtrace_engine GTest::gmock)
 add_dependencies(sdk-tests sdk-app sdk-compiled-out sdk-plugin)
 
 add_executable(bench-writer writer.cpp)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "collector/collector.hpp"
-#include "merge/engine.hpp"
+#include "engine/engine.hpp"
 #include "support/programs.hpp"
 #include "support/trace.hpp"
 

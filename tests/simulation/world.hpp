@@ -6,7 +6,7 @@
 #include <random>
 
 #include "clock/tick_extender.hpp"
-#include "merge/engine.hpp"
+#include "engine/engine.hpp"
 
 namespace hvtrace::test {
 

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
-#include "kernel/tracefs.hpp"
+#include "sources/kernel/tracefs.hpp"
 
 namespace hvtrace::test {
 
@@ -21,6 +21,11 @@ Words operator+(Words first, const Words& second) {
 std::string built(const std::string& path) {
   const char* other = std::getenv("HVTRACE_UNDER_TEST");
   return std::string(other == nullptr ? HVTRACE_BUILD_DIR : other) + "/" + path;
+}
+
+std::string released(const std::string& path) {
+  const char* folder = std::getenv("HVTRACE_RELEASE_BUILD");
+  return folder == nullptr ? std::string() : folder + ("/" + path);
 }
 
 std::string shared(const std::string& path) {

@@ -16,6 +16,8 @@ Words operator+(Words first, const Words& second);
 
 // A path under the build folder, such as "bin/hvtrace" or "tests/traced-app".
 std::string built(const std::string& path);
+// The same in the build folder of release 1.0, which HVTRACE_RELEASE_BUILD names. Empty if there is none.
+std::string released(const std::string& path);
 // A path under the folder of reference material beside the checkout. Empty if it is not there.
 std::string shared(const std::string& path);
 bool installed(const std::string& program);

@@ -19,7 +19,7 @@ constexpr size_t kFloodRecords = 2048;
 
 class SimulatedGuests::Guest {
  public:
-  Guest(EventLoop& loop, GuestPlan its_plan, const std::string& path, uint64_t seed)
+  Guest(EventLoop& loop, GuestConfig its_plan, const std::string& path, uint64_t seed)
       : plan(std::move(its_plan)),
         loop_(loop),
         random_(seed),
@@ -30,7 +30,7 @@ class SimulatedGuests::Guest {
     boot();
   }
 
-  GuestPlan plan;
+  GuestConfig plan;
   std::atomic<uint64_t> sent = 0;
   std::atomic<uint64_t> deaths = 0;
 
@@ -220,9 +220,9 @@ class SimulatedGuests::Guest {
   Nanos down_until_{};
 };
 
-SimulatedGuests::SimulatedGuests(const std::vector<GuestPlan>& plans) {
+SimulatedGuests::SimulatedGuests(const std::vector<GuestConfig>& plans) {
   std::signal(SIGPIPE, SIG_IGN);
-  for (const GuestPlan& plan : plans) {
+  for (const GuestConfig& plan : plans) {
     guests_.emplace_back(loop_, plan, folder_ / plan.name, guests_.size());
     options_ = options_ + Words{"--vm", plan.name + "=unix:" + folder_ / plan.name};
   }

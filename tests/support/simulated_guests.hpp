@@ -26,7 +26,7 @@ enum class Conduct : uint8_t {
   kSleeps,  // Once, inside a round trip. Its `i` is the true time.
 };
 
-struct GuestPlan {
+struct GuestConfig {
   std::string name;
   Conduct conduct = Conduct::kHonest;
   uint32_t lanes = 2;
@@ -36,7 +36,7 @@ struct GuestPlan {
 // All on one thread of their own.
 class SimulatedGuests {
  public:
-  explicit SimulatedGuests(const std::vector<GuestPlan>& plans);
+  explicit SimulatedGuests(const std::vector<GuestConfig>& plans);
   ~SimulatedGuests();
 
   // --vm NAME=unix:PATH for each.

@@ -1,4 +1,4 @@
-#include "merge/engine.hpp"
+#include "engine/engine.hpp"
 
 #include <gmock/gmock.h>
 #include <malloc.h>

@@ -3,9 +3,9 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "kernel/selection.hpp"
-#include "kernel/thread_table.hpp"
-#include "kernel/tracepoint.hpp"
+#include "sources/kernel/event_sets.hpp"
+#include "sources/kernel/thread_table.hpp"
+#include "sources/kernel/tracepoint.hpp"
 
 namespace hvtrace {
 namespace {

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "collector/arena_reader.hpp"
 #include "ring/ring_writer.hpp"
+#include "sources/programs/arena_reader.hpp"
 #include "wire/frame.hpp"
 
 namespace hvtrace {

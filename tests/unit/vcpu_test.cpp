@@ -1,4 +1,4 @@
-#include "analysis/vcpu_states.hpp"
+#include "model/vcpu_states.hpp"
 
 #include <gtest/gtest.h>
 

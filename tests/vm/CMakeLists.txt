@@ -6,7 +6,7 @@ add_executable(opencl-copies ../programs/opencl_copies.cpp)
 target_compile_definitions(opencl-copies PRIVATE CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
 target_link_libraries(opencl-copies PRIVATE OpenCL::OpenCL)
 
-hvtrace_library(test_guests guests.cpp libvirt_daemon.cpp USES test_support hvtrace_qemu)
+hvtrace_library(test_guests guests.cpp libvirt_daemon.cpp USES test_support hvtrace_demo)
 target_compile_definitions(test_guests PRIVATE HVTRACE_GUEST_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/guest")
 add_dependencies(test_guests traced-app-static)
 
@@ -15,7 +15,7 @@ target_compile_options(inside-rig-tests PRIVATE -O1)
 target_link_libraries(inside-rig-tests PRIVATE test_guests GTest::gmock GTest::gtest_main)
 
 hvtrace_test(vm-tests breaks_test.cpp libvirt_test.cpp link_test.cpp rig_test.cpp
-  USES test_guests test_service hvtrace_session GTest::gmock)
+  USES test_guests test_service hvtrace_machines GTest::gmock)
 add_dependencies(vm-tests inside-rig-tests opencl-copies traced-app)
 
 add_executable(inside-rig-bench inside_rig_bench.cpp)

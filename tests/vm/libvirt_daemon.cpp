@@ -64,7 +64,7 @@ std::string LibvirtDaemon::xml_of(const std::string& domain) const {
   return xml;
 }
 
-void LibvirtDaemon::create(const DomainPlan& plan, bool wait) {
+void LibvirtDaemon::create(const DomainConfig& plan, bool wait) {
   const auto port = [&](const std::string& name) {
     return "<channel type='unix'><source mode='bind' path='" + folder_ / (plan.name + "." + name) +
            "'/><target type='virtio' name='" + name + "'/></channel>";

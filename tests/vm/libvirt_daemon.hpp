@@ -7,7 +7,7 @@
 
 namespace hvtrace::test {
 
-struct DomainPlan {
+struct DomainConfig {
   std::string name;
   std::string kernel_arguments{};
   std::string devices{};  // XML.
@@ -32,7 +32,7 @@ class LibvirtDaemon {
   // Without which of its ports the guest has open.
   std::string xml_of(const std::string& domain) const;
   // Starts a transient domain. With `wait`, returns once it has booted.
-  void create(const DomainPlan& plan, bool wait = true);
+  void create(const DomainConfig& plan, bool wait = true);
   Finished shell(const std::string& domain, const std::string& line) const;
   std::string path(const std::string& name) const { return folder_ / name; }
 

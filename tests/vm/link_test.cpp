@@ -6,7 +6,7 @@
 #include <random>
 
 #include "base/unix_socket.hpp"
-#include "session/guest_clock.hpp"
+#include "machines/guest_clock.hpp"
 #include "support/simulated_guests.hpp"
 #include "vm/fixture.hpp"
 #include "wire/frame.hpp"

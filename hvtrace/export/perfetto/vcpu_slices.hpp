@@ -1,8 +1,8 @@
 // A track for each virtual CPU, of what it was doing. Perfetto derives nothing from KVM's events by itself.
 #pragma once
 
-#include "analysis/vcpu_states.hpp"
 #include "export/perfetto/track_events.hpp"
+#include "model/vcpu_states.hpp"
 
 namespace hvtrace::perfetto {
 

@@ -1,0 +1,11 @@
+add_executable(hvtrace agg.cpp agg_output.cpp demo.cpp doctor.cpp dsp_options.cpp dump.cpp feed.cpp
+  filter_options.cpp info.cpp keeper.cpp list.cpp main.cpp merge.cpp progress.cpp record.cpp recording.cpp
+  recording_options.cpp report.cpp serve.cpp sessions.cpp status.cpp storage_options.cpp summary.cpp
+  trace_part.cpp)
+target_link_libraries(hvtrace PRIVATE
+  hvtrace_analysis hvtrace_demo hvtrace_merge hvtrace_service fmt::fmt nlohmann_json::nlohmann_json)
+
+add_executable(opencl-probe opencl_probe.cpp)
+target_link_libraries(opencl-probe PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(opencl-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
+add_dependencies(product opencl-probe)

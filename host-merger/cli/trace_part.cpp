@@ -1,0 +1,125 @@
+#include "cli/trace_part.hpp"
+
+#include "base/error.hpp"
+#include "base/output_file.hpp"
+#include "base/text.hpp"
+#include "cli/progress.hpp"
+#include "export/filter_sink.hpp"
+#include "file/cut.hpp"
+#include "query/where_sink.hpp"
+
+namespace hvtrace::cli {
+namespace {
+
+// Judges progress by the time that the stream has reached.
+class ProgressSink final : public Sink {
+ public:
+  ProgressSink(const TraceFile& trace, const Window& window, Purpose purpose)
+      : progress_(purpose == Purpose::kPrinting),
+        job_("reading " + trace.file().path()),
+        from_(std::max(window.from, trace.catalog().trace().start)),
+        length_(std::max(1ns, std::min(window.to, trace.last_time()) - from_)) {}
+
+  void define(const Definition& /*definition*/) override {}
+  void write(std::span<const Event> events) override {
+    if (events.empty()) return;
+    records_ += events.size();
+    const auto reached = static_cast<double>(std::max(0ns, events.back().time - from_).count());
+    progress_.update(job_, records_, reached / static_cast<double>(length_.count()));
+  }
+  void write_side(std::span<const Event> /*events*/) override {}
+  void flush() override {}
+  void finish() override { progress_.clear(); }
+
+ private:
+  Progress progress_;
+  std::string job_;
+  Nanos from_;
+  Nanos length_;
+  uint64_t records_ = 0;
+};
+
+Window window_of(const TraceFile& trace, const TracePart& part, Purpose purpose) {
+  Window window = trace.window(part.from, part.to);
+  window.with_context = purpose == Purpose::kExport && part.from;
+  return window;
+}
+
+void check_times(const TraceFile& trace, const TracePart& part) {
+  if (part.from && part.to && *part.from > *part.to) {
+    throw UsageError("--from is after --to; swap them");
+  }
+  if (const Nanos length = trace.last_time() - trace.catalog().trace().start; part.from > length) {
+    warn("--from is past the end of the trace, which lasts " + format_duration(length));
+  }
+}
+
+void play_matching(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
+  const Window window = window_of(trace, part, purpose);
+  ProgressSink progress(trace, window, purpose);
+  FilterSink filter(part.patterns, purpose != Purpose::kExport, sink);
+  Fanout both;
+  both.add(progress);
+  both.add(filter);
+  trace.replay(both, window);
+}
+
+}  // namespace
+
+Command& add_part_options(Command& command, TracePart& part) {
+  return command
+      .option("-e,--event", "PATTERN", part.patterns, "A glob over [machine/]category:name; ! excludes")
+      .option(
+          "--where", "EXPR", [&](auto& text) { part.where.emplace(text); },
+          "A condition, as in 'dur > 5ms && machine == \"web1\"'")
+      .option(
+          "--from", "T", [&](auto& text) { part.from = parse_duration(text); },
+          "From the trace's start, as in 1.5s")
+      .option(
+          "--to", "T", [&](auto& text) { part.to = parse_duration(text); }, "Likewise");
+}
+
+void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
+  check_times(trace, part);
+  for (const std::string& pattern : unmatched_patterns(part.patterns, trace.catalog())) {
+    warn("no event in the trace matches '" + pattern + "'");
+  }
+  if (!part.where) return play_matching(trace, part, purpose, sink);
+
+  for (const std::string& sentence : part.where->unknown_arguments(trace.catalog())) warn(sentence);
+  query::WhereSink where(*part.where, purpose != Purpose::kExport, sink);
+  if (query::Judge(*part.where, trace.catalog()).waits_for_ends()) {
+    Fanout nowhere;
+    query::WhereSink rehearsal(*part.where, true, nowhere);
+    rehearsal.rehearse();
+    play_matching(trace, part, purpose, rehearsal);
+    where.foresee(std::move(rehearsal).hindsight());
+  }
+  play_matching(trace, part, purpose, where);
+}
+
+void cut(TraceFile& trace, const TracePart& part, const std::string& output) {
+  check_times(trace, part);
+  hvtrace::cut(trace, window_of(trace, part, Purpose::kExport), OutputFile(output));
+}
+
+void check_whole(const TraceFile& trace) {
+  const std::string& path = trace.file().path();
+  if (!trace.file().ended()) warn("'" + path + "' was cut short; all its whole blocks were read");
+  if (trace.file().ended() && trace.damaged_blocks() > 0) {
+    throw Error("'" + path + "' has " + format_count(trace.damaged_blocks()) +
+                " damaged blocks, and all the others were read; copy it again from where it was recorded");
+  }
+  if (trace.damaged_blocks() > 0)
+    warn(format_count(trace.damaged_blocks()) + " damaged blocks were left out");
+}
+
+void protect_input(const std::string& input, const std::vector<std::string>& outputs) {
+  for (const std::string& output : outputs) {
+    if (same_file(input, output) || same_file(input + "/metadata", output + "/metadata")) {
+      throw UsageError("'" + output + "' is the input; give the output another name");
+    }
+  }
+}
+
+}  // namespace hvtrace::cli

@@ -1,0 +1,47 @@
+// The part of a trace file that a command works on.
+#pragma once
+
+#include <optional>
+
+#include "base/command_line.hpp"
+#include "file/trace_file.hpp"
+#include "query/expression.hpp"
+
+namespace hvtrace::cli {
+
+struct TracePart {
+  std::vector<std::string> patterns{};
+  std::optional<query::Expression> where{};
+  std::optional<Nanos> from{};
+  std::optional<Nanos> to{};
+
+  bool by_time_alone() const { return (from || to) && patterns.empty() && !where; }
+};
+
+// -e, --where, --from and --to.
+Command& add_part_options(Command& command, TracePart& part);
+
+enum class Purpose : uint8_t {
+  kPrinting,
+  kAnalysis,
+  kExport,  // A trace in its own right: it keeps markers, and what was going on when its window opens.
+};
+
+// Plays the part to the sink and finishes it. Shows progress, and warns of filters that name nothing.
+void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink);
+
+// A quicker way to export to one .hvt file, for a part by time alone.
+void cut(TraceFile& trace, const TracePart& part, const std::string& output);
+
+// Warns of a file that was cut short, and throws Error for one that was damaged.
+void check_whole(const TraceFile& trace);
+
+// Throws UsageError if an output would overwrite the input.
+void protect_input(const std::string& input, const std::vector<std::string>& outputs);
+
+// The other commands that work on files.
+void add_merge(Command program);
+void add_agg(Command program);
+void add_report(Command program);
+
+}  // namespace hvtrace::cli

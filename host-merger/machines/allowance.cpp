@@ -1,0 +1,66 @@
+#include "machines/allowance.hpp"
+
+#include <unistd.h>
+
+#include "wire/messages.hpp"
+
+namespace hvtrace {
+namespace {
+
+// 8 MiB is 1,000 programs of 24 threads at once.
+constexpr size_t kLiveBytes = size_t{8} << 20;
+constexpr size_t kLifetimeBytes = size_t{64} << 20;
+// Every tracepoint of a kernel together takes about 3 MiB.
+constexpr size_t kSchemaBytes = size_t{8} << 20;
+constexpr Nanos kReturnDelay = 2s;
+
+size_t bytes_of(const Schema& schema) {
+  // The rest of the entries that the catalog and the engine's index make for it.
+  size_t bytes = 128 + sizeof schema + schema.category.size() + 2 * schema.name.size();
+  for (const Field& field : schema.fields) {
+    bytes += sizeof field + field.name.size();
+    for (const Symbol& symbol : field.symbols) bytes += sizeof symbol + symbol.name.size();
+  }
+  return bytes;
+}
+
+// The host's kernel, and whoever could as well end the merger.
+bool is_trusted(MachineId machine, Uid user) {
+  return machine == kHostMachine && (user == kNoUid || user == Uid{0} || user == Uid{::geteuid()});
+}
+
+}  // namespace
+
+bool Allowance::take(size_t bytes, Nanos now) {
+  for (; !returning_.empty() && returning_.front().first <= now; returning_.pop_front())
+    left_ += returning_.front().second;
+  if (bytes > left_) return false;
+  left_ -= bytes;
+  return true;
+}
+
+void Allowance::give_back(size_t bytes, Nanos now) { returning_.emplace_back(now + kReturnDelay, bytes); }
+
+Allowance& Allowances::of(MachineId machine, Uid user) {
+  const size_t bytes = is_trusted(machine, user) ? SIZE_MAX / 2 : reuse_ ? kLiveBytes : kLifetimeBytes;
+  return allowances_.try_emplace({machine, machine == kHostMachine ? user : kNoUid}, bytes).first->second;
+}
+
+Allowance& Allowances::for_thread_names(MachineId machine) {
+  const size_t bytes = reuse_ && machine != kHostMachine ? kLiveBytes : kLifetimeBytes;
+  return thread_names_.try_emplace(machine, bytes).first->second;
+}
+
+bool Allowances::admit(const Schema& schema, MachineId machine, Uid user) {
+  const size_t hash = std::hash<std::string>{}(wire::encode(wire::Report{wire::SchemaAdded{{}, {}, schema}}));
+  if (known_schemas_.contains(hash)) return true;
+  size_t& used = schema_bytes_[{machine, machine == kHostMachine ? user : kNoUid}];
+  const size_t bytes = bytes_of(schema);
+  const size_t limit = is_trusted(machine, user) ? 4 * kSchemaBytes : kSchemaBytes;
+  if (used + bytes > limit) return false;
+  used += bytes;
+  known_schemas_.insert(hash);
+  return true;
+}
+
+}  // namespace hvtrace

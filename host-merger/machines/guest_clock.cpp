@@ -1,0 +1,138 @@
+#include "machines/guest_clock.hpp"
+
+namespace hvtrace {
+namespace {
+
+// A longer round trip may hold a sleep of the host, across which its counter is no ruler.
+constexpr Nanos kLongestRuler = 1s;
+// Records this near to a round's samples are taken to share their offset, give or take kFitSlack.
+constexpr Nanos kFitWindow = 250ms;
+constexpr Nanos kFitSlack = 10us;
+constexpr size_t kMaxReadings = 512;
+
+}  // namespace
+
+Int128 TscRule::host_cycles_since(Ticks near, Ticks guest) const {
+  __extension__ using Uint128 = unsigned __int128;
+  const uint64_t guest_at_near = static_cast<uint64_t>(Uint128{raw(near)} * ratio >> fraction_bits) + offset;
+  return Int128{static_cast<int64_t>(raw(guest) - guest_at_near)} * (Int128{1} << fraction_bits) / ratio;
+}
+
+GuestClock::GuestClock(MergeEngine& engine, const ClockFacts& facts, bool may_be_exact)
+    : engine_(engine), facts_(facts), may_be_exact_(may_be_exact), id_(engine.add_clock({}, kHostClock)) {
+  if (facts.process_started) engine.clock_map(id_)->set_birth(*facts.process_started);
+}
+
+void GuestClock::add(const CycleReading& sent, const wire::Pong& pong, Nanos arrival) {
+  trips_.push_back({sent, pong, arrival, read_clock_with_cycles()});
+}
+
+// The host's own readings at both ends of the trip turn its cycles into time.
+std::optional<ClockSample> GuestClock::exact_sample(const Trip& trip, std::span<const TscRule> rules) {
+  const Nanos length = trip.handled.time - trip.sent.time;
+  const auto cycles = [](Ticks from, Ticks to) { return Int128{static_cast<int64_t>(raw(to) - raw(from))}; };
+  const Int128 longest = cycles(trip.sent.before, trip.handled.after);
+  const Int128 shortest = cycles(trip.sent.after, trip.handled.before);
+  if (shortest <= 0 || length > kLongestRuler) return std::nullopt;
+  const auto time_at = [&](Int128 since, Int128 whole) {
+    return trip.sent.time + Nanos{static_cast<int64_t>(since * length.count() / whole)};
+  };
+  // The host's clock may have changed its rate during the trip.
+  const Nanos bend = length * kDefaultMaxDriftPpm / 2'000'000 + 1ns;
+
+  std::optional<ClockSample> sample;
+  for (const TscRule& rule : rules) {
+    const Int128 first = rule.host_cycles_since(trip.sent.after, trip.pong.answered.before);
+    const Int128 last = rule.host_cycles_since(trip.sent.before, trip.pong.answered.after);
+    if (first < 0 || last < first || last > longest) continue;
+    // Where vCPUs differ and several rules fit, the sample covers them all.
+    if (!sample) sample = {kNever, as_ticks(trip.pong.answered.time), -kNever};
+    sample->before = std::min(sample->before, time_at(first, longest) - bend);
+    sample->after = std::max(sample->after, time_at(last, shortest) + bend);
+  }
+  return sample;
+}
+
+void GuestClock::observe(const wire::Report& report) {
+  const auto* added = std::get_if<wire::SourceAdded>(&report);
+  if (added != nullptr && added->role == SourceRole::kKernel && added->clock.is_machine_time())
+    kernel_ = added->source;
+  const auto* records = std::get_if<wire::Records>(&report);
+  if (records == nullptr || records->source != kernel_ || is_exact_) return;
+  // Unchecked as yet. A kernel's lanes are numbered by CPU.
+  const std::vector<Word>& words = records->chunk.words;
+  for (size_t at = 0; at + kHeaderWords <= words.size();
+       at += std::max(kHeaderWords, RecordHeader::unpack(words[at + 1]).words)) {
+    if (readings_.size() == kMaxReadings) readings_.pop_front();
+    readings_.push_back({raw(records->lane), as_nanos(std::min(Ticks{words[at]}, as_ticks(kNever)))});
+  }
+}
+
+// The two ways of a round trip differ, and no number of trips shows by how much. But a guest makes its
+// records only while its vCPUs run, and few of the offsets that the trips allow put them all there.
+std::optional<ClockSample> GuestClock::fit_to_run_time(std::span<const ClockSample> measured) {
+  const Nanos now = as_nanos(measured.back().reading);
+  if (!facts_.fit_to_run_time || now < 0ns || now > kNever / 2) return std::nullopt;
+  Offsets allowed{-kNever, kNever};
+  for (const ClockSample& sample : measured) {
+    const Nanos reading = as_nanos(std::min(sample.reading, as_ticks(kNever)));
+    allowed = {std::max(allowed.least, sample.before - reading),
+               std::min(allowed.most, sample.after - reading)};
+  }
+  std::vector<CpuReading> recent;
+  std::copy_if(
+      readings_.begin(), readings_.end(), std::back_inserter(recent),
+      [&](const CpuReading& reading) { return reading.time <= now && now - reading.time < kFitWindow; });
+  if (recent.empty() || allowed.least > allowed.most) return std::nullopt;
+  const auto fitted = facts_.fit_to_run_time(recent, {allowed.least - kFitSlack, allowed.most + kFitSlack});
+  const Nanos middle = recent[recent.size() / 2].time;
+  return fitted ? std::optional(ClockSample{middle + fitted->least, as_ticks(middle), middle + fitted->most})
+                : std::nullopt;
+}
+
+void GuestClock::compare(const ClockMap& measured, std::span<const ClockSample> exact) {
+  const auto tighter = [](const ClockSample& a, const ClockSample& b) {
+    return a.after - a.before < b.after - b.before;
+  };
+  const ClockSample& best = *std::min_element(exact.begin(), exact.end(), tighter);
+  const Nanos truth = best.before + (best.after - best.before) / 2;
+  measuring_errors_.add(std::max(1ns, std::chrono::abs(measured.convert(best.reading).time - truth)));
+}
+
+void GuestClock::end_round() {
+  const std::vector<TscRule> rules = facts_.read_rules ? facts_.read_rules() : std::vector<TscRule>{};
+  std::vector<ClockSample> measured = loose_;
+  std::vector<ClockSample> exact;
+  for (const Trip& trip : trips_) {
+    // Two readings, so that the agent's own work between them is no part of either bound.
+    measured.push_back({trip.sent.time, as_ticks(trip.pong.received), trip.arrival});
+    measured.push_back({trip.sent.time, as_ticks(trip.pong.answered.time), trip.arrival});
+    if (const auto sample = exact_sample(trip, rules)) exact.push_back(*sample);
+  }
+  if (measured.empty()) return;
+  const bool use_exact = is_exact_ = may_be_exact_ && !exact.empty();
+  if (use_exact) exact.insert(exact.end(), loose_.begin(), loose_.end());
+
+  ClockMap* map = engine_.clock_map(id_);
+  const auto standstill =
+      facts_.find_standstill && rounds_ > 0 ? facts_.find_standstill(last_round_) : std::nullopt;
+  if (map != nullptr && standstill) map->hint_stop(*standstill, true);
+  if (const auto fitted = use_exact || standstill ? std::nullopt : fit_to_run_time(measured);
+      fitted && map != nullptr) {
+    map->hint_sample(*fitted);
+  }
+  engine_.add_samples(id_, use_exact ? exact : measured);
+  if (!use_exact && !exact.empty() && map != nullptr) compare(*map, exact);
+
+  ++rounds_;
+  exact_rounds_ += use_exact ? 1 : 0;
+  const char* method = exact_rounds_ == 0         ? "measured"
+                       : exact_rounds_ == rounds_ ? "TSC offset"
+                                                  : "TSC offset, at times measured";
+  engine_.describe_clock(id_, method, measuring_errors_.median());
+  last_round_ = measured.back().before;
+  loose_.clear();
+  trips_.clear();
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,282 @@
+#include "machines/merger.hpp"
+
+#include <algorithm>
+
+#include "base/command_line.hpp"
+#include "base/error.hpp"
+#include "base/machine_clock.hpp"
+
+namespace hvtrace {
+namespace {
+
+constexpr Nanos kRoundPeriod = 100ms;
+// Merging waits this long for the round's answers, so that it does not delay their clock samples.
+constexpr Nanos kRoundPatience = 50ms;
+// What a crash can cost, beyond the records that still wait for the horizon.
+constexpr Nanos kSinkFlushPeriod = 500ms;
+// Enabling a whole kernel's tracepoints takes an emulated guest this long.
+constexpr Nanos kStartPatience = 60s;
+constexpr Nanos kShortStartPatience = 5s;
+constexpr Nanos kStopPatience = 4s;
+constexpr Nanos kListPatience = 5s;
+
+HostTime host_time() {
+  HostTime best{.slack = kNever};
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const Nanos before = continuous_now();
+    const Nanos absolute = absolute_now();
+    const Nanos after = continuous_now();
+    const Nanos slack = (after - before) / 2 + 1ns;
+    if (slack < best.slack) best = {after, before + slack - absolute, slack};
+  }
+  // A host that has never slept has the two clocks exactly equal.
+  if (std::chrono::abs(best.asleep) <= best.slack) best.asleep = best.slack = 0ns;
+  best.now = continuous_now();
+  return best;
+}
+
+}  // namespace
+
+Merger::Merger(EventLoop& loop, const MergerOptions& options, Requests requests, Sink& sink)
+    : loop_(loop),
+      options_(options),
+      requests_(std::move(requests)),
+      sink_(sink),
+      engine_(options.merge, sink, host_time(), read_clock(CLOCK_REALTIME)),
+      allowances_(options.merge.reuse_ids),
+      context_{loop, engine_, allowances_, [this] { end_round_if_done(); }, options.exact_sync},
+      collector_(
+          loop, [this](wire::Report report) { on_host_report(std::move(report)); }, options.source_socket) {
+  engine_.describe_machine(engine_.add_machine("host"), this_system());
+  host_.emplace(engine_, allowances_, kHostMachine, kHostClock, continuous_now());
+}
+
+Merger::~Merger() = default;
+
+Guest& Merger::add_guest(const std::string& name, Dialer dial) {
+  const auto is_namesake = [&](const Guest& guest) { return guest.name() == name; };
+  if (name == "host" || std::any_of(guests_.begin(), guests_.end(), is_namesake))
+    throw UsageError("two machines are named '" + name + "'; rename one with --vm NAME=VM");
+  const std::vector<MachineInfo>& machines = catalog().machines();
+  const auto earlier = std::find_if(machines.begin(), machines.end(),
+                                    [&](const MachineInfo& machine) { return machine.name == name; });
+  const MachineId id = earlier != machines.end() ? earlier->id : engine_.add_machine(name);
+  Guest& guest = guests_.emplace_back(context_, id, std::move(dial));
+  guest.clock_facts().find_standstill = [this, machine = guest.machine()](Nanos since) {
+    if (continuous_now() - since > 2 * kRoundPeriod) collector_.drain_kernel();
+    return activity_.find_standstill(machine, since);
+  };
+  guest.clock_facts().fit_to_run_time = [this, machine = guest.machine()](
+                                            std::span<const CpuReading> readings, Offsets allowed) {
+    if (activity_.has_run(machine)) collector_.drain_kernel();
+    return activity_.fit(machine, readings, allowed);
+  };
+  if (std::optional<wire::Start> request = requests_(name)) {
+    guest.want();
+    if (next_round_) guest.start(std::move(*request));
+  }
+  limit_kvm_events();
+  return guest;
+}
+
+void Merger::remove_guest(const Guest& guest) {
+  const auto found = std::find_if(guests_.begin(), guests_.end(), [&](auto& one) { return &one == &guest; });
+  found->detach(Ending::kStopped, {});
+  activity_.forget(guest.machine());
+  guests_.erase(found);
+  limit_kvm_events();
+}
+
+void Merger::choose_guests() {
+  for (Guest& guest : guests_) {
+    if (requests_(guest.name())) {
+      guest.want();
+    } else if (!guest.idle()) {
+      guest.stop();
+    }
+  }
+  limit_kvm_events();
+}
+
+void Merger::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated) {
+  const size_t known = catalog().vcpus().size();
+  engine_.map_vcpu(guest.machine(), index, thread, emulated);
+  activity_.watch(guest.machine(), index, thread);
+  if (catalog().vcpus().size() != known) limit_kvm_events();
+}
+
+// To the VMs that are recorded, unless there are none, or the threads of one are not known.
+void Merger::limit_kvm_events() {
+  std::vector<Tid> threads;
+  for (const Guest& guest : guests_) {
+    const size_t before = threads.size();
+    for (const VcpuInfo& vcpu : catalog().vcpus()) {
+      if (vcpu.machine == guest.machine() && !guest.idle()) threads.push_back(vcpu.thread);
+    }
+    if (threads.size() == before && !guest.idle()) return collector_.limit_kvm_events(std::nullopt);
+  }
+  collector_.limit_kvm_events(threads.empty() ? std::nullopt : std::optional(threads));
+}
+
+bool Merger::await(Guest& guest, Nanos patience) {
+  return loop_.run_until([&] { return guest.synchronized(); }, patience);
+}
+
+Nanos Merger::horizon() const {
+  return engine_.horizon() - (options_.merge.absolute_clock ? host_time().asleep : 0ns);
+}
+
+void Merger::on_host_report(wire::Report report) {
+  activity_.observe(report);
+  host_inventory_.take(report);
+  wire::ThreadNames withdrawn = reaper_.observe(report);
+  if (host_) host_->handle(report, continuous_now());
+  if (!withdrawn.threads.empty()) on_host_report(std::move(withdrawn));
+  if (const auto* warning = std::get_if<wire::Warning>(&report)) warn(warning->text);
+  if (auto* started = std::get_if<wire::Started>(&report)) host_started_ = std::move(*started);
+  if (std::holds_alternative<wire::Stopped>(report)) host_stopped_ = true;
+  if (std::holds_alternative<wire::Flushed>(report)) {
+    host_flushing_ = false;
+    end_round_if_done();
+  }
+}
+
+void Merger::wake() {
+  if (host_) return;
+  engine_.advance(host_time());
+  host_.emplace(engine_, allowances_, kHostMachine, kHostClock, continuous_now());
+}
+
+void Merger::start_guests(Patience patience) {
+  choose_guests();
+  std::vector<const Guest*> asked;
+  for (Guest& guest : guests_) {
+    std::optional<wire::Start> request = requests_(guest.name());
+    if (request && guest.start(std::move(*request))) asked.push_back(&guest);
+  }
+  const auto starting = [](const Guest* guest) {
+    return guest->attached() && !guest->confirmed() && !guest->is_paused();
+  };
+  loop_.run_until([&] { return std::none_of(asked.begin(), asked.end(), starting); },
+                  patience == Patience::kShort ? kShortStartPatience : kStartPatience);
+  for (const Guest* guest : asked) {
+    const std::string unconfirmed =
+        guest->name() + ": its agent did not confirm the start; check that the guest runs";
+    if (starting(guest) && patience == Patience::kInsisting) throw Error(unconfirmed);
+    if (starting(guest)) warn(unconfirmed);
+    if (!guest->refusal().empty()) throw Error(guest->name() + ": " + guest->refusal());
+  }
+}
+
+void Merger::start_host() {
+  host_started_.reset();
+  host_stopped_ = false;
+  collector_.start(requests_("host").value_or(wire::Start{.patterns = {"!*"}, .kernel = false}));
+  loop_.run_until([&] { return host_started_.has_value(); });
+  if (!host_started_->error.empty()) throw Error(host_started_->error);
+  for (const std::string& warning : host_started_->warnings) warn(warning);
+}
+
+void Merger::start(Patience patience) {
+  wake();
+  // Guests are slower to start, and the host's kernel events would pile up meanwhile.
+  start_guests(patience);
+  start_host();
+  sink_.flush();
+  if (next_round_) return;
+  begin_round();
+  next_round_ = loop_.every(10ms, [this] { tick(); });
+}
+
+std::vector<wire::Listing> Merger::list(Guest* guest) {
+  if (guest == nullptr) {
+    host_inventory_ = {};
+    collector_.list();
+  } else {
+    guest->list();
+  }
+  Inventory& inventory = guest == nullptr ? host_inventory_ : guest->inventory();
+  if (!loop_.run_until([&] { return inventory.complete; }, kListPatience))
+    throw Error((guest == nullptr ? "host" : guest->name()) +
+                ": no agent answered; check that the guest runs");
+  return std::exchange(inventory, {.complete = true}).sources;
+}
+
+void Merger::tick() {
+  if (round_deadline_) return;
+  const Nanos since = absolute_now() - round_began_;
+  if (since >= kRoundPeriod - 5ms || engine_.filling()) {
+    begin_round();
+  } else if (since >= kRoundPeriod / 2 && !std::exchange(sampled_between_, true)) {
+    // A bound grows with the distance to the nearest samples, and this halves it.
+    for (Guest& guest : guests_) guest.sample_clock();
+  }
+}
+
+void Merger::begin_round() {
+  ++round_;
+  sampled_between_ = false;
+  round_began_ = absolute_now();
+  round_deadline_ = loop_.after(kRoundPatience, [this] { end_round(); });
+  host_flushing_ = true;
+  context_.attached =
+      static_cast<size_t>(std::count_if(guests_.begin(), guests_.end(), std::mem_fn(&Guest::attached)));
+  for (Guest& guest : guests_) guest.flush(round_);
+  collector_.flush(round_);
+}
+
+void Merger::end_round_if_done() {
+  const auto busy = [](const Guest& guest) { return guest.in_round(); };
+  if (round_deadline_ && !host_flushing_ && std::none_of(guests_.begin(), guests_.end(), busy)) end_round();
+}
+
+void Merger::end_round() {
+  round_deadline_.reset();
+  engine_.advance(host_time());
+  if (absolute_now() - sink_flushed_ >= kSinkFlushPeriod) {
+    sink_flushed_ = absolute_now();
+    sink_.flush();
+  }
+  on_round();
+}
+
+void Merger::collect_rest() {
+  next_round_.reset();
+  round_deadline_.reset();
+  for (Guest& guest : guests_) guest.stop();
+  host_stopped_ = false;
+  collector_.stop();
+  const auto delivering = [](const Guest& guest) { return guest.attached() && !guest.is_paused(); };
+  const auto done = [&] { return host_stopped_ && std::none_of(guests_.begin(), guests_.end(), delivering); };
+  // As long as records keep coming.
+  const Nanos deadline = absolute_now() + kStartPatience;
+  for (uint64_t seen = UINT64_MAX; engine_.chunks_submitted() != seen && absolute_now() < deadline;) {
+    seen = engine_.chunks_submitted();
+    if (loop_.run_until(done, kStopPatience)) break;
+  }
+  loop_.run_until([&] { return host_stopped_; });
+  for (Guest& guest : guests_)
+    guest.detach(Ending::kVanished, guest.is_paused() ? "paused at the end" : "no answer at the end");
+}
+
+void Merger::pause() {
+  if (!host_) return;
+  collect_rest();
+  host_->end(Ending::kStopped, continuous_now());
+  host_.reset();
+  // Records may still wait for clock samples that will not come.
+  const Nanos ended = continuous_now();
+  const auto drained = [&] {
+    engine_.advance(host_time());
+    return engine_.held_bytes() == 0 && engine_.horizon() > ended;
+  };
+  const EventLoop::Handle again = loop_.every(10ms, [] {});
+  loop_.run_until(drained, kStopPatience);
+}
+
+void Merger::stop() {
+  collect_rest();
+  engine_.finish(host_time());
+}
+
+}  // namespace hvtrace

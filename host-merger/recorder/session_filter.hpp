@@ -1,0 +1,50 @@
+// Which of the service's events one session wants, and what all sessions together ask of a machine.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "record/catalog.hpp"
+#include "record/patterns.hpp"
+#include "wire/messages.hpp"
+
+namespace hvtrace::service {
+
+class SessionFilter {
+ public:
+  // `has_guest` may come to hold for more machines later.
+  SessionFilter(wire::Start request, std::function<bool(const std::string&)> has_guest)
+      : request_(std::move(request)), has_guest_(std::move(has_guest)) {}
+
+  const wire::Start& request() const { return request_; }
+  bool shows(const std::string& machine) const { return machine == "host" || has_guest_(machine); }
+  bool shows(const Catalog& catalog, const SourceInfo& source);
+  // For any source. Only then may a schema be told to a session that has had no record of it.
+  bool names(const Schema& schema) const;
+  bool passes(const Catalog& catalog, const SourceInfo& source, const Event& event);
+
+ private:
+  enum class Verdict : uint8_t { kUnknown, kFails, kPasses, kPassesForAnyProcess };
+  struct Machine {
+    wire::Start request;
+    EventFilter filter;
+    std::vector<Verdict> of_kernel{};  // Both by schema.
+    std::vector<Verdict> of_programs{};
+
+    bool has(Pid pid) const;
+    bool shows(const SourceInfo& source) const;
+    Verdict judge(const Schema& schema, bool kernel) const;
+  };
+
+  Machine& machine(const Catalog& catalog, MachineId id);
+
+  wire::Start request_;
+  std::function<bool(const std::string&)> has_guest_;
+  std::vector<Machine> machines_;
+};
+
+// The least request that serves every choice. Nothing if none shows the machine.
+std::optional<wire::Start> combine(const std::vector<const SessionFilter*>& choices,
+                                   const std::string& machine);
+
+}  // namespace hvtrace::service

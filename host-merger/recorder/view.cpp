@@ -1,0 +1,279 @@
+#include "recorder/view.hpp"
+
+#include "base/overloaded.hpp"
+
+namespace hvtrace::service {
+namespace {
+
+// Each lane stays in the consumer's memory. Past this many, further programs share one source on each
+// machine, and past twice as many so does everything else.
+constexpr uint32_t kMaxLanes = 32'768;
+
+// A source with this much in two rounds, about 4,000 records, is never among those that send most.
+constexpr uint64_t kLightWords = 16 << 10;
+
+// Markers are the first schemas, of the merger and of the session alike.
+constexpr uint32_t kMarkers = raw(Marker::kDetach) + 1;
+
+template <class Entry, class Id>
+Entry& at(std::vector<Entry>& entries, Id id) {
+  if (raw(id) >= entries.size()) entries.resize(size_t{raw(id)} + 1);
+  return entries[raw(id)];
+}
+
+}  // namespace
+
+void View::begin(SessionFilter choice, bool drop_late, const TraceInfo& trace) {
+  periods_.push_back({-kNever, std::move(choice)});
+  drop_late_ = drop_late;
+  const bool first = accounts_.empty();
+  if (first) out_.define(trace);
+  for (uint32_t marker = 0; marker < kMarkers; ++marker) introduce(SchemaId{marker});
+  refresh();
+  if (!first) mark(Marker::kAttach, accounts_.front(), trace.start, {});
+}
+
+void View::change(SessionFilter choice, Nanos now) {
+  periods_.push_back({now, std::move(choice)});
+  refresh();
+}
+
+void View::refresh() {
+  for (const MachineInfo& machine : all_.machines()) {
+    if (choice().shows(machine.name)) introduce(machine);
+  }
+  for (const SourceInfo& source : all_.sources()) {
+    if (all_.status(source.id).ending == Ending::kRunning) introduce(source);
+  }
+  for (uint32_t id = 0; id < all_.schemas().size(); ++id) {
+    if (choice().names(all_.schemas()[id])) introduce(SchemaId{id});
+  }
+}
+
+// Others learn only of the threads that their records name.
+bool View::has_all_threads() const { return choice().request().kernel; }
+
+MachineId View::introduce(const MachineInfo& machine) {
+  const auto [known, is_new] =
+      machines_.try_emplace(machine.id, MachineId{static_cast<uint32_t>(machines_.size())});
+  const MachineId id = known->second;
+  if (is_new) out_.define(MachineInfo{id, machine.name, machine.system});
+  if (std::find(with_threads_.begin(), with_threads_.end(), machine.id) != with_threads_.end()) return id;
+  with_threads_.push_back(machine.id);
+  for (const VcpuInfo& vcpu : all_.vcpus()) {
+    if (vcpu.machine == machine.id) out_.define(VcpuInfo{id, vcpu.index, vcpu.thread, vcpu.emulated});
+  }
+  for (const ThreadInfo& thread : has_all_threads() ? all_.threads() : std::vector<ThreadInfo>{}) {
+    if (thread.machine == machine.id) out_.define(ThreadInfo{id, thread.thread});
+  }
+  return id;
+}
+
+SourceId View::open_account(SourceInfo info, bool pooled) {
+  info.id = SourceId{static_cast<uint32_t>(accounts_.size())};
+  out_.define(info);
+  accounts_.push_back({{info.id}, add_lane(info.id, {LaneKind::kMarkers}), pooled});
+  return info.id;
+}
+
+void View::introduce(const SourceInfo& source) {
+  Source& state = at(sources_, source.id);
+  if (state.account || !periods_.back().choice.shows(all_, source)) return;
+  SourceInfo info = source;
+  info.machine = introduce(all_.machine(source.machine));
+  if (lane_count_ < (source.pid != kNoPid ? kMaxLanes : 2 * kMaxLanes)) {
+    state.account = open_account(info, false);
+  } else {
+    if (!pools_.contains(source.machine))
+      pools_[source.machine] = open_account({{}, info.machine, "further programs"}, true);
+    state.account = pools_[source.machine];
+  }
+  state.seen = all_.status(source.id).ledger;
+  take_status(all_.status(source.id));
+}
+
+LaneId View::add_lane(SourceId source, const LaneSpec& spec) {
+  out_.define(LaneInfo{LaneId{lane_count_}, source, spec});
+  return LaneId{lane_count_++};
+}
+
+LaneId View::introduce(const LaneInfo& lane, const Account& account) {
+  if (lane.spec.kind == LaneKind::kMarkers) return account.marker_lane;
+  if (!account.pooled) return add_lane(account.status.source, lane.spec);
+  // The merger's lanes are reused one writer after another, and so are these.
+  const auto [known, is_new] = pooled_lanes_.try_emplace({account.status.source, lane.id, lane.spec.kind});
+  if (is_new) known->second = add_lane(account.status.source, {lane.spec.kind});
+  return known->second;
+}
+
+SchemaId View::introduce(SchemaId schema) {
+  std::optional<SchemaId>& known = at(schemas_, schema);
+  if (!known) {
+    known = SchemaId{schema_count_++};
+    out_.define(SchemaInfo{*known, all_.schema(schema)});
+  }
+  return *known;
+}
+
+void View::name_thread_of(const Event& event, const SourceInfo& source) {
+  const ThreadName* thread = all_.thread(source.machine, event.tid);
+  if (has_all_threads() || thread == nullptr || thread->pid != source.pid) return;
+  if (std::exchange(named_[thread_key(source.machine, event.tid)], *thread) != *thread)
+    out_.define(ThreadInfo{machines_.at(source.machine), *thread});
+}
+
+void View::define_thread(const ThreadInfo& info) {
+  const auto machine = machines_.find(info.machine);
+  if (machine == machines_.end()) return;
+  if (has_all_threads() ||
+      (info.thread.withdrawn() && named_.erase(thread_key(info.machine, info.thread.tid)) > 0))
+    out_.define(ThreadInfo{machine->second, info.thread});
+}
+
+View::Account& View::touch(SourceId account) {
+  if (!std::exchange(accounts_[raw(account)].changed, true)) changed_.push_back(account);
+  return accounts_[raw(account)];
+}
+
+void View::book(Account& account, uint64_t Ledger::*fate, uint64_t count) {
+  for (Ledger* ledger : {&account.status.ledger, &total_}) {
+    ledger->*fate += count;
+    ledger->produced += count;
+  }
+}
+
+// Records and losses are booked as they come by. The rest is known only from here.
+void View::take_status(const SourceStatus& status) {
+  Source& source = at(sources_, status.source);
+  if (!source.account) return;
+  Account& account = touch(*source.account);
+  for (const auto fate : {&Ledger::discarded, &Ledger::malformed})
+    book(account, fate, status.ledger.*fate - source.seen.*fate);
+  source.seen = status.ledger;
+  SourceStatus own = status;
+  own.source = account.status.source;
+  own.ledger = account.status.ledger;
+  if (account.pooled) {
+    own = account.status;
+    own.clock_method = "various";
+    own.max_error = std::max(own.max_error, status.max_error);
+    if (status.ending >= Ending::kVanished) own.ending = Ending::kVanished;
+  }
+  account.status = std::move(own);
+}
+
+void View::define(const Definition& definition, Room room) {
+  std::visit(Overloaded{
+                 [&](const MachineInfo& machine) {
+                   if (machines_.contains(machine.id))
+                     out_.define(MachineInfo{machines_[machine.id], machine.name, machine.system});
+                   if (choice().shows(machine.name)) introduce(machine);
+                 },
+                 [&](const SourceInfo& source) {
+                   at(sources_, source.id) = {};
+                   introduce(source);
+                 },
+                 [&](const LaneInfo& lane) { at(lanes_, lane.id) = {}; },
+                 [&](const SchemaInfo& added) {
+                   if (choice().names(added.schema)) introduce(added.id);
+                 },
+                 [&](const ThreadInfo& thread) { define_thread(thread); },
+                 [&](const SourceStatus& status) { take_status(status); },
+                 [&](ClockKnot knot) {
+                   const std::optional<SourceId> account = at(sources_, knot.source).account;
+                   if (room != Room::kPlenty || !account) return;
+                   knot.source = *account;
+                   out_.define(knot);
+                 },
+                 [&](VcpuInfo vcpu) {
+                   if (!machines_.contains(vcpu.machine)) return;
+                   vcpu.machine = machines_[vcpu.machine];
+                   out_.define(vcpu);
+                 },
+                 [](const TraceInfo&) {},
+             },
+             definition);
+}
+
+bool View::passes(const SourceInfo& source, const Event& event, bool side) {
+  while (!side && periods_.size() > 1 && periods_[1].from <= event.time) periods_.pop_front();
+  if (!side) return periods_.front().choice.passes(all_, source, event);
+  return std::any_of(periods_.begin(), periods_.end(),
+                     [&](Period& period) { return period.choice.passes(all_, source, event); });
+}
+
+void View::write(std::span<const Event> events, bool side, Room room) {
+  chosen_.clear();
+  for (const Event& event : events) {
+    const LaneInfo& lane = all_.lane(event.lane);
+    const std::optional<SourceId> account_id = at(sources_, lane.source).account;
+    if (!account_id) continue;
+    const SourceInfo& source = all_.source(lane.source);
+    const bool marker = raw(event.schema) < kMarkers;
+    if (!marker && !passes(source, event, side)) continue;
+    Account& account = touch(*account_id);
+    if (marker) {
+      if (event.schema == SchemaId{raw(Marker::kLost)}) book(account, &Ledger::lost, event.payload[0]);
+      // There can be one of these for each record.
+      if (event.schema == SchemaId{raw(Marker::kRetrograde)} && room != Room::kPlenty) continue;
+    } else {
+      const bool late = event.route == Route::kLate;
+      account.status.ledger.late += late ? 1 : 0;
+      account.status.ledger.deferred += event.route == Route::kDeferred ? 1 : 0;
+      account.recent_words += kHeaderWords + event.payload_words;
+      const bool fits =
+          room == Room::kPlenty || (room == Room::kTight && account.recent_words <= heavy_words_);
+      const auto fate = late && drop_late_ ? &Ledger::dropped_late : fits ? &Ledger::written : &Ledger::lost;
+      book(account, fate, 1);
+      account.unmarked_loss += fate == &Ledger::lost ? 1 : 0;
+      if (fate != &Ledger::written) continue;
+    }
+    Lane& own = at(lanes_, event.lane);
+    if (!own.id) own.id = introduce(lane, account);
+    if (std::exchange(own.last_tid, event.tid) != event.tid) name_thread_of(event, source);
+    Event& copy = chosen_.emplace_back(event);
+    copy.lane = *own.id;
+    copy.schema = introduce(event.schema);
+  }
+  if (chosen_.empty()) return;
+  if (side) return out_.write_side(chosen_);
+  out_.write(chosen_);
+}
+
+void View::mark(Marker marker, const Account& account, Nanos time, std::initializer_list<Value> values) {
+  EventBuffer buffer;
+  buffer.push({time, 0ns, nullptr, account.marker_lane, SchemaId{raw(marker)}, kNoTid, 0, Route::kOrdered},
+              values);
+  out_.write(buffer.events());
+}
+
+void View::settle(Nanos horizon, Room room) {
+  heavy_words_ = kLightWords;
+  for (const SourceId id : changed_)
+    heavy_words_ = std::max(heavy_words_, (accounts_[raw(id)].recent_words /= 2) / 2);
+  if (room == Room::kNone) return;
+  for (const SourceId id : std::exchange(changed_, {})) {
+    Account& account = accounts_[raw(id)];
+    account.changed = false;
+    if (const uint64_t count = std::exchange(account.unmarked_loss, 0))
+      mark(Marker::kLost, account, horizon, {count, "slow output"});
+    out_.define(account.status);
+  }
+}
+
+void View::end(Nanos horizon, const std::vector<std::string>& silent) {
+  for (const SourceInfo& source : all_.sources()) {
+    const std::optional<SourceId> account = at(sources_, source.id).account;
+    if (!account || accounts_[raw(*account)].status.ending != Ending::kRunning) continue;
+    const bool unheard = std::count(silent.begin(), silent.end(), all_.machine(source.machine).name) > 0;
+    touch(*account).status.ending = unheard ? Ending::kVanished : Ending::kStopped;
+  }
+  settle(horizon, Room::kPlenty);
+  out_.finish();
+  periods_.clear();
+  sources_.clear();
+  lanes_.clear();
+  with_threads_.clear();
+}
+
+}  // namespace hvtrace::service

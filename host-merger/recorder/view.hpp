@@ -1,0 +1,109 @@
+// One session's part of the service's merged stream, as a trace of its own: with its own ids and ledgers, and
+// with no sign of the machines, sources or threads that it may not see.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "record/markers.hpp"
+#include "record/sink.hpp"
+#include "recorder/session_filter.hpp"
+
+namespace hvtrace::service {
+
+// How much more the session's reader can take.
+enum class Room : uint8_t {
+  kPlenty,
+  kTight,  // The sources that send most lose records, so that the others need not.
+  kNone,
+};
+
+// An event that only other sessions have enabled counts as not produced. Buffers are shared, so a loss in
+// one counts for every session that has its source.
+class View {
+ public:
+  // `all` is the merger's catalog, whose ids are reused.
+  View(const Catalog& all, Sink& out) : all_(all), out_(out) {}
+
+  bool running() const { return !periods_.empty(); }
+  const SessionFilter& choice() const { return periods_.back().choice; }
+  const Ledger& total() const { return total_; }
+
+  // The first run defines the trace. Later ones go on in it, after a gap.
+  void begin(SessionFilter choice, bool drop_late, const TraceInfo& trace);
+  // For records from `now` on.
+  void change(SessionFilter choice, Nanos now);
+  // Takes in the machines that the choice has come to show.
+  void refresh();
+  // What the sources of a machine that is `silent` still hold cannot be known. Finishes the sink.
+  void end(Nanos horizon, const std::vector<std::string>& silent);
+
+  // These three while it runs, after `all` has the definition. Records that find no room count as lost.
+  void define(const Definition& definition, Room room);
+  void write(std::span<const Event> events, bool side, Room room);
+  // Ends a round. With any room, marks what was lost for want of it, and sends the ledgers that have changed.
+  void settle(Nanos horizon, Room room);
+
+ private:
+  struct Period {
+    Nanos from;
+    SessionFilter choice;
+  };
+  // A source of the session's trace. It stands for one of the merger's, or for many once there are too many.
+  struct Account {
+    SourceStatus status;
+    LaneId marker_lane;
+    bool pooled = false;
+    uint64_t unmarked_loss = 0;
+    uint64_t recent_words = 0;  // Halves with each round.
+    bool changed = false;
+  };
+  struct Source {
+    std::optional<SourceId> account;
+    Ledger seen{};  // The merger's ledger, as far as it has been booked.
+  };
+  struct Lane {
+    std::optional<LaneId> id;
+    Tid last_tid = kNoTid;
+  };
+
+  bool has_all_threads() const;
+  MachineId introduce(const MachineInfo& machine);
+  void introduce(const SourceInfo& source);
+  SourceId open_account(SourceInfo info, bool pooled);
+  LaneId add_lane(SourceId source, const LaneSpec& spec);
+  LaneId introduce(const LaneInfo& lane, const Account& account);
+  SchemaId introduce(SchemaId schema);
+  void name_thread_of(const Event& event, const SourceInfo& source);
+  void define_thread(const ThreadInfo& info);
+  void take_status(const SourceStatus& status);
+  Account& touch(SourceId account);
+  void book(Account& account, uint64_t Ledger::*fate, uint64_t count);
+  bool passes(const SourceInfo& source, const Event& event, bool side);
+  void mark(Marker marker, const Account& account, Nanos time, std::initializer_list<Value> values);
+
+  const Catalog& all_;
+  Sink& out_;
+  std::deque<Period> periods_;
+  bool drop_late_ = false;
+
+  // By the merger's ids.
+  std::map<MachineId, MachineId> machines_;
+  std::vector<Source> sources_;
+  std::vector<Lane> lanes_;
+  std::vector<std::optional<SchemaId>> schemas_;
+  std::unordered_map<uint64_t, ThreadName> named_;
+  std::map<MachineId, SourceId> pools_;
+  std::map<std::tuple<SourceId, LaneId, LaneKind>, LaneId> pooled_lanes_;
+  std::vector<MachineId> with_threads_;  // In this run.
+
+  std::vector<Account> accounts_;
+  std::vector<SourceId> changed_;
+  uint32_t lane_count_ = 0;
+  uint32_t schema_count_ = 0;
+  uint64_t heavy_words_ = 0;  // An account with more recent words sends most.
+  Ledger total_;
+  std::vector<Event> chosen_;
+};
+
+}  // namespace hvtrace::service

@@ -1,0 +1,2 @@
+hvtrace_library(hvtrace_storage excerpt.cpp flight_recorder.cpp guarded_outputs.cpp rotation.cpp storage.cpp
+  USES hvtrace_export)

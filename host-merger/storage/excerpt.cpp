@@ -1,0 +1,76 @@
+#include "storage/excerpt.hpp"
+
+#include <unistd.h>
+
+#include "record/markers.hpp"
+
+namespace hvtrace {
+
+void Excerpt::begin(const Catalog& catalog, Nanos start) {
+  TraceInfo trace = catalog.trace();
+  if (trace.wall_clock_at_start != 0ns) trace.wall_clock_at_start += start - trace.start;
+  trace.start = start;
+  define(trace);
+  for (const MachineInfo& machine : catalog.machines()) define(machine);
+  for (const SourceInfo& source : catalog.sources()) define(source);
+  for (const LaneInfo& lane : catalog.lanes()) define(lane);
+  for (uint32_t id = 0; const Schema& schema : catalog.schemas()) define(SchemaInfo{SchemaId{id++}, schema});
+  for (const VcpuInfo& vcpu : catalog.vcpus()) define(vcpu);
+  for (const ThreadInfo& thread : catalog.threads()) define(thread);
+  for (const SourceInfo& source : catalog.sources()) define(catalog.status(source.id));
+}
+
+void Excerpt::define(const Definition& definition) {
+  catalog_.apply(definition);
+  kept_.resize(catalog_.sources().size());
+  sent_.resize(catalog_.sources().size());
+  if (const auto* added = std::get_if<SchemaInfo>(&definition)) markers_.push_back(is_marker(added->schema));
+  if (!std::holds_alternative<SourceStatus>(definition)) next_.define(definition);
+}
+
+std::span<const Event> Excerpt::count(std::span<const Event> events) {
+  for (const Event& event : events)
+    kept_[raw(catalog_.lane(event.lane).source)] += markers_[raw(event.schema)] ? 0U : 1U;
+  return events;
+}
+
+void Excerpt::send_ledgers() {
+  for (const SourceInfo& source : catalog_.sources()) {
+    SourceStatus status = catalog_.status(source.id);
+    Ledger& ledger = status.ledger;
+    // The status is as of the last round, and records may have come since.
+    const uint64_t written = std::max(ledger.written, kept_[raw(source.id)]);
+    ledger.produced += written - ledger.written - ledger.in_flight();
+    ledger.written = kept_[raw(source.id)];
+    ledger.*rest_ += written - ledger.written;
+    if (std::exchange(sent_[raw(source.id)], status) != status) next_.define(status);
+  }
+}
+
+void Excerpt::flush() {
+  send_ledgers();
+  next_.flush();
+}
+
+void Excerpt::finish() {
+  send_ledgers();
+  next_.finish();
+}
+
+std::vector<std::string> first_free(const std::vector<std::string>& paths) {
+  const auto exists = [](const std::string& path) { return ::access(path.c_str(), F_OK) == 0; };
+  for (uint32_t number = 1;; ++number) {
+    std::vector<std::string> candidates = numbered(paths, number);
+    if (std::none_of(candidates.begin(), candidates.end(), exists)) return candidates;
+  }
+}
+
+std::vector<std::string> numbered(const std::vector<std::string>& paths, uint32_t number) {
+  std::string digits = std::to_string(number);
+  digits.insert(0, digits.size() < 4 ? 4 - digits.size() : 0, '0');
+  std::vector<std::string> result = paths;
+  for (std::string& path : result) path.insert(std::min(path.rfind('.'), path.size()), "-" + digits);
+  return result;
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,83 @@
+// Writes a stream as a series of traces that each open alone.
+#pragma once
+
+#include <memory>
+
+#include "file/open_state.hpp"
+#include "storage/excerpt.hpp"
+#include "storage/guarded_outputs.hpp"
+
+namespace hvtrace {
+
+struct RotationLimit {
+  uint64_t bytes = UINT64_MAX;  // Of the first output. It may be passed by one block.
+  Nanos time = kNever;
+};
+
+// Each part repeats the names, and the slices that are open when it starts.
+class Rotation final : public Sink {
+ public:
+  // Throws as Outputs does.
+  Rotation(std::vector<std::string> paths, RotationLimit limit);
+
+  uint32_t parts() const { return number_; }
+  // Once there is one, it stays with the part that it has.
+  const std::string& failure() const { return failure_.empty() ? part_->outputs.failure() : failure_; }
+
+  void define(const Definition& definition) override;
+  void write(std::span<const Event> events) override;
+  void write_side(std::span<const Event> events) override { part_->excerpt.write_side(events); }
+  void flush() override { part_->excerpt.flush(); }
+  void finish() override { part_->excerpt.finish(); }
+
+ private:
+  struct Part {
+    explicit Part(const std::vector<std::string>& paths) : first_path(paths.front()), outputs(paths) {}
+
+    std::string first_path;
+    GuardedOutputs outputs;
+    Excerpt excerpt{&Ledger::evicted, outputs};
+    bool has_events = false;
+  };
+
+  void rotate(Nanos start);
+
+  std::vector<std::string> paths_;
+  RotationLimit limit_;
+  Catalog catalog_;
+  OpenState open_{catalog_};
+  uint32_t number_ = 1;
+  Nanos part_start_{};
+  std::unique_ptr<Part> part_;
+  std::string failure_;
+};
+
+// Passes a stream on until the first output has reached a size. The rest is booked as filtered.
+class FillLimit final : public Sink {
+ public:
+  FillLimit(std::string first_path, uint64_t bytes, Sink& next)
+      : path_(std::move(first_path)), bytes_(bytes), excerpt_(&Ledger::filtered, next) {}
+
+  bool full() const { return full_; }
+
+  void define(const Definition& definition) override { excerpt_.define(definition); }
+  void write(std::span<const Event> events) override {
+    if (has_room()) excerpt_.write(events);
+  }
+  void write_side(std::span<const Event> events) override {
+    if (has_room()) excerpt_.write_side(events);
+  }
+  void flush() override;
+  void finish() override { excerpt_.finish(); }
+
+ private:
+  bool has_room();
+
+  std::string path_;
+  uint64_t bytes_;
+  Excerpt excerpt_;
+  bool started_ = false;  // Until then the file is an older one.
+  bool full_ = false;
+};
+
+}  // namespace hvtrace

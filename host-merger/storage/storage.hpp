@@ -1,0 +1,59 @@
+// Where a recording's stream is kept: written as it comes, up to a size, or in a ring; and its triggers.
+#pragma once
+
+#include <future>
+#include <optional>
+
+#include "storage/flight_recorder.hpp"
+#include "storage/rotation.hpp"
+#include "storage/storage_config.hpp"
+#include "storage/trigger.hpp"
+
+namespace hvtrace {
+
+class Storage {
+ public:
+  // Plays a whole trace, and finishes the sink. Any thread may call it. Throws Error.
+  using Player = std::function<void(Sink&)>;
+
+  // `also` gets what passes the plan's filter, as the outputs do. Throws UsageError or Error; no file changes
+  // until there is something to put in it.
+  Storage(const std::vector<std::string>& paths, const StorageConfig& plan, Sink& also);
+
+  Sink& sink() { return entry_; }
+  // Acts on triggers that are due. Returns whether the recording should end.
+  bool poll(Nanos horizon);
+  // In ring mode: writes the ring to the next numbered files, on a thread of its own.
+  void request_snapshot(const std::string& cause) { wanted_snapshot_ = cause; }
+  // What it has now. Throws Error if that is neither in a ring nor in a .hvt file.
+  Player contents();
+  // Empties the ring.
+  void clear() { ring_->clear(); }
+  // After the sink has been finished. Writes the ring, if it has outputs, and says what was written. Throws
+  // Error if an output has failed. A ring can then go on, and be closed again, into numbered files.
+  void close();
+
+ private:
+  const std::string& failure() const;
+  void advance_snapshots();
+  void reap_snapshot();
+
+  std::vector<std::string> paths_;
+  std::vector<std::string> snapshot_paths_;
+  uint64_t size_;
+  std::optional<GuardedOutputs> outputs_;
+  std::optional<Rotation> rotation_;
+  std::optional<FillLimit> fill_;
+  std::optional<FlightRecorder> ring_;
+  Fanout kept_;
+  std::optional<query::WhereSink> where_;
+  std::optional<Trigger> stop_trigger_;
+  std::optional<Trigger> snapshot_trigger_;
+  Fanout entry_;
+  bool closed_ = false;
+
+  std::optional<std::string> wanted_snapshot_;
+  std::future<std::string> writing_;  // Gives the line that tells of it.
+};
+
+}  // namespace hvtrace

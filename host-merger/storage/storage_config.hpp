@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "base/units.hpp"
+
+namespace hvtrace {
+
+enum class StorageMode : uint8_t { kStream, kFill, kRing };
+
+constexpr std::string_view name_of(StorageMode mode) {
+  return mode == StorageMode::kStream ? "stream" : mode == StorageMode::kFill ? "fill" : "ring";
+}
+
+struct StorageConfig {
+  StorageMode mode = StorageMode::kStream;
+  uint64_t size = uint64_t{256} << 20;  // For kFill and kRing.
+  uint64_t rotate_bytes = UINT64_MAX;   // These two for kStream.
+  Nanos rotate_time = kNever;
+  // Conditions; empty for none. Triggers also see the events that `where` leaves out.
+  std::string where;
+  std::string stop_on;
+  std::string snapshot_on;
+  Nanos after{};
+  std::string snapshot_path;  // For a ring with no outputs.
+
+  bool rotates() const { return rotate_bytes != UINT64_MAX || rotate_time != kNever; }
+};
+
+}  // namespace hvtrace

@@ -1,0 +1,7 @@
+hvtrace_library(hvtrace_vm attachments.cpp finder.cpp hypervisor_process.cpp qmp.cpp socket_vm.cpp
+  transports.cpp
+  USES hvtrace_machines
+  PRIVATELY nlohmann_json::nlohmann_json)
+hvtrace_optional_sources(hvtrace_vm LIBVIRT
+  libvirt/channel_stream.cpp libvirt/devices.cpp libvirt/domain_vm.cpp libvirt/hypervisor.cpp libvirt/qemu_agent.cpp
+  OTHERWISE libvirt/absent.cpp USES PkgConfig::libvirt pugixml::pugixml ${HVTRACE_B64})

@@ -1,0 +1,8 @@
+# The SDK links files.cpp and unix_socket.cpp alone, and needs only libc and libstdc++.
+hvtrace_library(hvtrace_base child.cpp installation.cpp output_file.cpp text.cpp
+  APART command_line.cpp command_reference.cpp event_loop.cpp files.cpp unix_socket.cpp
+  USES hvtrace_headers Threads::Threads
+  PRIVATELY fmt::fmt-header-only CLI11::CLI11)
+# They run once, and take half as long to compile like this.
+set_source_files_properties(command_line.cpp command_reference.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS HVTRACE_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,2 @@
+hvtrace_library(hvtrace_collector collector.cpp name_reaper.cpp
+  USES hvtrace_kernel hvtrace_programs)

@@ -1,0 +1,103 @@
+#include "import/places.hpp"
+
+#if defined(__x86_64__)
+#include <asm/kvm.h>
+#include <asm/svm.h>
+#include <asm/vmx.h>
+#endif
+
+#include "base/text.hpp"
+#include "sources/kernel/symbols.hpp"
+
+namespace hvtrace::import {
+namespace {
+
+std::vector<Schema> symbolic_fields() {
+  Field vector{"vec", FieldType::kUint};
+  for (const std::string_view name :
+       split("HI TIMER NET_TX NET_RX BLOCK IRQ_POLL TASKLET SCHED HRTIMER RCU", " ")) {
+    vector.symbols.push_back({vector.symbols.size(), std::string(name)});
+  }
+  Schema tasks{"sched", "sched_switch", EventKind::kInstant, {{"prev_state"}}};
+  add_known_symbols(tasks);
+  return {tasks, {"irq", "", EventKind::kInstant, {vector}}};
+}
+
+std::optional<Word> value_of(const Field& field, std::string_view text) {
+  Word value = 0;
+  for (const std::string_view name : split(text, "|")) {
+    const auto named = [&](const Symbol& symbol) { return symbol.name == name; };
+    const auto symbol = std::find_if(field.symbols.begin(), field.symbols.end(), named);
+    if (symbol == field.symbols.end()) return std::nullopt;
+    value |= symbol->value;
+  }
+  return field.symbol_for(value) == text ? std::optional(value) : std::nullopt;
+}
+
+// FNV-1a, so that a merge gives the same ids on every machine.
+uint64_t mix(uint64_t hash, std::string_view bytes) {
+  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
+  return hash * 0x100000001b3;
+}
+
+}  // namespace
+
+LaneId lane_of(Stage& stage, const Place& place, bool marker, Stamp stamp) {
+  const MachineId machine = stage.machine(place.machine);
+  const bool threads_pid = place.cpu && place.tid != kNoTid;
+  const SourceId source =
+      stage.source(machine, place.source, SourceRole::kCollector, threads_pid ? kNoPid : place.pid);
+  SourceRole& role = stage.sources[raw(source)].info.role;
+  // A marker does not show what its source is.
+  if (role == SourceRole::kCollector && !marker) {
+    role = place.cpu ? SourceRole::kKernel : place.queue ? SourceRole::kDevice : SourceRole::kProcess;
+  }
+  if (threads_pid && place.pid != kNoPid) stage.name_thread(machine, {place.tid, place.pid, ""}, stamp);
+  if (place.cpu) return stage.lane(source, {LaneKind::kCpu, "", *place.cpu});
+  if (place.queue) return stage.lane(source, {LaneKind::kQueue, std::string(*place.queue)});
+  return marker ? stage.sources[raw(source)].markers : stage.lane(source, {}, raw(place.tid));
+}
+
+void add_text_or_symbol(Draft& draft, std::string_view name, std::string_view text) {
+  static const std::vector<Schema> kSymbolic = symbolic_fields();
+  for (const Schema& schema : kSymbolic) {
+    const Field& field = schema.fields.front();
+    if (schema.category != draft.category() || field.name != name) continue;
+    if (const auto value = value_of(field, text)) return draft.add_symbolic(field, *value);
+  }
+  draft.add_text(name, text);
+}
+
+void start_zircon_switch(Draft& draft, const SwitchedThread& previous, uint64_t state,
+                         const SwitchedThread& next) {
+  // New, running, suspended, blocked, dying and dead.
+  constexpr std::array<std::string_view, 6> kStates{"R", "R", "T", "S", "Z", "X"};
+  draft.start("sched", "sched_switch", EventKind::kInstant);
+  draft.add_text("prev_comm", previous.name);
+  draft.add("prev_pid", FieldType::kInt, raw(previous.tid));
+  draft.add("prev_prio", FieldType::kInt, previous.priority);
+  add_text_or_symbol(draft, "prev_state", state < kStates.size() ? kStates.at(state) : "S");
+  draft.add_text("next_comm", next.name);
+  draft.add("next_pid", FieldType::kInt, raw(next.tid));
+  draft.add("next_prio", FieldType::kInt, next.priority);
+}
+
+std::vector<Symbol> exit_reasons([[maybe_unused]] uint64_t isa) {
+  std::vector<Symbol> symbols;
+#if defined(__x86_64__)
+  using Table = std::vector<std::pair<int64_t, const char*>>;
+  for (const auto& [value, name] : isa == 1   ? Table{VMX_EXIT_REASONS}
+                                   : isa == 2 ? Table{SVM_EXIT_REASONS}
+                                              : Table{}) {
+    symbols.push_back({static_cast<uint64_t>(value), name});
+  }
+#endif
+  return symbols;
+}
+
+uint64_t private_flow(const Stage& stage, std::string_view scope, std::string_view id) {
+  // 53 bits, which every JSON reader keeps.
+  return mix(mix(mix(0xcbf29ce484222325, stage.options().path), scope), id) % ((uint64_t{1} << 53) - 1) + 1;
+}
+
+}  // namespace hvtrace::import

@@ -1,0 +1,212 @@
+// trace-cmd's files, versions 6 and 7, through libtracecmd.
+#include <event-parse.h>
+
+#include <unordered_set>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "import/importers.hpp"
+#include "import/places.hpp"
+#include "sources/kernel/tracepoint.hpp"
+
+// trace-cmd.h does not compile as C++, and leaves out the last five, which the library exports.
+extern "C" {
+struct tracecmd_input;
+tracecmd_input* tracecmd_open(const char* file, int flags);
+void tracecmd_close(tracecmd_input* handle);
+void tracecmd_set_loglevel(tep_loglevel level);
+tep_handle* tracecmd_get_tep(tracecmd_input* handle);
+tep_record* tracecmd_read_data(tracecmd_input* handle, int cpu);
+void tracecmd_free_record(tep_record* record);
+int tracecmd_buffer_instances(tracecmd_input* handle);
+const char* tracecmd_buffer_instance_name(tracecmd_input* handle, int index);
+tracecmd_input* tracecmd_buffer_instance_handle(tracecmd_input* handle, int index);
+unsigned long long tracecmd_get_traceid(tracecmd_input* handle);
+int tracecmd_get_guest_cpumap(tracecmd_input* handle, unsigned long long trace_id, const char** name,
+                              int* vcpus, const int** threads);
+int tracecmd_cpus(tracecmd_input* handle);
+const char* tracecmd_get_uname(tracecmd_input* handle);
+const char* tracecmd_get_trace_clock(tracecmd_input* handle);
+unsigned long tracecmd_get_flags(tracecmd_input* handle);
+int tracecmd_enable_tsync(tracecmd_input* handle, bool enable);
+}
+
+namespace hvtrace::import {
+namespace {
+
+constexpr int kLoadNoPlugins = 1;
+constexpr unsigned long kInNanoseconds = 1 << 2;
+
+// The library gives no reason for refusing a file, so this looks for one in its header.
+[[noreturn]] void explain_refusal(const std::string& path) {
+  ByteStream bytes(path);
+  const std::string_view head = bytes.peek(64).substr(0, 64);
+  const std::string_view version = until_nul(head.substr(std::min<size_t>(10, head.size())));
+  const std::string_view compression =
+      version == "7" && head.size() > 18 ? until_nul(head.substr(18)) : "none";
+  if (compression != "none" && compression != "zstd") {
+    throw Error("it is compressed with " + std::string(compression) +
+                ", which this libtracecmd cannot read; where it "
+                "was made, run `trace-cmd convert --compression none -i FILE -o NEW` and check that no CPU "
+                "is lost, or "
+                "record with `--compression zstd`");
+  }
+  if (version != "6" && version != "7")
+    throw Error("it is no trace.dat of version 6 or 7; convert it with `trace-cmd convert`");
+  throw Error("libtracecmd cannot read it, so it is damaged or cut short; copy it again");
+}
+
+class BufferImporter {
+ public:
+  BufferImporter(tracecmd_input* buffer, const std::string& name, Stage& stage)
+      : buffer_(buffer),
+        formats_(tracecmd_get_tep(buffer)),
+        stage_(stage),
+        machine_(stage.machine()),
+        source_(stage.source(machine_, name, SourceRole::kKernel)) {}
+
+  void read() {
+    for (int cpu = 0; cpu < tracecmd_cpus(buffer_); ++cpu) {
+      const LaneId lane = stage_.lane(source_, {LaneKind::kCpu, "", static_cast<uint32_t>(cpu)});
+      Stamp previous{-kNever.count()};
+      while (const Owned<tep_record, tracecmd_free_record> record{tracecmd_read_data(buffer_, cpu)}) {
+        if (!add(*record, lane, previous)) {
+          stage_.reject("byte " + std::to_string(record->offset),
+                        "the event has no format, or does not fit it");
+        }
+      }
+    }
+  }
+
+ private:
+  struct Known {
+    Tracepoint tracepoint;
+    SchemaId schema;
+    std::vector<std::pair<size_t, size_t>> names{};  // The fields that give a thread's id and its name.
+  };
+
+  Known* learn(std::string_view entry) {
+    const tep_event* event = tep_find_event(formats_, Tracepoint::type_of(entry));
+    if (event == nullptr) return nullptr;
+    const Tracepoint tracepoint(*event);
+    Schema schema = tracepoint.schema();
+    if (!schema.valid() || is_marker(schema) || !tracepoint.decode(entry, values_)) return nullptr;
+    // Exit reasons are those of the machine that recorded the file, not of this one.
+    if (const auto reason = schema.find("exit_reason"); reason && schema.category == "kvm") {
+      const auto isa = schema.find("isa");
+      schema.fields[*reason].symbols = exit_reasons(isa ? values_[*isa].slot : 0);
+    }
+    Known known{tracepoint, stage_.add_schema(schema)};
+    for (const std::string prefix : {"prev_", "next_"}) {
+      const auto id = schema.find(prefix + "pid");
+      const auto name = schema.find(prefix + "comm");
+      if (id && name && schema.fields[*name].type == FieldType::kString) known.names.emplace_back(*id, *name);
+    }
+    return &known_.emplace(tracepoint.type(), std::move(known)).first->second;
+  }
+
+  bool add(const tep_record& record, LaneId lane, Stamp& previous) {
+    const std::string_view entry(static_cast<const char*>(record.data),
+                                 static_cast<size_t>(std::max(record.size, 0)));
+    if (entry.size() < Tracepoint::kCommonBytes || record.ts > static_cast<uint64_t>(kNever.count()))
+      return false;
+    const Stamp stamp{static_cast<int64_t>(record.ts)};
+    if (record.missed_events != 0) {
+      stage_.lose(stamp, lane, static_cast<uint64_t>(std::max(record.missed_events, 0LL)), "buffer full");
+    }
+    if (stamp < previous) stage_.mark(Marker::kRetrograde, previous, lane, {1, raw(stamp)});
+    previous = std::max(previous, stamp);
+
+    const auto found = known_.find(Tracepoint::type_of(entry));
+    const Known* known = found != known_.end() ? &found->second : learn(entry);
+    if (known == nullptr || !known->tracepoint.decode(entry, values_)) return false;
+    const Tid tid = Tracepoint::tid_of(entry);
+    if (seen_.insert(tid).second && tep_is_pid_registered(formats_, raw(tid))) {
+      stage_.name_thread(machine_, {tid, kNoPid, tep_data_comm_from_pid(formats_, raw(tid))});
+    }
+    for (const auto& [id, name] : known->names) {
+      const Tid named{static_cast<int32_t>(values_[id].slot)};
+      seen_.insert(named);
+      stage_.name_thread(
+          machine_,
+          {named, kNoPid, named == Tid{0} ? "swapper" : std::string(values_[name].bytes, values_[name].slot)},
+          previous);
+    }
+    stage_.add_values({previous, lane, known->schema, tid}, values_);
+    return true;
+  }
+
+  tracecmd_input* buffer_;
+  tep_handle* formats_;
+  Stage& stage_;
+  MachineId machine_;
+  SourceId source_;
+  std::unordered_map<uint16_t, Known> known_;
+  std::unordered_set<Tid> seen_;
+  std::vector<Value> values_;
+};
+
+bool counts_ticks(tracecmd_input* buffer) {
+  const char* clock = tracecmd_get_trace_clock(buffer);
+  const std::string_view name = clock != nullptr ? clock : "";
+  const bool converted = (tracecmd_get_flags(buffer) & kInNanoseconds) != 0;
+  return name == "uptime" || (!converted && (name == "x86-tsc" || name == "counter" || name == "ppc-tb"));
+}
+
+void describe(const std::shared_ptr<tracecmd_input>& file, Stage& stage) {
+  SystemInfo& system = stage.machines[raw(stage.machine())].system;
+  system.cpus = static_cast<uint32_t>(tracecmd_cpus(file.get()));
+  const char* uname = tracecmd_get_uname(file.get());
+  if (const auto words = split(uname != nullptr ? uname : "", " \n"); words.size() == 4) {
+    system.release = words[2];
+    system.architecture = words[3];
+  }
+  stage.clock.trace_id = tracecmd_get_traceid(file.get());
+  // It fails if the file has no samples to shift its times by.
+  stage.clock.shifted_to_host = tracecmd_enable_tsync(file.get(), true) == 0;
+  stage.clock.find_guest = [file](uint64_t trace_id) -> std::optional<FileClock::Guest> {
+    const char* name = nullptr;
+    int vcpus = 0;
+    const int* threads = nullptr;
+    if (trace_id == 0 || tracecmd_get_guest_cpumap(file.get(), trace_id, &name, &vcpus, &threads) != 0)
+      return {};
+    FileClock::Guest guest{name != nullptr ? name : "", {}};
+    for (int vcpu = 0; vcpu < vcpus; ++vcpu) guest.vcpu_threads.push_back(Tid{threads[vcpu]});
+    return guest;
+  };
+}
+
+}  // namespace
+
+void import_trace_dat(Stage& stage) {
+  tep_set_loglevel(TEP_LOG_NONE);
+  tracecmd_set_loglevel(TEP_LOG_NONE);
+  tracecmd_input* opened = tracecmd_open(stage.options().path.c_str(), kLoadNoPlugins);
+  if (opened == nullptr) explain_refusal(stage.options().path);
+  const std::shared_ptr<tracecmd_input> file(opened, tracecmd_close);
+  if (tep_is_file_bigendian(tracecmd_get_tep(opened))) {
+    throw Error(
+        "it is from a big-endian machine; print it with `trace-cmd report`, and merge that with --pattern");
+  }
+  describe(file, stage);
+  std::optional<bool> in_ticks;
+  const auto read = [&](tracecmd_input* buffer, const std::string& name) {
+    const uint64_t before = stage.records();
+    BufferImporter(buffer, name, stage).read();
+    if (stage.records() == before) return;
+    if (std::exchange(in_ticks, counts_ticks(buffer)) == !counts_ticks(buffer)) {
+      throw Error(
+          "its buffers have different clocks; part them with `trace-cmd split`, or record with one -C");
+    }
+  };
+  read(opened, "kernel");
+  for (int index = 0; index < tracecmd_buffer_instances(opened); ++index) {
+    const Owned<tracecmd_input, tracecmd_close> buffer{tracecmd_buffer_instance_handle(opened, index)};
+    const std::string name = tracecmd_buffer_instance_name(opened, index);
+    if (!buffer) throw Error("libtracecmd cannot read its buffer '" + name + "'; copy the file again");
+    read(buffer.get(), "kernel " + name);
+  }
+  if (in_ticks == true) stage.clock.rate.reset();
+}
+
+}  // namespace hvtrace::import

@@ -1,0 +1,2 @@
+hvtrace_library(hvtrace_model vcpu_states.cpp
+  USES hvtrace_record)

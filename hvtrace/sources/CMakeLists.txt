@@ -1,0 +1,2 @@
+add_subdirectory(kernel)
+add_subdirectory(programs)

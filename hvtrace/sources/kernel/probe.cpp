@@ -1,0 +1,93 @@
+#include "sources/kernel/probe.hpp"
+
+#include <array>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "base/text.hpp"
+#include "sources/kernel/elf_file.hpp"
+#include "sources/kernel/tracefs.hpp"
+#include "wire/frame.hpp"
+
+namespace hvtrace {
+namespace {
+
+#if defined(__x86_64__)
+constexpr std::array kArgumentRegisters{"%di", "%si", "%dx", "%cx", "%r8", "%r9"};
+#elif defined(__aarch64__)
+constexpr std::array kArgumentRegisters{"%x0", "%x1", "%x2", "%x3", "%x4", "%x5", "%x6", "%x7"};
+#else
+constexpr std::array<const char*, 0> kArgumentRegisters{};
+#endif
+
+// The kernel knows $argN only for its own functions.
+std::string with_registers(std::string argument) {
+  constexpr std::string_view kPrefix = "$arg";
+  const size_t start = argument.find(kPrefix);
+  if (start == std::string::npos) return argument;
+  const size_t digits = start + kPrefix.size();
+  const size_t end = std::min(argument.find_first_not_of("0123456789", digits), argument.size());
+  const size_t number = parse_integer<size_t>(argument.substr(digits, end - digits)).value_or(0);
+  if (number == 0 || number > kArgumentRegisters.size()) {
+    throw Error("'" + argument + "' is not in a register; give $arg1 to $arg" +
+                std::to_string(kArgumentRegisters.size()) + ", or $stackN");
+  }
+  return argument.replace(start, end - start, kArgumentRegisters[number - 1]);
+}
+
+std::string place_of(const ProbeSpec& spec) {
+  if (spec.file.empty()) return spec.symbol + "+" + std::to_string(spec.offset);
+  const uint64_t start = spec.symbol.empty() ? 0 : find_function(spec.file, spec.symbol);
+  return spec.file + ":" + std::to_string(start + spec.offset);
+}
+
+// The log has the reason on the line before the command.
+std::string reason_for_refusal(const std::string& tracefs, const std::string& group, int code) {
+  constexpr std::string_view kLabel = "error: ";
+  const std::string log = read_file(tracefs + "/error_log").value_or("");
+  const size_t command = log.rfind(group);
+  const size_t label = command == std::string::npos ? command : log.rfind(kLabel, command);
+  if (label == std::string::npos) return errno_text(code);
+  return log.substr(label + kLabel.size(), log.find('\n', label) - label - kLabel.size());
+}
+
+}  // namespace
+
+Probe::Probe(const std::string& tracefs, ProbeSpec spec)
+    : spec_(std::move(spec)),
+      list_(tracefs + (spec_.file.empty() ? "/kprobe_events" : "/uprobe_events")),
+      group_(std::string(kProbeGroupPrefix) + std::to_string(::getpid()) + "_" +
+             std::to_string(wire::random_id())) {
+  const bool in_kernel = spec_.file.empty();
+  const std::string failure = "cannot add " + spec_.event_name() + ": ";
+  if (::access(list_.c_str(), F_OK) != 0) {
+    throw Error(failure + "this kernel was built without CONFIG_" + (in_kernel ? "K" : "U") + "PROBE_EVENTS");
+  }
+  std::string command = (spec_.at_return ? "r:" : "p:") + group_ + "/" + spec_.name + " " + place_of(spec_);
+  for (const std::string& argument : spec_.arguments)
+    command += " " + (in_kernel ? argument : with_registers(argument));
+  if (append_to_file(list_, command)) return;
+  if (in_kernel && errno == ENOENT) {
+    throw Error(failure + "the kernel has no function '" + spec_.symbol + "'; /proc/kallsyms lists them");
+  }
+  throw Error(failure + "the kernel says: " + reason_for_refusal(tracefs, group_, errno));
+}
+
+Probe::~Probe() { append_to_file(list_, "-:" + group_ + "/" + spec_.name); }
+
+void remove_orphaned_probes(const std::string& tracefs) {
+  for (const std::string& list : {tracefs + "/kprobe_events", tracefs + "/uprobe_events"}) {
+    const std::string probes = read_file(list).value_or("");
+    for (std::string_view line : split(probes, "\n")) {
+      // As in "r16:hvtrace_PID_RANDOM/name symbol".
+      line.remove_prefix(line.find(':') + 1);
+      const std::string_view probe = line.substr(0, line.find(' '));
+      const std::vector<std::string_view> words = split(probe, "_");
+      // One of another pid namespace only looks dead, and is kept by being enabled.
+      if (probe.starts_with(kProbeGroupPrefix) && words.size() > 2 && has_ended(words[1]))
+        append_to_file(list, "-:" + std::string(probe));
+    }
+  }
+}
+
+}  // namespace hvtrace

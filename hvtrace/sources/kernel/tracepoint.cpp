@@ -1,0 +1,168 @@
+#include "sources/kernel/tracepoint.hpp"
+
+#include <event-parse.h>
+
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "base/handles.hpp"
+#include "sources/kernel/symbols.hpp"
+
+namespace hvtrace {
+namespace {
+
+// An array of numbers up to this long becomes one field for each element.
+constexpr unsigned kMaxSpreadElements = 8;
+
+template <class Number>
+Number load(const char* bytes) {
+  Number number;
+  std::memcpy(&number, bytes, sizeof number);
+  return number;
+}
+
+Word load_number(const char* bytes, uint32_t size, bool is_signed) {
+  const Word value = size == 8   ? load<uint64_t>(bytes)
+                     : size == 4 ? load<uint32_t>(bytes)
+                     : size == 2 ? load<uint16_t>(bytes)
+                                 : load<uint8_t>(bytes);
+  const uint32_t unused = 64 - 8 * size;
+  return is_signed ? static_cast<Word>(static_cast<int64_t>(value << unused) >> unused) : value;
+}
+
+bool is_number_size(unsigned size) { return size == 1 || size == 2 || size == 4 || size == 8; }
+
+void attach_symbols(Schema& schema, const tep_print_arg* subject, const tep_print_flag_sym* table,
+                    bool flags) {
+  while (subject != nullptr && subject->type == TEP_PRINT_TYPE) subject = subject->typecast.item;
+  if (subject == nullptr || subject->type != TEP_PRINT_FIELD) return;
+  const auto index = schema.find(subject->field.name);
+  if (!index || !schema.fields[*index].symbols.empty()) return;
+  Field& field = schema.fields[*index];
+  field.flags = flags;
+  for (; table != nullptr && field.symbols.size() < kMaxSymbols; table = table->next) {
+    if (table->value == nullptr || table->str == nullptr) continue;
+    // An enum that the kernel left as a name has no value to go by.
+    char* end = nullptr;
+    const uint64_t value = std::strtoull(table->value, &end, 0);
+    if (end != table->value)
+      field.symbols.push_back({value, std::string(table->str).substr(0, kMaxNameBytes)});
+  }
+}
+
+// Finds __print_symbolic and __print_flags in the expression that the kernel prints the event with.
+void find_symbols(Schema& schema, const tep_print_arg* argument) {
+  for (; argument != nullptr; argument = argument->next) {
+    if (argument->type == TEP_PRINT_SYMBOL) {
+      attach_symbols(schema, argument->symbol.field, argument->symbol.symbols, false);
+    } else if (argument->type == TEP_PRINT_FLAGS) {
+      attach_symbols(schema, argument->flags.field, argument->flags.flags, true);
+    } else if (argument->type == TEP_PRINT_OP) {
+      find_symbols(schema, argument->op.left);
+      find_symbols(schema, argument->op.right);
+    }
+  }
+}
+
+}  // namespace
+
+Tracepoint::Tracepoint(const std::string& subsystem, std::string_view format) {
+  tep_set_loglevel(TEP_LOG_NONE);
+  const Owned<tep_handle, tep_free> parser{tep_alloc()};
+  if (!parser) throw std::bad_alloc();
+  tep_set_long_size(parser.get(), sizeof(long));
+  // An event whose print expression is not understood is still added, with its fields.
+  tep_parse_event(parser.get(), format.data(), format.size(), subsystem.c_str());
+  const tep_event* event = tep_get_first_event(parser.get());
+  if (event == nullptr) throw Error("its format cannot be parsed");
+  plan(*event);
+}
+
+void Tracepoint::plan(const tep_event& event) {
+  type_ = static_cast<uint16_t>(event.id);
+  schema_ = {event.system, event.name};
+  for (const tep_format_field* field = event.format.fields; field != nullptr; field = field->next) {
+    const auto add = [&](std::string name, FieldType type, Slot slot) {
+      if (slots_.size() == kMaxFields) return;
+      const bool filterable = name == field->name && (slot.storage != Storage::kInline || slot.size > 0);
+      kernel_fields_.push_back({filterable ? name : "", slot.storage <= Storage::kInline ? slot.size : 0});
+      schema_.fields.push_back({std::move(name), type});
+      slots_.push_back(slot);
+    };
+    const auto has = [&](unsigned long flag) { return (field->flags & flag) != 0; };
+    const auto offset = static_cast<uint32_t>(field->offset);
+    const auto size = static_cast<uint32_t>(field->size);
+    const std::string_view c_type = field->type;
+    const bool text =
+        c_type.find("char") != std::string_view::npos && c_type.find("unsigned") == std::string_view::npos;
+    const FieldType block = text ? FieldType::kString : FieldType::kBytes;
+    const Storage number = has(TEP_FIELD_IS_SIGNED) ? Storage::kSigned : Storage::kUnsigned;
+    const FieldType integer = has(TEP_FIELD_IS_SIGNED) ? FieldType::kInt : FieldType::kUint;
+    const uint32_t element = field->arraylen == 0 ? 0 : size / field->arraylen;
+
+    if (has(TEP_FIELD_IS_DYNAMIC) && size == 4) {
+      add(field->name, block,
+          {offset, size, has(TEP_FIELD_IS_RELATIVE) ? Storage::kRelative : Storage::kLocated, text});
+    } else if (has(TEP_FIELD_IS_ARRAY) && element > 1 && is_number_size(element) &&
+               field->arraylen <= kMaxSpreadElements) {
+      for (uint32_t i = 0; i < field->arraylen; ++i) {
+        add(field->name + std::to_string(i), integer, {offset + i * element, element, number, false});
+      }
+    } else if (has(TEP_FIELD_IS_ARRAY) || !is_number_size(size)) {
+      add(field->name, block, {offset, size, Storage::kInline, text});
+    } else {
+      const FieldType type = has(TEP_FIELD_IS_POINTER) ? FieldType::kAddress
+                             : c_type == "bool"        ? FieldType::kBool
+                                                       : integer;
+      add(field->name, type, {offset, size, number, false});
+    }
+  }
+  if ((event.flags & TEP_EVENT_FL_FAILED) == 0) find_symbols(schema_, event.print_fmt.args);
+  add_known_symbols(schema_);
+}
+
+uint16_t Tracepoint::type_of(std::string_view entry) { return load<uint16_t>(entry.data()); }
+Tid Tracepoint::tid_of(std::string_view entry) { return load<Tid>(entry.data() + 4); }
+
+size_t Tracepoint::depth_of(std::string_view entry) {
+  constexpr uint8_t kInterrupt = 0x08;
+  constexpr uint8_t kSoftirq = 0x10;
+  constexpr uint8_t kNmi = 0x40;
+  const auto flags = load<uint8_t>(entry.data() + 2);
+  return (flags & kNmi) != 0 ? 3 : (flags & kInterrupt) != 0 ? 2 : (flags & kSoftirq) != 0 ? 1 : 0;
+}
+
+std::vector<uint64_t> Tracepoint::addresses_of(std::string_view entry) {
+  // An int counts them, and they are aligned longs.
+  constexpr size_t kStart = kCommonBytes + sizeof(long);
+  if (entry.size() < kStart) return {};
+  std::vector<uint64_t> addresses(
+      std::min<size_t>(load<uint32_t>(entry.data() + kCommonBytes), (entry.size() - kStart) / sizeof(long)));
+  for (size_t i = 0; i < addresses.size(); ++i)
+    addresses[i] = load<unsigned long>(entry.data() + kStart + i * sizeof(long));
+  return addresses;
+}
+
+bool Tracepoint::decode(std::string_view entry, std::vector<Value>& values) const {
+  values.clear();
+  for (const Slot& slot : slots_) {
+    if (size_t{slot.offset} + slot.size > entry.size()) return false;
+    const char* const place = entry.data() + slot.offset;
+    if (slot.storage <= Storage::kSigned) {
+      values.emplace_back(load_number(place, slot.size, slot.storage == Storage::kSigned));
+      continue;
+    }
+    size_t start = slot.offset;
+    size_t length = slot.size != 0 ? slot.size : entry.size() - start;
+    if (slot.storage != Storage::kInline) {
+      start = load<uint16_t>(place) + (slot.storage == Storage::kRelative ? start + slot.size : 0);
+      length = load<uint16_t>(place + 2);
+      if (start + length > entry.size()) return false;
+    }
+    const std::string_view bytes = entry.substr(start, length);
+    values.emplace_back(slot.text ? bytes.substr(0, bytes.find('\0')) : bytes);
+  }
+  return true;
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,97 @@
+// Turns the entries in per-CPU buffers into one source's reports.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "sources/kernel/backlog.hpp"
+#include "sources/kernel/device_tap.hpp"
+#include "sources/kernel/stack_names.hpp"
+#include "sources/kernel/thread_table.hpp"
+
+namespace hvtrace {
+
+inline constexpr std::string_view kStackField = "stack";
+
+class TracepointReader {
+ public:
+  // What becomes of a tracepoint's entries.
+  struct Use {
+    bool recorded = false;
+    bool stack = false;  // The kernel follows each with its stack.
+    DeviceTap* device = nullptr;
+    LocalSchemaId device_schema{};
+  };
+
+  // These name threads, so they are read even where their records are not wanted.
+  static bool names_threads(const std::string& name);
+
+  TracepointReader(wire::SourceAdded source, const Reporter& report)
+      : source_(std::move(source)), report_(report) {}
+
+  // Adds a lane for each of these CPUs that has none yet. `buffers` must outlive the reader. Throws Error.
+  void open(const TraceBuffers& buffers, const std::vector<uint32_t>& cpus, uint32_t first_lane = 0);
+  // Reports the source and the lanes that are new. Nothing is reported, or may be asked below, before this.
+  void announce();
+
+  // Entries of a tracepoint that has not been given here count as malformed. Throws Error.
+  void use(std::shared_ptr<const Tracepoint> tracepoint, const Use& use);
+  // `entries` is ftrace:kernel_stack.
+  void name_stacks(const Tracepoint& entries, StackNames names);
+  // Other processes' events are left out, but for the scheduler's. Empty for all.
+  void limit_processes(std::vector<Pid> processes) { processes_ = std::move(processes); }
+  void name_all_threads();
+
+  // Reads up to the first entry after `until`, since reading makes events of its own. With `cut`, leaves out
+  // that entry and the rest of its page. Returns the most pages that one CPU had.
+  size_t drain(Ticks until, bool cut = false);
+  // After the kernel may have reset its counts.
+  void recount_losses();
+  // Reports the last records and losses, and the source's end.
+  void finish();
+
+ private:
+  enum class Naming : uint8_t { kNone, kCreation, kRename };
+  enum class Owner : uint8_t { kChosen, kOther, kUnknown };
+  struct Known {
+    std::shared_ptr<const Tracepoint> tracepoint;
+    Use use;
+    Naming naming;
+    bool for_any_pid;
+    LocalSchemaId schema;
+  };
+  using Event = std::shared_ptr<const Known>;
+  struct Cpu {
+    LocalLaneId lane;
+    uint32_t number;
+    CpuBuffer buffer;
+    bool announced = false;
+    bool lost_lately = false;
+    Backlog<Event> backlog{};
+    Chunk chunk{};
+  };
+
+  LocalSchemaId define(const Schema& schema);
+  size_t drain(Cpu& cpu, Ticks until, bool cut);
+  void take(Cpu& cpu, const CpuBuffer::Entry& entry);
+  void take_stack(Cpu& cpu, std::string_view entry);
+  void release(Cpu& cpu, Ticks give_up_before);
+  Owner owner_of(const Known& event, Tid tid);
+  void learn_name(const Known& event, Ticks when, Tid running);
+  void report_names();
+  void send(Cpu& cpu);
+
+  wire::SourceAdded source_;
+  const Reporter& report_;
+  bool announced_ = false;
+  std::list<Cpu> cpus_;
+  std::vector<Event> by_type_;
+  std::multimap<std::string, std::pair<Schema, LocalSchemaId>> schemas_;  // By name.
+  std::optional<uint16_t> stack_type_;
+  std::optional<StackNames> stack_names_;
+  std::vector<Pid> processes_;
+  ThreadTable threads_;
+  std::vector<Value> values_;
+};
+
+}  // namespace hvtrace

@@ -15,31 +15,28 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 // The stored ledger of a file that was cut short or damaged is not about the records that it still holds.
-class Recount final : public Sink {
+class Recount final : public Consumer {
  public:
-  explicit Recount(const Catalog& stored) : catalog(stored), statuses_(stored.sources().size()) {
+  explicit Recount(const Catalog& stored) : counted(stored), statuses_(stored.sources().size()) {
     for (const SourceInfo& source : stored.sources()) {
       statuses_[raw(source.id)] = stored.status(source.id);
       statuses_[raw(source.id)].ledger.written = 0;
     }
   }
 
-  void define(const Definition& /*definition*/) override {}
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) {
-      if (is_marker(catalog.schema(event.schema))) continue;
-      SourceStatus& status = statuses_[raw(catalog.lane(event.lane).source)];
+      if (is_marker(counted.schema(event.schema))) continue;
+      SourceStatus& status = statuses_[raw(counted.lane(event.lane).source)];
       ++status.ledger.written;
       status.max_error = std::max(status.max_error, event.error);
     }
   }
-  void write_side(std::span<const Event> events) override { write(events); }
-  void flush() override {}
   void finish() override {
-    for (const SourceStatus& status : statuses_) catalog.apply(status);
+    for (const SourceStatus& status : statuses_) counted.apply(status);
   }
 
-  Catalog catalog;
+  Catalog counted;
 
  private:
   std::vector<SourceStatus> statuses_;
@@ -136,7 +133,7 @@ int run_info(const std::string& path, bool json) {
   trace.verify();
   Recount recount(trace.catalog());
   if (!trace.complete()) trace.replay(recount);
-  OutputFile("-").write((json ? as_json : as_text)(trace, recount.catalog));
+  OutputFile("-").write((json ? as_json : as_text)(trace, recount.counted));
   return 0;
 }
 

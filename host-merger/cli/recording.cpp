@@ -61,17 +61,15 @@ class LiveSink final : public Sink {
   explicit LiveSink(TextFormat format) : text_(OutputFile("-"), format) {}
 
   bool reader_gone() const { return reader_gone_; }
-  void define(const Definition& definition) override { text_.define(definition); }
-  void write(std::span<const Event> events) override {
+  void write(const SharedBatch& batch) override {
     try {
       if (reader_gone_) return;
-      text_.write(events);
-      text_.flush();
+      text_.write(batch);
+      if (batch->has_records()) text_.flush();
     } catch (const OutputFile::ReaderGone&) {
       reader_gone_ = true;
     }
   }
-  void write_side(std::span<const Event> events) override { write(events); }
   void flush() override {}
   void finish() override {}
 

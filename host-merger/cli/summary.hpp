@@ -12,9 +12,7 @@ namespace hvtrace::cli {
 // Follows a stream's definitions.
 class CatalogSink final : public Sink {
  public:
-  void define(const Definition& definition) override { catalog.apply(definition); }
-  void write(std::span<const Event> /*events*/) override {}
-  void write_side(std::span<const Event> /*events*/) override {}
+  void write(const SharedBatch& batch) override { catalog = batch->catalog; }
   void flush() override {}
   void finish() override {}
 

@@ -12,7 +12,7 @@ namespace hvtrace::cli {
 namespace {
 
 // Judges progress by the time that the stream has reached.
-class ProgressSink final : public Sink {
+class ProgressSink final : public Consumer {
  public:
   ProgressSink(const TraceFile& trace, const Window& window, Purpose purpose)
       : progress_(purpose == Purpose::kPrinting),
@@ -20,15 +20,12 @@ class ProgressSink final : public Sink {
         from_(std::max(window.from, trace.catalog().trace().start)),
         length_(std::max(1ns, std::min(window.to, trace.last_time()) - from_)) {}
 
-  void define(const Definition& /*definition*/) override {}
-  void write(std::span<const Event> events) override {
-    if (events.empty()) return;
+  void consume(std::span<const Event> events) override {
     records_ += events.size();
     const auto reached = static_cast<double>(std::max(0ns, events.back().time - from_).count());
     progress_.update(job_, records_, reached / static_cast<double>(length_.count()));
   }
-  void write_side(std::span<const Event> /*events*/) override {}
-  void flush() override {}
+  void consume_side(std::span<const Event> /*events*/) override {}
   void finish() override { progress_.clear(); }
 
  private:

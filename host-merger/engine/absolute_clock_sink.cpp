@@ -1,32 +1,25 @@
 #include "engine/absolute_clock_sink.hpp"
 
-#include "base/overloaded.hpp"
-
 namespace hvtrace {
-namespace {
 
-// The id is the next, or one that is reused.
-template <class Entry, class Id>
-Entry& entry(std::vector<Entry>& by_id, Id id) {
-  return raw(id) < by_id.size() ? by_id[raw(id)] : by_id.emplace_back();
-}
-
-}  // namespace
-
-void AbsoluteClockSink::define(const Definition& definition) {
-  Definition moved = definition;
-  std::visit(Overloaded{
-                 [&](TraceInfo& info) { info.start = sleeps_.to_absolute(info.start).time; },
-                 [&](SourceInfo& info) { entry(max_errors_, info.id) = 0ns; },
-                 [&](LaneInfo& info) { entry(lane_sources_, info.id) = info.source; },
-                 [&](SchemaInfo& info) { shapes_.push_back(Shape::of(info.id, info.schema)); },
-                 [&](SourceStatus& status) {
-                   status.max_error = std::max(status.max_error, max_errors_[raw(status.source)]);
-                 },
-                 [](auto&) {},
-             },
-             moved);
-  next_.define(moved);
+void AbsoluteClockSink::write(const SharedBatch& batch) {
+  max_errors_.resize(batch->catalog.sources().size());
+  for (const Definition& definition : batch->definitions) {
+    if (const auto* source = std::get_if<SourceInfo>(&definition)) max_errors_[raw(source->id)] = 0ns;
+    if (const auto* added = std::get_if<SchemaInfo>(&definition))
+      shapes_.push_back(Shape::of(added->id, added->schema));
+  }
+  out_.follow(*batch, [&](Definition& definition) {
+    if (auto* trace = std::get_if<TraceInfo>(&definition))
+      trace->start = sleeps_.to_absolute(trace->start).time;
+    if (auto* status = std::get_if<SourceStatus>(&definition))
+      status->max_error = std::max(status->max_error, max_errors_[raw(status->source)]);
+    return true;
+  });
+  out_.write_side(move(batch->side));
+  out_.write(move(batch->events));
+  const bool finite = std::chrono::abs(batch->horizon) < kNever;
+  out_.reach(finite ? sleeps_.to_absolute(batch->horizon).time : batch->horizon);
 }
 
 std::span<const Event> AbsoluteClockSink::move(std::span<const Event> events) {
@@ -49,7 +42,7 @@ std::span<const Event> AbsoluteClockSink::move(std::span<const Event> events) {
     event.error = std::max(start.error(), end.error());
     event.payload = payload_.data();
     moved_.push(event);
-    Nanos& max_error = max_errors_[raw(lane_sources_[raw(event.lane)])];
+    Nanos& max_error = max_errors_[raw(out_.catalog().lane(event.lane).source)];
     max_error = std::max(max_error, event.error);
   }
   return moved_.events();

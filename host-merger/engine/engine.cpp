@@ -20,7 +20,7 @@ std::string_view name_of(ClockBreak::Cause cause) {
   return kNames.at(raw(cause));
 }
 
-size_t count_before(const Run& run, Nanos horizon) {
+size_t count_before(const ReadyRun& run, Nanos horizon) {
   const auto first = run.events.begin() + static_cast<ptrdiff_t>(run.next);
   const auto before = [horizon](const Event& event) { return event.time < horizon; };
   return static_cast<size_t>(std::partition_point(first, run.events.end(), before) - first);
@@ -31,54 +31,50 @@ size_t count_before(const Run& run, Nanos horizon) {
 MergeEngine::MergeEngine(const MergeOptions& options, Sink& sink, HostTime start, Nanos wall_clock)
     : options_(options),
       to_absolute_(options.absolute_clock ? std::make_unique<AbsoluteClockSink>(sleeps_, sink) : nullptr),
-      sink_(to_absolute_ ? *to_absolute_ : sink),
-      normalizer_(clocks_, markers_, sink_, options.drop_late),
+      out_(to_absolute_ ? *to_absolute_ : sink),
+      normalizer_(clocks_, markers_, out_, options.drop_late),
       horizon_(start.now),
       shapes_(kShapeBudget) {
-  if (options.reuse_ids) catalog_.allow_reuse();
+  if (options.reuse_ids) out_.allow_reuse();
   observe(start);
-  define(TraceInfo{options.absolute_clock, start.now, wall_clock});
+  out_.define(TraceInfo{options.absolute_clock, start.now, wall_clock});
   for (const Schema& marker : marker_schemas()) intern(marker);
+  out_.send();
 }
 
 MergeEngine::~MergeEngine() = default;
-
-void MergeEngine::define(const Definition& definition) {
-  catalog_.apply(definition);
-  sink_.define(definition);
-}
 
 // Sources that describe an event alike share its id.
 SchemaId MergeEngine::intern(const Schema& schema) {
   const auto [first, end] = schemas_by_name_.equal_range(schema.name);
   for (auto known = first; known != end; ++known) {
-    if (catalog_.schema(known->second) == schema) return known->second;
+    if (catalog().schema(known->second) == schema) return known->second;
   }
-  const SchemaId id{static_cast<uint32_t>(catalog_.schemas().size())};
+  const SchemaId id{static_cast<uint32_t>(catalog().schemas().size())};
   schemas_by_name_.emplace(schema.name, id);
-  define(SchemaInfo{id, schema});
+  out_.define(SchemaInfo{id, schema});
   return id;
 }
 
 MachineId MergeEngine::add_machine(const std::string& name) {
-  const MachineId id{static_cast<uint32_t>(catalog_.machines().size())};
-  define(MachineInfo{id, name});
+  const MachineId id{static_cast<uint32_t>(catalog().machines().size())};
+  out_.define(MachineInfo{id, name});
   return id;
 }
 
 void MergeEngine::describe_machine(MachineId machine, const SystemInfo& system) {
-  define(MachineInfo{machine, catalog_.machine(machine).name, system});
+  out_.define(MachineInfo{machine, catalog().machine(machine).name, system});
 }
 
 void MergeEngine::name_thread(MachineId machine, const ThreadName& thread) {
-  const ThreadName* known = catalog_.thread(machine, thread.tid);
-  if (known == nullptr || *known != thread) define(ThreadInfo{machine, thread});
+  const ThreadName* known = catalog().thread(machine, thread.tid);
+  if (known == nullptr || *known != thread) out_.define(ThreadInfo{machine, thread});
 }
 
 void MergeEngine::map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated) {
   const VcpuInfo info{machine, index, host_thread, emulated};
-  if (std::find(catalog_.vcpus().begin(), catalog_.vcpus().end(), info) == catalog_.vcpus().end())
-    define(info);
+  if (std::find(catalog().vcpus().begin(), catalog().vcpus().end(), info) == catalog().vcpus().end())
+    out_.define(info);
 }
 
 void MergeEngine::machine_paused(MachineId machine, Nanos when) {
@@ -124,7 +120,7 @@ void MergeEngine::add_samples(ClockId clock, std::span<const ClockSample> sample
 
   const Ticks knot{raw(map->frontier()) - 1};
   const Estimate at_knot = map->convert(knot);
-  define(ClockKnot{source, knot, at_knot.time, std::min(at_knot.error(), kNever)});
+  out_.define(ClockKnot{source, knot, at_knot.time, std::min(at_knot.error(), kNever)});
   for (const ClockBreak& found : breaks) {
     const ClockId parent = clocks_.parent(clock);
     const Nanos time = clocks_.calibrated(parent) ? clocks_.floor_of(parent, as_ticks(found.time)) : horizon_;
@@ -146,7 +142,7 @@ Id MergeEngine::next_id(std::deque<Retired<Id>>& retired, std::vector<Entry>& by
 
 SourceId MergeEngine::add_source(SourceInfo info, ClockId clock, Nanos now) {
   info.id = next_id(retired_sources_, sources_);
-  define(info);
+  out_.define(info);
   sources_[raw(info.id)] = std::make_unique<SourceState>(SourceState{.info = info,
                                                                      .clock = clock,
                                                                      .promised = horizon_,
@@ -163,7 +159,7 @@ LaneId MergeEngine::add_lane(SourceId source, const LaneSpec& spec) {
   std::vector<LaneState>& lanes = state_of(source).lanes;
   lanes_[raw(id)] = {source, lanes.size()};
   lanes.push_back({id});
-  define(LaneInfo{id, source, spec});
+  out_.define(LaneInfo{id, source, spec});
   return id;
 }
 
@@ -199,7 +195,7 @@ void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now, Nanos error) {
     // At once, while the chunk is still in the cache.
     normalizer_.normalize(source, state, run, horizon_);
     if (run.events.empty()) return records_.give_back(source.record_bytes, run.bytes);
-    state.ready.push_back(std::move(run));
+    state.ready.emplace_back(std::move(run));
   } else {
     state.waiting.push_back(std::move(run));
   }
@@ -207,12 +203,12 @@ void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now, Nanos error) {
 
 void MergeEngine::submit_placed(SourceId source, Run run) {
   std::erase_if(run.events, [&](const Event& event) {
-    const bool marker = is_marker(catalog_.schema(event.schema));
+    const bool marker = is_marker(catalog().schema(event.schema));
     if (marker) markers_.add(event);
     return marker;
   });
   state_of(source).status.ledger.produced += run.events.size();
-  state_of(source).lanes.front().ready.push_back(std::move(run));
+  state_of(source).lanes.front().ready.emplace_back(std::move(run));
 }
 
 void MergeEngine::count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now) {
@@ -265,7 +261,8 @@ void MergeEngine::normalize(SourceState& source, Nanos now, bool force) {
                                      clocks_.floor_of(source.clock, map->frontier()) < run.arrival;
       if (!force && (!overdue || samples_will_come) && !clocks_.covers(source.clock, run.newest)) break;
       normalizer_.normalize(source, lane, run, horizon_);
-      lane.ready.splice(lane.ready.end(), lane.waiting, lane.waiting.begin());
+      lane.ready.emplace_back(std::move(run));
+      lane.waiting.pop_front();
     }
   }
 }
@@ -344,22 +341,27 @@ void MergeEngine::emit_before(Nanos horizon) {
     for (const LaneState& lane : source->lanes) {
       if (lane.ready.empty()) continue;
       interleaver_.add_input();
-      for (const Run& run : lane.ready) {
+      for (const ReadyRun& run : lane.ready) {
         const size_t due = count_before(run, horizon_);
-        interleaver_.add_piece({run.events.data() + run.next, due});
+        if (due > 0) {
+          interleaver_.add_piece({run.events.data() + run.next, due}, run.words,
+                                 run.words->capacity() * sizeof(Word) * due / run.events.size());
+        }
         if (run.next + due < run.events.size()) break;
       }
     }
   }
   interleaver_.add_input();
-  interleaver_.add_piece(markers_.take_before(horizon_));
-  interleaver_.drain(sink_);
+  const auto markers = std::make_shared<EventBuffer>(markers_.take_before(horizon_));
+  interleaver_.add_piece(markers->events(), markers,
+                         markers->size() * sizeof(Event) + markers->words() * sizeof(Word));
+  interleaver_.drain(out_);
 
   // Only now has the sink taken them.
   for (SourceState* source : live_) {
     for (LaneState& lane : source->lanes) {
       while (!lane.ready.empty()) {
-        Run& run = lane.ready.front();
+        ReadyRun& run = lane.ready.front();
         const size_t taken = count_before(run, horizon_);
         source->status.ledger.written += taken;
         run.next += taken;
@@ -383,7 +385,7 @@ void MergeEngine::report(SourceState& source) {
                                              : source.clock_method;
   if (status == source.reported) return;
   source.reported = status;
-  define(status);
+  out_.define(status);
 }
 
 void MergeEngine::retire_ended(Nanos now) {
@@ -418,6 +420,7 @@ void MergeEngine::advance(HostTime time) {
   relieve_memory(time.now);
   for (SourceState* source : live_) report(*source);
   retire_ended(time.now);
+  out_.reach(horizon_);
 }
 
 void MergeEngine::finish(HostTime time) {
@@ -428,7 +431,8 @@ void MergeEngine::finish(HostTime time) {
   }
   emit_before(Nanos::max());
   for (SourceState* source : live_) report(*source);
-  sink_.finish();
+  out_.reach(kNever);
+  out_.finish();
 }
 
 }  // namespace hvtrace

@@ -79,6 +79,7 @@ class MergeEngine {
   void end_source(SourceId source, Ending ending, Nanos now);
   void mark(SourceId source, Marker marker, Nanos time, std::initializer_list<Value> values = {});
 
+  // Always ends with a batch that has the new horizon and the ledgers that have changed.
   void advance(HostTime time);
   // Ends all sources, emits all that is left, and finishes the sink.
   void finish(HostTime time);
@@ -92,7 +93,9 @@ class MergeEngine {
   Nanos horizon() const { return horizon_; }
   const SleepMap& sleeps() const { return sleeps_; }
   // Its statuses are as of the last advance().
-  const Catalog& catalog() const { return catalog_; }
+  const Catalog& catalog() const { return out_.catalog(); }
+  // That of the last batch. The next batch's definitions carry on from it.
+  const Catalog& sent_catalog() const { return out_.sent_catalog(); }
 
  private:
   struct LaneAddress {
@@ -108,7 +111,6 @@ class MergeEngine {
 
   template <class Id, class Entry>
   Id next_id(std::deque<Retired<Id>>& retired, std::vector<Entry>& by_id) const;
-  void define(const Definition& definition);
   SourceState& state_of(SourceId source) { return *sources_[raw(source)]; }
   bool runs_on(const SourceState& source, ClockId clock) const;
 
@@ -127,8 +129,7 @@ class MergeEngine {
   MergeOptions options_;
   SleepMap sleeps_;
   std::unique_ptr<Sink> to_absolute_;
-  Sink& sink_;
-  Catalog catalog_;
+  BatchBuilder out_;
   ClockTree clocks_;
   MarkerQueue markers_;
   Normalizer normalizer_;

@@ -5,8 +5,6 @@
 namespace hvtrace {
 namespace {
 
-// 20 KiB: a batch stays in the first-level cache, and the virtual call costs nothing a record.
-constexpr size_t kBatchEvents = 512;
 // What follows an input's last event.
 constexpr Event kExhausted{Nanos::max()};
 // With many inputs the processor does not see that each is read in order.
@@ -27,8 +25,49 @@ inline void Interleaver::step(Input& input) const {
     load_piece(input);
 }
 
+void Interleaver::send(std::shared_ptr<EventArray> array, size_t count, BatchBuilder& out) {
+  std::span<const Event> events(array->data(), count);
+  for (; !unreached_.empty() && unreached_.back().first <= events.back().time; unreached_.pop_back())
+    reached_.push_back(std::move(unreached_.back()));
+  std::erase_if(reached_, [&](const Payloads& piece) { return piece.last < events.front().time; });
+  std::vector<Owner> owners;
+  owners.reserve(reached_.size() + 1);
+  for (const Payloads& piece : reached_) owners.push_back(piece.owner);
+  size_t bytes = unsent_bytes_ * count / unsent_events_;
+  unsent_bytes_ -= bytes;
+  unsent_events_ -= count;
+  if (count < kBatchEvents / 4) {
+    // A quiet stream would otherwise keep a whole array alive for a few events.
+    const auto few = std::make_shared<const std::vector<Event>>(events.begin(), events.end());
+    events = *few;
+    bytes += events.size_bytes();
+    owners.push_back(few);
+  } else {
+    bytes += sizeof(EventArray);
+    owners.push_back(std::move(array));
+  }
+  out.share(events, std::move(owners), bytes);
+}
+
+void Interleaver::copy_only_input(BatchBuilder& out) {
+  std::shared_ptr<EventArray> array;
+  size_t count = 0;
+  for (std::span<const Event> piece : pieces_) {
+    while (!piece.empty()) {
+      if (!array) array = take_event_array();
+      const size_t taken = std::min(piece.size(), kBatchEvents - count);
+      std::copy_n(piece.begin(), taken, array->begin() + count);
+      piece = piece.subspan(taken);
+      count += taken;
+      if (count == kBatchEvents) send(std::exchange(array, nullptr), std::exchange(count, 0), out);
+    }
+  }
+  if (count > 0) send(std::move(array), count, out);
+  inputs_.clear();
+}
+
 // Takes all events whose distance from `base` fits in a key.
-void Interleaver::drain_from(Nanos base, Sink& sink) {
+void Interleaver::drain_from(Nanos base, BatchBuilder& out) {
   const size_t leaves = std::bit_ceil(inputs_.size());
   const int input_bits = std::countr_zero(leaves);
   const uint64_t reach = uint64_t{1} << (61 - input_bits);
@@ -49,11 +88,11 @@ void Interleaver::drain_from(Nanos base, Sink& sink) {
   uint64_t winner = tree[1];
   for (size_t node = 1; node < leaves; ++node) tree[node] = std::max(tree[2 * node], tree[2 * node + 1]);
 
-  batch_.resize(kBatchEvents);
-  Event* const batch = batch_.data();
   while (winner < out_of_reach) {
-    Event* out = batch;
-    for (; out != batch + kBatchEvents && winner < out_of_reach; ++out) {
+    std::shared_ptr<EventArray> array = take_event_array();
+    Event* const batch = array->data();
+    Event* next = batch;
+    for (; next != batch + kBatchEvents && winner < out_of_reach; ++next) {
       const size_t index = winner & (leaves - 1);
       Input& input = inputs[index];
       winner = input.next_key;
@@ -63,24 +102,20 @@ void Interleaver::drain_from(Nanos base, Sink& sink) {
         tree[node] = other ^ winner ^ smaller;
         winner = smaller;
       }
-      *out = *input.head;
+      *next = *input.head;
       step(input);
       input.next_key = key_of(input.next, index);
       __builtin_prefetch(reinterpret_cast<const char*>(input.next) + kPrefetchBytes);
     }
-    sink.write({batch, out});
+    send(std::move(array), static_cast<size_t>(next - batch), out);
   }
 }
 
-void Interleaver::drain(Sink& sink) {
+void Interleaver::drain(BatchBuilder& out) {
   std::erase_if(inputs_, [](const Input& input) { return input.next_piece == input.end_piece; });
-  if (inputs_.size() == 1) {
-    inputs_.clear();
-    for (const std::span<const Event> piece : pieces_) {
-      for (size_t start = 0; start < piece.size(); start += kBatchEvents)
-        sink.write(piece.subspan(start, std::min(kBatchEvents, piece.size() - start)));
-    }
-  }
+  std::sort(unreached_.begin(), unreached_.end(),
+            [](const Payloads& a, const Payloads& b) { return a.first > b.first; });
+  if (inputs_.size() == 1) copy_only_input(out);
   for (Input& input : inputs_) {
     load_piece(input);
     step(input);
@@ -88,10 +123,11 @@ void Interleaver::drain(Sink& sink) {
   while (!inputs_.empty()) {
     Nanos base = Nanos::max();
     for (const Input& input : inputs_) base = std::min(base, input.head->time);
-    drain_from(base, sink);
+    drain_from(base, out);
     std::erase_if(inputs_, [](const Input& input) { return input.head == &kExhausted; });
   }
   pieces_.clear();
+  reached_.clear();
 }
 
 }  // namespace hvtrace

@@ -27,17 +27,17 @@ void MarkerQueue::add(const Event& marker) {
   waiting_.emplace(marker.time, Entry{marker, {marker.payload, marker.payload + marker.payload_words}});
 }
 
-std::span<const Event> MarkerQueue::take_before(Nanos horizon) {
+EventBuffer MarkerQueue::take_before(Nanos horizon) {
   std::erase_if(joining_, [&](const auto& joint) { return joint.second->event.time < horizon; });
-  due_.clear();
+  EventBuffer due;
   for (auto next = waiting_.begin(); next != waiting_.end() && next->first < horizon;
        next = waiting_.erase(next)) {
     auto& [event, payload] = next->second;
     event.payload = payload.data();
     event.payload_words = static_cast<uint16_t>(payload.size());
-    due_.push(event);
+    due.push(event);
   }
-  return due_.events();
+  return due;
 }
 
 }  // namespace hvtrace

@@ -19,8 +19,8 @@ class MarkerQueue {
   // One from a file, as it is.
   void add(const Event& marker);
 
-  // Removes those before `horizon` and returns them by time, then age. Valid until the next call.
-  std::span<const Event> take_before(Nanos horizon);
+  // Removes those before `horizon` and returns them by time, then age.
+  EventBuffer take_before(Nanos horizon);
 
  private:
   struct Entry {
@@ -30,7 +30,6 @@ class MarkerQueue {
 
   std::multimap<Nanos, Entry> waiting_;  // Equal times keep their order.
   std::map<std::pair<LaneId, SchemaId>, Entry*> joining_;
-  EventBuffer due_;
 };
 
 }  // namespace hvtrace

@@ -4,13 +4,13 @@
 
 #include "engine/marker_queue.hpp"
 #include "engine/source_state.hpp"
-#include "record/sink.hpp"
+#include "record/batch_builder.hpp"
 
 namespace hvtrace {
 
 class Normalizer {
  public:
-  Normalizer(const ClockTree& clocks, MarkerQueue& markers, Sink& sink, bool drop_late)
+  Normalizer(const ClockTree& clocks, MarkerQueue& markers, BatchBuilder& sink, bool drop_late)
       : clocks_(clocks), markers_(markers), sink_(sink), drop_late_(drop_late) {}
 
   // Afterwards the run holds only events at or after `horizon`, in order, and none before the lane's earlier
@@ -24,7 +24,7 @@ class Normalizer {
 
   const ClockTree& clocks_;
   MarkerQueue& markers_;
-  Sink& sink_;
+  BatchBuilder& sink_;
   bool drop_late_;
   std::vector<Event> side_;
 };

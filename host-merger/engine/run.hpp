@@ -26,7 +26,6 @@ struct Shape {
 struct Run {
   std::vector<Word> words;
   std::vector<Event> events;
-  size_t next = 0;           // The first event that the sink has not taken.
   Ticks oldest{UINT64_MAX};  // Of the records bound for the ordered stream.
   Ticks newest{};            // Of all readings in it, the ends of spans included.
   // Whether all are bound for the ordered stream, in order, with no reading in a field.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -12,11 +13,24 @@
 
 namespace hvtrace {
 
+// A run whose events have their times. Its words are shared with the batches that point into them.
+struct ReadyRun {
+  explicit ReadyRun(Run&& run)
+      : words(std::make_shared<const std::vector<Word>>(std::move(run.words))),
+        events(std::move(run.events)),
+        bytes(run.bytes) {}
+
+  std::shared_ptr<const std::vector<Word>> words;
+  std::vector<Event> events;
+  size_t next = 0;  // The first event that the sink has not been sent.
+  size_t bytes;     // Its share of the memory budget.
+};
+
 // Runs go from `waiting` (for clock samples) to `ready` (for the horizon) to the sink.
 struct LaneState {
   LaneId id{};
   std::list<Run> waiting{};
-  std::list<Run> ready{};
+  std::list<ReadyRun> ready{};
   // Of the last record that was not deferred.
   Ticks last_ticks{};
   Nanos last_time = -kNever;

@@ -20,22 +20,23 @@ class Provenance final : public Sink {
     Nanos max_error{};
   };
 
-  Provenance(bool absolute_clock, Sink& next) : absolute_clock_(absolute_clock), next_(next) {}
+  Provenance(bool absolute_clock, Sink& next) : absolute_clock_(absolute_clock), out_(next) {}
 
-  void define(const Definition& definition) override {
-    Definition amended = definition;
-    if (auto* trace = std::get_if<TraceInfo>(&amended)) trace->absolute_clock = absolute_clock_;
-    if (auto* status = std::get_if<SourceStatus>(&amended)) amend(*status);
-    catalog.apply(amended);
-    next_.define(amended);
+  void write(const SharedBatch& batch) override {
+    out_.follow(*batch, [&](Definition& definition) {
+      if (auto* trace = std::get_if<TraceInfo>(&definition)) trace->absolute_clock = absolute_clock_;
+      if (auto* status = std::get_if<SourceStatus>(&definition)) amend(*status);
+      return true;
+    });
+    out_.write_side(batch->side);
+    out_.forward(batch, batch->events, batch->horizon);
   }
-  void write(std::span<const Event> events) override { next_.write(events); }
-  void write_side(std::span<const Event> events) override { next_.write_side(events); }
-  void flush() override { next_.flush(); }
-  void finish() override { next_.finish(); }
+  void flush() override { out_.flush(); }
+  void finish() override { out_.finish(); }
+
+  const Catalog& catalog() const { return out_.catalog(); }
 
   std::vector<Origin> origins;  // By source.
-  Catalog catalog;
 
  private:
   void amend(SourceStatus& status) const {
@@ -57,7 +58,7 @@ class Provenance final : public Sink {
   }
 
   bool absolute_clock_;
-  Sink& next_;
+  BatchBuilder out_;
 };
 
 MachineId machine_named(MergeEngine& engine, const std::string& name) {
@@ -270,7 +271,7 @@ Catalog merge_files(const Alignment& alignment, Sink& sink,
     if (on_progress) on_progress(records);
   }
   engine.finish({engine.horizon()});
-  return std::move(provenance.catalog);
+  return provenance.catalog();
 }
 
 }  // namespace hvtrace::import

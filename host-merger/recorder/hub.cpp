@@ -21,8 +21,7 @@ constexpr size_t kLeastBacklogBytes = size_t{1} << 20;
 Outlet::Outlet(EventLoop& loop, const MergeEngine& engine, Fd socket, bool absolute_clock)
     : sleeps_(engine.sleeps()),
       stream_(loop, std::move(socket)),
-      view_(engine.catalog(),
-            absolute_clock ? to_absolute_.emplace(sleeps_, stream_) : static_cast<Sink&>(stream_)) {}
+      view_(absolute_clock ? to_absolute_.emplace(sleeps_, stream_) : static_cast<Sink&>(stream_)) {}
 
 Room Outlet::room() const {
   return backlog() < backlog_limit_ / 2 ? Room::kPlenty
@@ -85,7 +84,8 @@ void Hub::begin(const std::shared_ptr<Outlet>& outlet, const SessionConfig& wish
     outlet->stream_.begin_run();
     outlet->view_.begin(
         choice_of(wish), wish.drop_late,
-        {outlet->to_absolute_.has_value(), start, read_clock(CLOCK_REALTIME) - (continuous_now() - start)});
+        {outlet->to_absolute_.has_value(), start, read_clock(CLOCK_REALTIME) - (continuous_now() - start)},
+        merger_.engine().sent_catalog());
     running_.push_back(outlet);
     share_backlogs();
   }
@@ -159,16 +159,8 @@ void Hub::share_backlogs() {
   }
 }
 
-void Hub::define(const Definition& definition) {
-  for (const auto& outlet : running_) outlet->view_.define(definition, outlet->room());
-}
-
-void Hub::write(std::span<const Event> events) {
-  for (const auto& outlet : running_) outlet->view_.write(events, false, outlet->room());
-}
-
-void Hub::write_side(std::span<const Event> events) {
-  for (const auto& outlet : running_) outlet->view_.write(events, true, outlet->room());
+void Hub::write(const SharedBatch& batch) {
+  for (const auto& outlet : running_) outlet->view_.write(batch, outlet->room());
 }
 
 void Hub::flush() {
@@ -180,8 +172,6 @@ void Hub::on_round() {
   const Nanos horizon = merger_.horizon();
   for (const auto& outlet : std::vector(running_)) {
     outlet->view_.settle(horizon, outlet->room());
-    if (outlet->room() != Room::kNone)
-      outlet->stream_.reach(outlet->to_absolute_ ? outlet->sleeps_.to_absolute(horizon).time : horizon);
     if (outlet->room() != Room::kNone) outlet->full_at_.reset();
     if (outlet->room() == Room::kNone && !outlet->full_at_) outlet->full_at_ = outlet->backlog();
     outlet->choked_ = outlet->full_at_ && outlet->backlog() > *outlet->full_at_ + kChokeBytes;

@@ -79,9 +79,7 @@ class Hub final : private Sink {
   bool has_vm(const std::string& vm);
 
  private:
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override;
+  void write(const SharedBatch& batch) override;
   void flush() override;
   void finish() override {}
 

@@ -23,7 +23,8 @@ Entry& at(std::vector<Entry>& entries, Id id) {
 
 }  // namespace
 
-void View::begin(SessionFilter choice, bool drop_late, const TraceInfo& trace) {
+void View::begin(SessionFilter choice, bool drop_late, const TraceInfo& trace, const Catalog& all) {
+  all_ = all;
   periods_.push_back({-kNever, std::move(choice)});
   drop_late_ = drop_late;
   const bool first = accounts_.empty();
@@ -31,6 +32,7 @@ void View::begin(SessionFilter choice, bool drop_late, const TraceInfo& trace) {
   for (uint32_t marker = 0; marker < kMarkers; ++marker) introduce(SchemaId{marker});
   refresh();
   if (!first) mark(Marker::kAttach, accounts_.front(), trace.start, {});
+  out_.send();
 }
 
 void View::change(SessionFilter choice, Nanos now) {
@@ -43,11 +45,12 @@ void View::refresh() {
     if (choice().shows(machine.name)) introduce(machine);
   }
   for (const SourceInfo& source : all_.sources()) {
-    if (all_.status(source.id).ending == Ending::kRunning) introduce(source);
+    if (all_.status(source.id).ending == Ending::kRunning) introduce(source, all_.status(source.id));
   }
   for (uint32_t id = 0; id < all_.schemas().size(); ++id) {
     if (choice().names(all_.schemas()[id])) introduce(SchemaId{id});
   }
+  out_.send();
 }
 
 // Others learn only of the threads that their records name.
@@ -61,7 +64,7 @@ MachineId View::introduce(const MachineInfo& machine) {
   if (std::find(with_threads_.begin(), with_threads_.end(), machine.id) != with_threads_.end()) return id;
   with_threads_.push_back(machine.id);
   for (const VcpuInfo& vcpu : all_.vcpus()) {
-    if (vcpu.machine == machine.id) out_.define(VcpuInfo{id, vcpu.index, vcpu.thread, vcpu.emulated});
+    if (vcpu.machine == machine.id) define_vcpu(vcpu);
   }
   for (const ThreadInfo& thread : has_all_threads() ? all_.threads() : std::vector<ThreadInfo>{}) {
     if (thread.machine == machine.id) out_.define(ThreadInfo{id, thread.thread});
@@ -76,7 +79,8 @@ SourceId View::open_account(SourceInfo info, bool pooled) {
   return info.id;
 }
 
-void View::introduce(const SourceInfo& source) {
+// What `status` counts happened before the session could see the source.
+void View::introduce(const SourceInfo& source, const SourceStatus& status) {
   Source& state = at(sources_, source.id);
   if (state.account || !periods_.back().choice.shows(all_, source)) return;
   SourceInfo info = source;
@@ -88,8 +92,8 @@ void View::introduce(const SourceInfo& source) {
       pools_[source.machine] = open_account({{}, info.machine, "further programs"}, true);
     state.account = pools_[source.machine];
   }
-  state.seen = all_.status(source.id).ledger;
-  take_status(all_.status(source.id));
+  state.seen = status.ledger;
+  take_status(status);
 }
 
 LaneId View::add_lane(SourceId source, const LaneSpec& spec) {
@@ -128,6 +132,13 @@ void View::define_thread(const ThreadInfo& info) {
   if (has_all_threads() ||
       (info.thread.withdrawn() && named_.erase(thread_key(info.machine, info.thread.tid)) > 0))
     out_.define(ThreadInfo{machine->second, info.thread});
+}
+
+void View::define_vcpu(VcpuInfo vcpu) {
+  if (!machines_.contains(vcpu.machine)) return;
+  vcpu.machine = machines_[vcpu.machine];
+  const std::vector<VcpuInfo>& known = out_.catalog().vcpus();
+  if (std::find(known.begin(), known.end(), vcpu) == known.end()) out_.define(vcpu);
 }
 
 View::Account& View::touch(SourceId account) {
@@ -171,7 +182,7 @@ void View::define(const Definition& definition, Room room) {
                  },
                  [&](const SourceInfo& source) {
                    at(sources_, source.id) = {};
-                   introduce(source);
+                   introduce(source, {source.id});
                  },
                  [&](const LaneInfo& lane) { at(lanes_, lane.id) = {}; },
                  [&](const SchemaInfo& added) {
@@ -185,11 +196,7 @@ void View::define(const Definition& definition, Room room) {
                    knot.source = *account;
                    out_.define(knot);
                  },
-                 [&](VcpuInfo vcpu) {
-                   if (!machines_.contains(vcpu.machine)) return;
-                   vcpu.machine = machines_[vcpu.machine];
-                   out_.define(vcpu);
-                 },
+                 [&](const VcpuInfo& vcpu) { define_vcpu(vcpu); },
                  [](const TraceInfo&) {},
              },
              definition);
@@ -202,7 +209,7 @@ bool View::passes(const SourceInfo& source, const Event& event, bool side) {
                      [&](Period& period) { return period.choice.passes(all_, source, event); });
 }
 
-void View::write(std::span<const Event> events, bool side, Room room) {
+std::span<const Event> View::choose(std::span<const Event> events, bool side, Room room) {
   chosen_.clear();
   for (const Event& event : events) {
     const LaneInfo& lane = all_.lane(event.lane);
@@ -235,9 +242,16 @@ void View::write(std::span<const Event> events, bool side, Room room) {
     copy.lane = *own.id;
     copy.schema = introduce(event.schema);
   }
-  if (chosen_.empty()) return;
-  if (side) return out_.write_side(chosen_);
-  out_.write(chosen_);
+  return chosen_;
+}
+
+void View::write(const SharedBatch& batch, Room room) {
+  all_ = batch->catalog;
+  for (const Definition& definition : batch->definitions) define(definition, room);
+  out_.write_side(choose(batch->side, true, room));
+  const std::span<const Event> chosen = choose(batch->events, false, room);
+  if (!chosen.empty()) out_.forward(batch, chosen);
+  out_.send();
 }
 
 void View::mark(Marker marker, const Account& account, Nanos time, std::initializer_list<Value> values) {
@@ -252,13 +266,15 @@ void View::settle(Nanos horizon, Room room) {
   for (const SourceId id : changed_)
     heavy_words_ = std::max(heavy_words_, (accounts_[raw(id)].recent_words /= 2) / 2);
   if (room == Room::kNone) return;
-  for (const SourceId id : std::exchange(changed_, {})) {
+  const std::vector<SourceId> changed = std::exchange(changed_, {});
+  for (const SourceId id : changed) {
     Account& account = accounts_[raw(id)];
     account.changed = false;
     if (const uint64_t count = std::exchange(account.unmarked_loss, 0))
       mark(Marker::kLost, account, horizon, {count, "slow output"});
-    out_.define(account.status);
   }
+  for (const SourceId id : changed) out_.define(accounts_[raw(id)].status);
+  out_.reach(horizon);
 }
 
 void View::end(Nanos horizon, const std::vector<std::string>& silent) {

@@ -5,8 +5,8 @@
 #include <deque>
 #include <map>
 
+#include "record/batch_builder.hpp"
 #include "record/markers.hpp"
-#include "record/sink.hpp"
 #include "recorder/session_filter.hpp"
 
 namespace hvtrace::service {
@@ -22,15 +22,15 @@ enum class Room : uint8_t {
 // one counts for every session that has its source.
 class View {
  public:
-  // `all` is the merger's catalog, whose ids are reused.
-  View(const Catalog& all, Sink& out) : all_(all), out_(out) {}
+  explicit View(Sink& out) : out_(out) {}
 
   bool running() const { return !periods_.empty(); }
   const SessionFilter& choice() const { return periods_.back().choice; }
   const Ledger& total() const { return total_; }
 
-  // The first run defines the trace. Later ones go on in it, after a gap.
-  void begin(SessionFilter choice, bool drop_late, const TraceInfo& trace);
+  // The first run defines the trace. Later ones go on in it, after a gap. `all` is the catalog of the
+  // merger's last batch, whose ids are reused.
+  void begin(SessionFilter choice, bool drop_late, const TraceInfo& trace, const Catalog& all);
   // For records from `now` on.
   void change(SessionFilter choice, Nanos now);
   // Takes in the machines that the choice has come to show.
@@ -38,10 +38,10 @@ class View {
   // What the sources of a machine that is `silent` still hold cannot be known. Finishes the sink.
   void end(Nanos horizon, const std::vector<std::string>& silent);
 
-  // These three while it runs, after `all` has the definition. Records that find no room count as lost.
-  void define(const Definition& definition, Room room);
-  void write(std::span<const Event> events, bool side, Room room);
-  // Ends a round. With any room, marks what was lost for want of it, and sends the ledgers that have changed.
+  // Takes each of the merger's batches while it runs. Records that find no room count as lost.
+  void write(const SharedBatch& batch, Room room);
+  // Ends a round. With any room, marks what was lost for want of it, and sends the ledgers that have changed,
+  // with the horizon.
   void settle(Nanos horizon, Room room);
 
  private:
@@ -67,9 +67,12 @@ class View {
     Tid last_tid = kNoTid;
   };
 
+  void define(const Definition& definition, Room room);
+  std::span<const Event> choose(std::span<const Event> events, bool side, Room room);
+  void define_vcpu(VcpuInfo vcpu);
   bool has_all_threads() const;
   MachineId introduce(const MachineInfo& machine);
-  void introduce(const SourceInfo& source);
+  void introduce(const SourceInfo& source, const SourceStatus& status);
   SourceId open_account(SourceInfo info, bool pooled);
   LaneId add_lane(SourceId source, const LaneSpec& spec);
   LaneId introduce(const LaneInfo& lane, const Account& account);
@@ -82,8 +85,8 @@ class View {
   bool passes(const SourceInfo& source, const Event& event, bool side);
   void mark(Marker marker, const Account& account, Nanos time, std::initializer_list<Value> values);
 
-  const Catalog& all_;
-  Sink& out_;
+  Catalog all_;
+  BatchBuilder out_;
   std::deque<Period> periods_;
   bool drop_late_ = false;
 

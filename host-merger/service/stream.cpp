@@ -71,14 +71,18 @@ void StreamWriter::add_events(StreamMessage type, std::span<const Event> events)
   if (writable_ && blocks_.back().size() < kBlockWords / 2) send();
 }
 
-void StreamWriter::define(const Definition& definition) {
-  std::string content;
-  hvt::append_definition(content, definition);
-  add(StreamMessage::kDefinition, content);
-}
-
-void StreamWriter::reach(Nanos horizon) {
-  send_now(StreamMessage::kHorizon, {reinterpret_cast<const char*>(&horizon), sizeof horizon});
+void StreamWriter::write(const SharedBatch& batch) {
+  for (const Definition& definition : batch->definitions) {
+    std::string content;
+    hvt::append_definition(content, definition);
+    add(StreamMessage::kDefinition, content);
+  }
+  if (!batch->side.empty()) add_events(StreamMessage::kSideEvents, batch->side);
+  if (!batch->events.empty()) add_events(StreamMessage::kEvents, batch->events);
+  if (std::exchange(horizon_, batch->horizon) != horizon_)
+    add(StreamMessage::kHorizon, {reinterpret_cast<const char*>(&horizon_), sizeof horizon_});
+  // A round ends with a batch that has no records, or only markers.
+  if (batch->events.size() < kBatchEvents) send();
 }
 
 void StreamWriter::list(const std::string& machine, const wire::Listing& listing) {
@@ -124,7 +128,7 @@ std::span<const Event> StreamReader::unpack(std::span<const Word> words, bool or
                       Tid{static_cast<int32_t>(words[3])},
                       static_cast<uint16_t>(words[3] >> 32),
                       Route{static_cast<uint8_t>(words[3] >> 48)}};
-    require(raw(event.lane) < catalog_.lanes().size() && raw(event.schema) < shapes_.size() &&
+    require(raw(event.lane) < catalog().lanes().size() && raw(event.schema) < shapes_.size() &&
             event.route <= Route::kLast && words.size() - kEventWords >= event.payload_words &&
             event.time >= (ordered ? newest_ : -kNever) && event.time <= kNever && event.error >= 0ns);
     const Shape& shape = shapes_[raw(event.schema)];
@@ -148,22 +152,21 @@ void StreamReader::handle(StreamMessage type, std::span<const Word> words, size_
   switch (type) {
     case StreamMessage::kDefinition:
       for (const Definition& definition : hvt::decode_definitions(content)) {
-        catalog_.apply(definition);
+        out_.define(definition);
         if (const auto* added = std::get_if<SchemaInfo>(&definition))
           shapes_.push_back({added->schema.fields.size(), added->schema.tail_mask()});
-        sink_.define(definition);
       }
       return;
     case StreamMessage::kEvents:
-      return sink_.write(unpack(words, true));
+      return out_.write(unpack(words, true));
     case StreamMessage::kSideEvents:
-      return sink_.write_side(unpack(words, false));
+      return out_.write_side(unpack(words, false));
     case StreamMessage::kHorizon:
       require(!words.empty());
       horizon_ = as_nanos(Ticks{words[0]});
-      return;
+      return out_.reach(horizon_);
     case StreamMessage::kFlush:
-      return sink_.flush();
+      return out_.flush();
     case StreamMessage::kEnd:
       ended_ = true;
       return;
@@ -200,6 +203,7 @@ bool StreamReader::read() {
   }
   filled_bytes_ -= at * sizeof(Word);
   std::memmove(bytes, bytes + at * sizeof(Word), filled_bytes_);
+  out_.send();
   return true;
 }
 

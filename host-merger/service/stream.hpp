@@ -7,8 +7,8 @@
 
 #include "base/event_loop.hpp"
 #include "base/handles.hpp"
+#include "record/batch_builder.hpp"
 #include "record/catalog.hpp"
-#include "record/sink.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace::service {
@@ -37,15 +37,11 @@ class StreamWriter final : public Sink {
 
   size_t backlog() const { return backlog_; }
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override { add_events(StreamMessage::kEvents, events); }
-  void write_side(std::span<const Event> events) override { add_events(StreamMessage::kSideEvents, events); }
+  void write(const SharedBatch& batch) override;
   void flush() override { send_now(StreamMessage::kFlush, {}); }
   void finish() override { send_now(StreamMessage::kEnd, {}); }
   // Takes back the last finish().
   void begin_run() { add(StreamMessage::kRunBegins, std::string_view{}); }
-  // Every ordered record before `horizon` has been written.
-  void reach(Nanos horizon);
   void list(const std::string& machine, const wire::Listing& listing);
 
  private:
@@ -61,6 +57,7 @@ class StreamWriter final : public Sink {
   std::deque<std::vector<Word>> blocks_;
   size_t sent_of_first_ = 0;
   size_t backlog_ = 0;
+  Nanos horizon_ = -kNever;
   EventLoop::Handle writable_;
 };
 
@@ -68,7 +65,7 @@ class StreamWriter final : public Sink {
 class StreamReader {
  public:
   // The sink is not finished: ended() tells when to.
-  StreamReader(Fd socket, Sink& sink) : socket_(std::move(socket)), sink_(sink) {}
+  StreamReader(Fd socket, Sink& sink) : socket_(std::move(socket)), out_(sink) {}
 
   int fd() const { return socket_.get(); }
   // Takes what is there, or some of it. False once the writer has closed. Throws ProtocolError, and whatever
@@ -78,7 +75,7 @@ class StreamReader {
   bool ended() const { return ended_; }
   uint64_t runs() const { return runs_; }
   Nanos horizon() const { return horizon_; }
-  const Catalog& catalog() const { return catalog_; }
+  const Catalog& catalog() const { return out_.catalog(); }
 
   std::function<void(const std::string& machine, wire::Listing)> on_listing;
 
@@ -92,8 +89,7 @@ class StreamReader {
   std::span<const Event> unpack(std::span<const Word> words, bool ordered);
 
   Fd socket_;
-  Sink& sink_;
-  Catalog catalog_;
+  BatchBuilder out_;
   std::vector<Shape> shapes_;
   std::vector<Word> buffer_;
   size_t filled_bytes_ = 0;

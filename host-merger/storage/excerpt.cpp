@@ -10,22 +10,36 @@ void Excerpt::begin(const Catalog& catalog, Nanos start) {
   TraceInfo trace = catalog.trace();
   if (trace.wall_clock_at_start != 0ns) trace.wall_clock_at_start += start - trace.start;
   trace.start = start;
-  define(trace);
-  for (const MachineInfo& machine : catalog.machines()) define(machine);
-  for (const SourceInfo& source : catalog.sources()) define(source);
-  for (const LaneInfo& lane : catalog.lanes()) define(lane);
-  for (uint32_t id = 0; const Schema& schema : catalog.schemas()) define(SchemaInfo{SchemaId{id++}, schema});
-  for (const VcpuInfo& vcpu : catalog.vcpus()) define(vcpu);
-  for (const ThreadInfo& thread : catalog.threads()) define(thread);
-  for (const SourceInfo& source : catalog.sources()) define(catalog.status(source.id));
+  out_.define(trace);
+  for (const MachineInfo& machine : catalog.machines()) out_.define(machine);
+  for (const SourceInfo& source : catalog.sources()) out_.define(source);
+  for (const LaneInfo& lane : catalog.lanes()) out_.define(lane);
+  for (uint32_t id = 0; const Schema& schema : catalog.schemas())
+    out_.define(SchemaInfo{SchemaId{id++}, schema});
+  for (const VcpuInfo& vcpu : catalog.vcpus()) out_.define(vcpu);
+  for (const ThreadInfo& thread : catalog.threads()) out_.define(thread);
+  adopt(catalog);
 }
 
-void Excerpt::define(const Definition& definition) {
-  catalog_.apply(definition);
-  kept_.resize(catalog_.sources().size());
-  sent_.resize(catalog_.sources().size());
-  if (const auto* added = std::get_if<SchemaInfo>(&definition)) markers_.push_back(is_marker(added->schema));
-  if (!std::holds_alternative<SourceStatus>(definition)) next_.define(definition);
+void Excerpt::adopt(const Catalog& catalog) {
+  catalog_ = catalog;
+  kept_.resize(catalog.sources().size());
+  sent_.resize(catalog.sources().size());
+  while (markers_.size() < catalog.schemas().size())
+    markers_.push_back(is_marker(catalog.schemas()[markers_.size()]));
+}
+
+void Excerpt::define(const Batch& batch) {
+  adopt(batch.catalog);
+  out_.follow(batch,
+              [](Definition& definition) { return !std::holds_alternative<SourceStatus>(definition); });
+  out_.send();
+}
+
+void Excerpt::write(const SharedBatch& batch) {
+  define(*batch);
+  add_side(batch->side);
+  out_.forward(batch, count(batch->events), batch->horizon);
 }
 
 std::span<const Event> Excerpt::count(std::span<const Event> events) {
@@ -43,18 +57,18 @@ void Excerpt::send_ledgers() {
     ledger.produced += written - ledger.written - ledger.in_flight();
     ledger.written = kept_[raw(source.id)];
     ledger.*rest_ += written - ledger.written;
-    if (std::exchange(sent_[raw(source.id)], status) != status) next_.define(status);
+    if (std::exchange(sent_[raw(source.id)], status) != status) out_.define(status);
   }
 }
 
 void Excerpt::flush() {
   send_ledgers();
-  next_.flush();
+  out_.flush();
 }
 
 void Excerpt::finish() {
   send_ledgers();
-  next_.finish();
+  out_.finish();
 }
 
 std::vector<std::string> first_free(const std::vector<std::string>& paths) {

@@ -1,8 +1,8 @@
 // A part of a recording as a trace of its own.
 #pragma once
 
+#include "record/batch_builder.hpp"
 #include "record/catalog.hpp"
-#include "record/sink.hpp"
 
 namespace hvtrace {
 
@@ -10,24 +10,31 @@ namespace hvtrace {
 // that were still on their way are left out of them.
 class Excerpt final : public Sink {
  public:
-  Excerpt(uint64_t Ledger::*rest, Sink& next) : rest_(rest), next_(next) {}
+  Excerpt(uint64_t Ledger::*rest, Sink& next) : rest_(rest), out_(next) {}
 
   // Defines all that `catalog` has, for a trace that starts at `start`.
   void begin(const Catalog& catalog, Nanos start);
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override { next_.write(count(events)); }
-  void write_side(std::span<const Event> events) override { next_.write_side(count(events)); }
+  void write(const SharedBatch& batch) override;
+
+  // For a caller that takes only some of a batch: its definitions first, and then any of its records.
+  void define(const Batch& batch);
+  void add(const SharedBatch& batch, std::span<const Event> events) { out_.forward(batch, count(events)); }
+  // These two copy the events.
+  void add(std::span<const Event> events) { out_.write(count(events)); }
+  void add_side(std::span<const Event> events) { out_.write_side(count(events)); }
+
   void flush() override;
   void finish() override;
 
  private:
   std::span<const Event> count(std::span<const Event> events);
+  void adopt(const Catalog& catalog);
   void send_ledgers();
 
   uint64_t Ledger::*rest_;
-  Sink& next_;
-  Catalog catalog_;
+  BatchBuilder out_;
+  Catalog catalog_;                 // The whole recording's.
   std::vector<bool> markers_;       // By schema.
   std::vector<uint64_t> kept_;      // By source.
   std::vector<SourceStatus> sent_;  // Likewise.

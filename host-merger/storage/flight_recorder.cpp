@@ -26,14 +26,14 @@ void Snapshot::play(Sink& sink) const {
     }
     return decoded.events;
   };
-  if (!ordered_.empty()) excerpt.write(events_of(ordered_.front()->context));
-  for (const auto& block : ordered_) excerpt.write(events_of(block->events));
+  if (!ordered_.empty()) excerpt.add(events_of(ordered_.front()->context));
+  for (const auto& block : ordered_) excerpt.add(events_of(block->events));
   for (const auto& block : side_) {
     for (const Event& event : events_of(block->events)) {
       const bool span = catalog_.schema(event.schema).kind == EventKind::kSpan;
       const bool nothing_evicted = complete_from_ == catalog_.trace().start;
       if (nothing_evicted || event.time + (span ? event.duration() : 0ns) >= complete_from_)
-        excerpt.write_side({&event, 1});
+        excerpt.add_side({&event, 1});
     }
   }
   excerpt.finish();
@@ -44,9 +44,13 @@ FlightRecorder::FlightRecorder(uint64_t bytes)
       block_records_(
           std::clamp<uint64_t>(bytes / kBytesPerBlockRecord, kMinBlockRecords, hvt::kMaxBlockRecords)) {}
 
-void FlightRecorder::define(const Definition& definition) {
-  kept_.catalog_.apply(definition);
-  if (const auto* trace = std::get_if<TraceInfo>(&definition)) kept_.complete_from_ = trace->start;
+void FlightRecorder::write(const SharedBatch& batch) {
+  kept_.catalog_ = batch->catalog;
+  for (const Definition& definition : batch->definitions) {
+    if (const auto* trace = std::get_if<TraceInfo>(&definition)) kept_.complete_from_ = trace->start;
+  }
+  add_side(batch->side);
+  add(batch->events);
 }
 
 Snapshot::Packed FlightRecorder::pack(hvt::ColumnEncoder& encoder) {
@@ -115,7 +119,7 @@ void FlightRecorder::end_side_block() {
   side_.clear();
 }
 
-void FlightRecorder::write(std::span<const Event> events) {
+void FlightRecorder::add(std::span<const Event> events) {
   while (!events.empty()) {
     const auto taken = events.first(
         ordered_.add(events.first(std::min(events.size(), block_records_ - ordered_.header().records))));
@@ -126,7 +130,7 @@ void FlightRecorder::write(std::span<const Event> events) {
   }
 }
 
-void FlightRecorder::write_side(std::span<const Event> events) {
+void FlightRecorder::add_side(std::span<const Event> events) {
   for (const Event& event : events) {
     side_.push(event);
     if (side_.size() >= block_records_ || side_.words() >= hvt::kFullBlockWords) end_side_block();

@@ -44,13 +44,13 @@ class FlightRecorder final : public Sink {
   // Evicts all that it has.
   void clear();
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override;
+  void write(const SharedBatch& batch) override;
   void flush() override {}
   void finish() override {}
 
  private:
+  void add(std::span<const Event> events);
+  void add_side(std::span<const Event> events);
   Snapshot::Packed pack(hvt::ColumnEncoder& encoder);
   Snapshot::Packed pack_context();
   void note_stalls(std::span<const Event> events);

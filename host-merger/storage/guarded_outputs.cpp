@@ -29,19 +29,9 @@ void GuardedOutputs::each(Call call) {
   }
 }
 
-void GuardedOutputs::define(const Definition& definition) {
-  catalog_.apply(definition);
-  if (const auto* named = std::get_if<ThreadInfo>(&definition); named != nullptr && named->thread.withdrawn())
-    return;
-  each([&](Sink& sink) { sink.define(definition); });
-}
-
-void GuardedOutputs::write(std::span<const Event> events) {
-  each([&](Sink& sink) { sink.write(events); });
-}
-
-void GuardedOutputs::write_side(std::span<const Event> events) {
-  each([&](Sink& sink) { sink.write_side(events); });
+void GuardedOutputs::write(const SharedBatch& batch) {
+  catalog_ = batch->catalog;
+  each([&](Sink& sink) { sink.write(batch); });
 }
 
 void GuardedOutputs::flush() {

@@ -15,9 +15,7 @@ class GuardedOutputs final : public Sink {
   const std::string& failure() const { return failure_; }
   bool is_whole(size_t output) const { return healthy_[output]; }
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override;
+  void write(const SharedBatch& batch) override;
   void flush() override;
   // A .hvt file that failed is closed with what it has, and the rest is booked as lost.
   void finish() override;

@@ -19,12 +19,6 @@ Rotation::Rotation(std::vector<std::string> paths, RotationLimit limit)
   part_ = std::make_unique<Part>(numbered(paths_, number_));
 }
 
-void Rotation::define(const Definition& definition) {
-  catalog_.apply(definition);
-  if (const auto* trace = std::get_if<TraceInfo>(&definition)) part_start_ = trace->start;
-  part_->excerpt.define(definition);
-}
-
 void Rotation::rotate(Nanos start) {
   std::unique_ptr<Part> next;
   try {
@@ -42,12 +36,18 @@ void Rotation::rotate(Nanos start) {
   ++number_;
   part_start_ = start;
   part_->excerpt.begin(catalog_, start);
-  part_->excerpt.write(open_.events());
+  part_->excerpt.add(open_.events());
   part_->excerpt.flush();
 }
 
-void Rotation::write(std::span<const Event> events) {
-  while (!events.empty()) {
+void Rotation::write(const SharedBatch& batch) {
+  catalog_ = batch->catalog;
+  for (const Definition& definition : batch->definitions) {
+    if (const auto* trace = std::get_if<TraceInfo>(&definition)) part_start_ = trace->start;
+  }
+  part_->excerpt.define(*batch);
+  part_->excerpt.add_side(batch->side);
+  for (std::span<const Event> events = batch->events; !events.empty();) {
     const Nanos age = events.front().time - part_start_;
     if (age >= limit_.time) {
       rotate(part_start_ + age / limit_.time * limit_.time);
@@ -56,7 +56,7 @@ void Rotation::write(std::span<const Event> events) {
     }
     const auto in_part = [&](const Event& event) { return event.time - part_start_ < limit_.time; };
     const std::span part(events.begin(), std::partition_point(events.begin(), events.end(), in_part));
-    part_->excerpt.write(part);
+    part_->excerpt.add(batch, part);
     part_->has_events = true;
     open_.update(part);
     events = events.subspan(part.size());

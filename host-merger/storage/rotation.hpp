@@ -24,9 +24,7 @@ class Rotation final : public Sink {
   // Once there is one, it stays with the part that it has.
   const std::string& failure() const { return failure_.empty() ? part_->outputs.failure() : failure_; }
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override { part_->excerpt.write_side(events); }
+  void write(const SharedBatch& batch) override;
   void flush() override { part_->excerpt.flush(); }
   void finish() override { part_->excerpt.finish(); }
 
@@ -60,12 +58,9 @@ class FillLimit final : public Sink {
 
   bool full() const { return full_; }
 
-  void define(const Definition& definition) override { excerpt_.define(definition); }
-  void write(std::span<const Event> events) override {
-    if (has_room()) excerpt_.write(events);
-  }
-  void write_side(std::span<const Event> events) override {
-    if (has_room()) excerpt_.write_side(events);
+  void write(const SharedBatch& batch) override {
+    if (batch->has_records() && has_room()) return excerpt_.write(batch);
+    excerpt_.define(*batch);
   }
   void flush() override;
   void finish() override { excerpt_.finish(); }

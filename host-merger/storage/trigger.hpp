@@ -5,11 +5,11 @@
 
 namespace hvtrace {
 
-class Trigger final : public Sink {
+class Trigger final : public Consumer {
  public:
   // Throws UsageError.
   Trigger(const std::string& condition, Nanos after)
-      : judge_(query::Expression(condition), catalog_), after_(after) {}
+      : judge_(query::Expression(condition), catalog()), after_(after) {}
 
   // Once the stream is complete up to `after` past a match: what matched. The trigger is then armed again.
   std::optional<std::string> take_if_due(Nanos horizon) {
@@ -17,21 +17,16 @@ class Trigger final : public Sink {
     return std::exchange(match_, std::nullopt);
   }
 
-  void define(const Definition& definition) override { catalog_.apply(definition); }
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) {
       if (!judge_.judge(event).passes || match_) continue;
-      const Schema& schema = catalog_.schema(event.schema);
-      match_ = catalog_.machine(catalog_.source_of(event.lane).machine).name + "/" + schema.full_name();
+      const Schema& schema = catalog().schema(event.schema);
+      match_ = catalog().machine(catalog().source_of(event.lane).machine).name + "/" + schema.full_name();
       due_ = event.time + (schema.kind == EventKind::kSpan ? event.duration() : 0ns) + after_;
     }
   }
-  void write_side(std::span<const Event> events) override { write(events); }
-  void flush() override {}
-  void finish() override {}
 
  private:
-  Catalog catalog_;
   query::Judge judge_;
   Nanos after_;
   std::optional<std::string> match_;

@@ -48,10 +48,10 @@ Aggregator::Group& Aggregator::group_of(const query::Subject& subject) {
 }
 
 void Aggregator::add(const Event& event, const Event* end) {
-  const query::Subject subject{catalog_, event, end};
+  const query::Subject subject{catalog(), event, end};
   if (const auto& where = aggregation_.where; where && !where->matches(subject)) {
     const bool as_end = end != nullptr && where->uses(query::Property::Key::kKind);
-    if (!as_end || !where->matches({catalog_, *end, &event})) return;
+    if (!as_end || !where->matches({catalog(), *end, &event})) return;
   }
   Group* group = nullptr;
   for (size_t i = 0; i < aggregation_.measures.size(); ++i) {
@@ -63,9 +63,9 @@ void Aggregator::add(const Event& event, const Event* end) {
   }
 }
 
-void Aggregator::write(std::span<const Event> events) {
+void Aggregator::consume(std::span<const Event> events) {
   for (const Event& event : events) {
-    const EventKind kind = catalog_.schema(event.schema).kind;
+    const EventKind kind = catalog().schema(event.schema).kind;
     if (kind == EventKind::kBegin) {
       if (const auto given_up = open_.open(event, {})) add(given_up->begin.get());
     } else if (const auto slice = kind == EventKind::kEnd ? open_.close(event) : std::nullopt) {

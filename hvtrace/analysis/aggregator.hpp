@@ -24,7 +24,7 @@ struct Aggregation {
 };
 
 // A begin and its end count as one record, which has a `dur` and the arguments of both.
-class Aggregator final : public Sink {
+class Aggregator final : public Consumer {
  public:
   static constexpr size_t kMaxGroups = 250'000;
 
@@ -39,15 +39,11 @@ class Aggregator final : public Sink {
 
   explicit Aggregator(Aggregation aggregation) : aggregation_(std::move(aggregation)) {}
 
-  void define(const Definition& definition) override { catalog_.apply(definition); }
   // Throws Error past kMaxGroups.
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override { write(events); }
-  void flush() override {}
+  void consume(std::span<const Event> events) override;
   void finish() override;
 
   const Aggregation& aggregation() const { return aggregation_; }
-  const Catalog& catalog() const { return catalog_; }
   // Those that have a value, the largest of the first measure first. With no grouping, always one.
   std::vector<const Group*> groups() const;
 
@@ -56,8 +52,7 @@ class Aggregator final : public Sink {
   Group& group_of(const query::Subject& subject);
 
   Aggregation aggregation_;
-  Catalog catalog_;
-  query::SliceStacks<std::monostate> open_{catalog_};
+  query::SliceStacks<std::monostate> open_{catalog()};
   std::unordered_map<std::string, Group> groups_;
   SampleBudget budget_;
   std::string key_;

@@ -15,11 +15,12 @@ namespace hvtrace::analysis {
 // A sink for a replayed file, whose side path is woven in.
 class Pass : public Sink {
  public:
-  void define(const Definition& definition) override { catalog.apply(definition); }
-  void write(std::span<const Event> events) override {
-    for (const Event& event : events) add(event, roles_.of(event));
+  void write(const SharedBatch& batch) override {
+    catalog = batch->catalog;
+    for (const std::span<const Event> events : {batch->side, batch->events}) {
+      for (const Event& event : events) add(event, roles_.of(event));
+    }
   }
-  void write_side(std::span<const Event> events) override { write(events); }
   void flush() override {}
 
   Catalog catalog;

@@ -115,19 +115,17 @@ class Folder {
 
 // Time never goes back in a stream. The ordered records fill the first, and the side path as many more as
 // that takes.
-class CtfSink final : public Sink {
+class CtfSink final : public Consumer {
  public:
   explicit CtfSink(const std::string& folder) : folder_(folder), metadata_(folder + "/metadata") {}
 
-  void define(const Definition& definition) override { catalog_.apply(definition); }
-
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) add(event);
   }
-  void write_side(std::span<const Event> events) override {
+  void consume_side(std::span<const Event> events) override {
     std::vector<Event> sorted(events.begin(), events.end());
     sort_by_time(sorted);
-    write(sorted);
+    consume(sorted);
   }
 
   void flush() override {
@@ -146,12 +144,12 @@ class CtfSink final : public Sink {
 
   // The clock counts from here, so that it is never negative.
   Nanos origin() const {
-    return std::chrono::floor<std::chrono::seconds>(std::min(catalog_.trace().start, 0ns));
+    return std::chrono::floor<std::chrono::seconds>(std::min(catalog().trace().start, 0ns));
   }
 
   // The clock's offset makes readers show the wall clock, where that is known.
   std::string declare_clock() const {
-    const TraceInfo& trace = catalog_.trace();
+    const TraceInfo& trace = catalog().trace();
     const bool dated = trace.wall_clock_at_start != 0ns;
     const Nanos offset = origin() + (dated ? trace.wall_clock_at_start - trace.start : 0ns);
     const auto seconds = std::chrono::floor<std::chrono::seconds>(offset);
@@ -173,8 +171,8 @@ class CtfSink final : public Sink {
       }
       text.append(kPreamble).append(declare_clock()).append(kStream);
     }
-    for (; declared_ < catalog_.schemas().size(); ++declared_) {
-      const Schema& schema = catalog_.schemas()[declared_];
+    for (; declared_ < catalog().schemas().size(); ++declared_) {
+      const Schema& schema = catalog().schemas()[declared_];
       text += "event { name = " + literal(schema.full_name()) + "; id = " + std::to_string(declared_) +
               "; fields := struct {" + declare_fields(schema) + " }; };\n";
     }
@@ -207,10 +205,10 @@ class CtfSink final : public Sink {
   // The machine and the source, then the lane and the CPU.
   const std::pair<std::string, std::string>& context_of(LaneId id) {
     while (contexts_.size() <= raw(id)) {
-      const LaneInfo& lane = catalog_.lanes()[contexts_.size()];
+      const LaneInfo& lane = catalog().lanes()[contexts_.size()];
       auto& [who, where] = contexts_.emplace_back();
-      put_text(who, catalog_.machine(catalog_.source(lane.source).machine).name);
-      put_text(who, catalog_.source(lane.source).name);
+      put_text(who, catalog().machine(catalog().source(lane.source).machine).name);
+      put_text(who, catalog().source(lane.source).name);
       put_text(where, lane.spec.kind == LaneKind::kQueue ? lane.spec.name : "");
       put(where, lane.spec.kind == LaneKind::kCpu ? static_cast<int32_t>(lane.spec.cpu) : -1);
     }
@@ -218,7 +216,7 @@ class CtfSink final : public Sink {
   }
 
   void add(const Event& event) {
-    const Schema& schema = catalog_.schema(event.schema);
+    const Schema& schema = catalog().schema(event.schema);
     const Nanos time = std::max(event.time - origin(), 0ns);
     Stream& stream = stream_for(time);
     std::string& out = stream.events;
@@ -228,7 +226,7 @@ class CtfSink final : public Sink {
     put(out, time.count());
     const auto& [who, where] = context_of(event.lane);
     out.append(who).append(name_of(schema.kind)).append(1, '\0').append(where);
-    put(out, catalog_.pid_of(event));
+    put(out, catalog().pid_of(event));
     put(out, event.tid);
     put(out, event.error.count());
     for (size_t i = 0; i < schema.fields.size(); ++i) {
@@ -247,7 +245,6 @@ class CtfSink final : public Sink {
 
   Folder folder_;
   OutputFile metadata_;
-  Catalog catalog_;
   size_t declared_ = 0;
   std::vector<std::pair<std::string, std::string>> contexts_;  // By lane.
   std::list<Stream> streams_;

@@ -6,13 +6,15 @@
 
 namespace hvtrace {
 
-void FilterSink::define(const Definition& definition) {
-  catalog_.apply(definition);
+void FilterSink::write(const SharedBatch& batch) {
+  catalog_ = batch->catalog;
   while (machines_.size() < catalog_.machines().size()) {
     machines_.push_back(
         {EventFilter(EventFilter::for_machine(patterns_, catalog_.machines()[machines_.size()].name))});
   }
-  kept_.pass_on(definition, next_);
+  kept_.pass_definitions(*batch, out_);
+  out_.write_side(choose(batch->side));
+  out_.forward(batch, choose(batch->events), batch->horizon);
 }
 
 FilterSink::Verdict FilterSink::judge(const EventFilter& filter, const Schema& schema) const {

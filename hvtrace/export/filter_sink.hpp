@@ -14,13 +14,11 @@ class FilterSink final : public Sink {
  public:
   // Markers explain gaps, so they pass unless `filter_markers`.
   FilterSink(std::vector<std::string> patterns, bool filter_markers, Sink& next)
-      : patterns_(std::move(patterns)), filter_markers_(filter_markers), next_(next) {}
+      : patterns_(std::move(patterns)), filter_markers_(filter_markers), out_(next) {}
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override { next_.write(choose(events)); }
-  void write_side(std::span<const Event> events) override { next_.write_side(choose(events)); }
-  void flush() override { next_.flush(); }
-  void finish() override { next_.finish(); }
+  void write(const SharedBatch& batch) override;
+  void flush() override { out_.flush(); }
+  void finish() override { out_.finish(); }
 
  private:
   enum class Verdict : uint8_t { kUnknown, kDrop, kKeep, kKeepMarker };
@@ -34,7 +32,7 @@ class FilterSink final : public Sink {
 
   std::vector<std::string> patterns_;
   bool filter_markers_;
-  Sink& next_;
+  BatchBuilder out_;
   Catalog catalog_;
   std::vector<Machine> machines_;
   KeptTally kept_;

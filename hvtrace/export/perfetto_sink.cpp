@@ -12,12 +12,11 @@ using namespace perfetto;
 
 constexpr size_t kFullBytes = size_t{256} << 10;
 
-class PerfettoSink final : public Sink {
+class PerfettoSink final : public Consumer {
  public:
   explicit PerfettoSink(OutputFile file) : file_(std::move(file)) {}
 
   void define(const Definition& definition) override {
-    catalog_.apply(definition);
     std::visit(Overloaded{
                    [&](const TraceInfo& trace) { add_clocks(trace); },
                    [&](const MachineInfo& machine) { add_system(machine); },
@@ -27,7 +26,7 @@ class PerfettoSink final : public Sink {
                definition);
   }
 
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     vcpus_.update(events);
     for (const Event& event : events) {
       if (packets_.bytes().size() >= kFullBytes) write_out();
@@ -35,14 +34,11 @@ class PerfettoSink final : public Sink {
         kernel_.add(event);
         continue;
       }
-      const Schema& schema = catalog_.schema(event.schema);
+      const Schema& schema = catalog().schema(event.schema);
       if (is_marker(schema) && schema.name == "lost") kernel_.note_gap(event.lane);
       track_events_.add(event);
     }
   }
-
-  // Perfetto sorts what it loads.
-  void write_side(std::span<const Event> events) override { write(events); }
 
   void flush() override {
     kernel_.flush();
@@ -129,13 +125,12 @@ class PerfettoSink final : public Sink {
   }
 
   OutputFile file_;
-  Catalog catalog_;
   Packets packets_;
-  Tracks tracks_{catalog_, packets_};
-  KernelEvents kernel_{catalog_, packets_};
-  TrackEvents track_events_{catalog_, packets_, tracks_};
+  Tracks tracks_{catalog(), packets_};
+  KernelEvents kernel_{catalog(), packets_};
+  TrackEvents track_events_{catalog(), packets_, tracks_};
   VcpuTracker vcpus_{
-      catalog_, [this](const VcpuInterval& interval) { draw(interval, catalog_, tracks_, track_events_); }};
+      catalog(), [this](const VcpuInterval& interval) { draw(interval, catalog(), tracks_, track_events_); }};
 };
 
 }  // namespace

@@ -33,7 +33,6 @@ TextSink::TextSink(OutputFile file, TextFormat format) : file_(std::move(file)),
 }
 
 void TextSink::define(const Definition& definition) {
-  catalog_.apply(definition);
   if (const auto* schema = std::get_if<SchemaInfo>(&definition)) add_schema(schema->schema);
   if (const auto* lane = std::get_if<LaneInfo>(&definition)) add_lane(*lane);
   if (const auto* renamed = std::get_if<ThreadInfo>(&definition))
@@ -59,8 +58,8 @@ void TextSink::add_schema(const Schema& schema) {
 }
 
 void TextSink::add_lane(const LaneInfo& lane) {
-  const SourceInfo& source = catalog_.source(lane.source);
-  const std::string& machine = catalog_.machine(source.machine).name;
+  const SourceInfo& source = catalog().source(lane.source);
+  const std::string& machine = catalog().machine(source.machine).name;
   const std::string cpu = lane.spec.kind == LaneKind::kCpu ? std::to_string(lane.spec.cpu) : "";
   const bool queue = lane.spec.kind == LaneKind::kQueue;
   LaneText& text = lanes_.emplace_back();
@@ -77,7 +76,7 @@ void TextSink::add_lane(const LaneInfo& lane) {
 }
 
 const std::string& TextSink::thread_text(const Event& event) {
-  const SourceInfo& source = catalog_.source_of(event.lane);
+  const SourceInfo& source = catalog().source_of(event.lane);
   ThreadText& recent = threads_[static_cast<size_t>(event.tid) % kRecentThreads];
   std::string& text = recent.text;
   if (recent.tid == event.tid && recent.source == source.id) return text;
@@ -85,7 +84,7 @@ const std::string& TextSink::thread_text(const Event& event) {
   if (format_ == TextFormat::kText) {
     if (event.tid == kNoTid) return text;
     text += ' ';
-    if (const ThreadName* known = catalog_.thread(source.machine, event.tid))
+    if (const ThreadName* known = catalog().thread(source.machine, event.tid))
       append_escaped(text, known->name);
     text += '-';
     append_number(text, raw(event.tid));
@@ -95,14 +94,14 @@ const std::string& TextSink::thread_text(const Event& event) {
     if (format_ == TextFormat::kCsv || id >= 0) text += format_ == TextFormat::kCsv ? "," : key;
     if (id >= 0) append_number(text, id);
   };
-  append_id(R"(,"pid":)", raw(catalog_.pid_of(event)));
+  append_id(R"(,"pid":)", raw(catalog().pid_of(event)));
   append_id(R"(,"tid":)", raw(event.tid));
   return text;
 }
 
 // As append_value() would, with short cuts for what is common.
 inline void TextSink::append_field(ByteBuffer& out, const Event& event, FieldText& field, size_t index) {
-  const Schema& schema = catalog_.schema(event.schema);
+  const Schema& schema = catalog().schema(event.schema);
   const bool json = format_ != TextFormat::kText;
   const Word slot = event.payload[index];
   out << field.key;
@@ -152,7 +151,7 @@ void TextSink::append_json(const Event& event) {
   const LaneText& lane = lanes_[raw(event.lane)];
   out_ << R"({"ts":)" << event.time.count() << R"(,"err":)" << event.error.count();
   out_ << lane.head << text.head << lane.place << thread_text(event);
-  if (catalog_.schema(event.schema).kind == EventKind::kSpan)
+  if (catalog().schema(event.schema).kind == EventKind::kSpan)
     out_ << R"(,"dur":)" << event.duration().count();
   if (text.flow && event.payload[*text.flow] != 0) out_ << R"(,"flow":)" << event.payload[*text.flow];
   if (event.route != Route::kOrdered) out_ << ",\"" << name_of(event.route) << "\":true";
@@ -165,7 +164,7 @@ void TextSink::append_csv(const Event& event) {
   const LaneText& lane = lanes_[raw(event.lane)];
   out_ << event.time.count() << ',' << event.error.count();
   out_ << lane.head << text.head << lane.place << thread_text(event) << ',';
-  if (catalog_.schema(event.schema).kind == EventKind::kSpan) out_ << event.duration().count();
+  if (catalog().schema(event.schema).kind == EventKind::kSpan) out_ << event.duration().count();
   out_ << ',';
   if (text.flow && event.payload[*text.flow] != 0) out_ << event.payload[*text.flow];
   out_ << ',' << (event.route == Route::kOrdered ? "" : name_of(event.route)) << ',';
@@ -174,7 +173,7 @@ void TextSink::append_csv(const Event& event) {
   out_ << csv_cell(cell_.view());
 }
 
-void TextSink::write(std::span<const Event> events) {
+void TextSink::consume(std::span<const Event> events) {
   for (const Event& event : events) {
     switch (format_) {
       case TextFormat::kText:

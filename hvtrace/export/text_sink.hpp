@@ -11,14 +11,12 @@ namespace hvtrace {
 enum class TextFormat : uint8_t { kText, kJsonLines, kCsv };
 
 // Whatever bytes a source gave, the output is valid UTF-8 with no control characters but its own line ends.
-class TextSink final : public Sink {
+class TextSink final : public Consumer {
  public:
   TextSink(OutputFile file, TextFormat format);
 
   void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  // Prints them as they come, flagged as late or deferred.
-  void write_side(std::span<const Event> events) override { write(events); }
+  void consume(std::span<const Event> events) override;
   void flush() override;
   void finish() override { flush(); }
 
@@ -58,7 +56,6 @@ class TextSink final : public Sink {
 
   OutputFile file_;
   TextFormat format_;
-  Catalog catalog_;
   std::vector<SchemaText> schemas_;
   std::vector<LaneText> lanes_;
   std::vector<ThreadText> threads_{kRecentThreads};  // By the low bits of the id.

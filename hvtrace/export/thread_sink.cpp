@@ -17,30 +17,28 @@ uint64_t id_on(MachineId machine, int32_t id) {
 
 }  // namespace
 
-void ThreadSink::define(const Definition& definition) { catalog_.apply(definition); }
-
 uint64_t ThreadSink::process_of(const SourceInfo& source) {
   const bool real = source.pid > Pid{0} && source.role != SourceRole::kDevice;
   const uint64_t pid = real ? id_on(source.machine, raw(source.pid))
                             : id_on(source.machine, kIdsPerMachine / 2) + raw(source.id);
   if (named_processes_.insert(pid).second) {
     const bool on_host = source.machine == kHostMachine;
-    name_process(pid, on_host ? source.name : catalog_.machine(source.machine).name + ":" + source.name);
+    name_process(pid, on_host ? source.name : catalog().machine(source.machine).name + ":" + source.name);
   }
   return pid;
 }
 
 ThreadSink::Thread& ThreadSink::thread_of(const Event& event) {
-  const SourceInfo& source = catalog_.source_of(event.lane);
-  const LaneSpec& lane = catalog_.lane(event.lane).spec;
+  const SourceInfo& source = catalog().source_of(event.lane);
+  const LaneSpec& lane = catalog().lane(event.lane).spec;
   const bool on_cpu =
-      lane.kind == LaneKind::kCpu && catalog_.schema(event.schema).kind == EventKind::kInstant;
+      lane.kind == LaneKind::kCpu && catalog().schema(event.schema).kind == EventKind::kInstant;
   const bool real = event.tid > Tid{0} && !on_cpu && lane.kind != LaneKind::kQueue;
   const uint64_t pid = process_of(source);
   const std::pair key{pid, real ? static_cast<uint64_t>(event.tid) : uint64_t{1} << 32 | raw(event.lane)};
   if (const auto found = threads_.find(key); found != threads_.end()) return found->second;
 
-  const ThreadName* known = catalog_.thread(source.machine, event.tid);
+  const ThreadName* known = catalog().thread(source.machine, event.tid);
   std::string name = real                              ? (known != nullptr ? known->name : source.name)
                      : lane.kind == LaneKind::kCpu     ? "CPU " + std::to_string(lane.cpu)
                      : lane.kind == LaneKind::kMarkers ? "hvtrace markers"
@@ -73,13 +71,13 @@ ThreadSink::Place ThreadSink::place_span(Thread& thread, Nanos start, Nanos end)
 
 // Closes the latest begin of the same name, and those above it, whose ends were lost.
 void ThreadSink::add_end(Thread& thread, Item item) {
-  const auto same_name = [&](SchemaId begin) { return catalog_.schema(begin).name == item.schema.name; };
+  const auto same_name = [&](SchemaId begin) { return catalog().schema(begin).name == item.schema.name; };
   if (std::none_of(thread.open.rbegin(), thread.open.rend(), same_name)) {
     item.kind = EventKind::kInstant;
     return add(item);
   }
   for (; !same_name(thread.open.back()); thread.open.pop_back()) {
-    const Schema& begin = catalog_.schema(thread.open.back());
+    const Schema& begin = catalog().schema(thread.open.back());
     add({item.event, {begin.category, begin.name, EventKind::kEnd}, EventKind::kEnd, item.place});
   }
   thread.open.pop_back();
@@ -91,9 +89,9 @@ ThreadSink::Flow ThreadSink::note_flow(uint64_t id) {
   return flows_.insert(id).second && !older_flows_.contains(id) ? Flow::kStarts : Flow::kContinues;
 }
 
-void ThreadSink::write(std::span<const Event> events) {
+void ThreadSink::consume(std::span<const Event> events) {
   for (const Event& event : events) {
-    const Schema& schema = catalog_.schema(event.schema);
+    const Schema& schema = catalog().schema(event.schema);
     Thread& thread = thread_of(event);
     Item item{event, schema, schema.kind, {thread.pid, thread.rows.front().tid}};
     if (schema.kind == EventKind::kSpan)

@@ -13,12 +13,10 @@ namespace hvtrace {
 
 // Gives each record a thread to lie on. A machine's ids are raised by ten million times its number; CPUs,
 // queues and markers get made-up threads, and so do spans that overlap without nesting.
-class ThreadSink : public Sink {
+class ThreadSink : public Consumer {
  public:
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  // Readers of both formats sort what they load.
-  void write_side(std::span<const Event> events) override { write(events); }
+  // Side events need no sorting: readers of both formats sort what they load.
+  void consume(std::span<const Event> events) override;
   void flush() override;
 
  protected:
@@ -44,7 +42,6 @@ class ThreadSink : public Sink {
   virtual void name_thread(Place place, const std::string& name) = 0;
   virtual void add(const Item& item) = 0;
 
-  const Catalog& catalog() const { return catalog_; }
   std::string out;
 
  private:
@@ -67,7 +64,6 @@ class ThreadSink : public Sink {
   Flow note_flow(uint64_t id);
 
   OutputFile file_;
-  Catalog catalog_;
   std::unordered_set<uint64_t> named_processes_;
   std::map<std::pair<uint64_t, uint64_t>, Thread> threads_;  // By pid, then tid or lane.
   uint64_t next_made_up_id_ = 2'000'000'000;

@@ -13,9 +13,11 @@ class CutSink final : public BlockSink {
     for (const Schema& schema : catalog.schemas()) markers_.push_back(is_marker(schema));
   }
 
-  void define(const Definition& definition) override { kept_.pass_on(definition, writer_); }
-  void write(std::span<const Event> events) override { writer_.write(count(events)); }
-  void write_side(std::span<const Event> events) override { writer_.write_side(count(events)); }
+  void write(const SharedBatch& batch) override {
+    kept_.pass_definitions(*batch, out_);
+    out_.write_side(count(batch->side));
+    out_.forward(batch, count(batch->events), batch->horizon);
+  }
   void copy(std::string_view block, std::span<const uint32_t> records_by_lane) override {
     for (size_t lane = 0; lane < records_by_lane.size(); ++lane)
       kept_.count(catalog_.lanes()[lane].source, records_by_lane[lane]);
@@ -34,6 +36,7 @@ class CutSink final : public BlockSink {
 
   const Catalog& catalog_;
   TraceWriter writer_;
+  BatchBuilder out_{writer_};
   KeptTally kept_;
   std::vector<bool> markers_;  // By schema.
 };

@@ -18,19 +18,14 @@ constexpr size_t kFullPartBytes = size_t{1} << 20;
 // Counts that change can be longer, and compress worse.
 constexpr size_t kSlackForASource = 32;
 
-class Census final : public Sink {
+class Census final : public Consumer {
  public:
-  void define(const Definition& definition) override { catalog.apply(definition); }
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) {
-      if (!is_marker(catalog.schema(event.schema))) ++records[catalog.lane(event.lane).source];
+      if (!is_marker(catalog().schema(event.schema))) ++records[catalog().lane(event.lane).source];
     }
   }
-  void write_side(std::span<const Event> events) override { write(events); }
-  void flush() override {}
-  void finish() override {}
 
-  Catalog catalog;
   std::unordered_map<SourceId, uint64_t> records;
 };
 
@@ -40,7 +35,7 @@ class Tail {
   Tail(uint64_t offset, std::vector<hvt::IndexEntry> before, const Census& found, const Catalog& whole)
       : offset_(offset), index_(std::move(before)) {
     for (const MachineInfo& machine : whole.machines()) define(BlockType::kCatalog, machine);
-    for (const SourceInfo& source : std::span(whole.sources()).subspan(found.catalog.sources().size()))
+    for (const SourceInfo& source : std::span(whole.sources()).subspan(found.catalog().sources().size()))
       define(BlockType::kCatalog, source);
     end_block(BlockType::kCatalog);
     for (const SourceInfo& source : whole.sources()) {

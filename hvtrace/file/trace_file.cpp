@@ -4,8 +4,10 @@
 #include <list>
 
 #include "base/error.hpp"
+#include "base/pool.hpp"
 #include "file/definition_codec.hpp"
 #include "file/open_state.hpp"
+#include "record/batch_builder.hpp"
 
 namespace hvtrace {
 
@@ -17,7 +19,7 @@ using hvt::IndexEntry;
 class TraceFile::Replay {
  public:
   Replay(TraceFile& trace, Sink& sink, const Window& window, BlockSink* copier = nullptr)
-      : trace_(trace), sink_(sink), copier_(copier), window_(window) {
+      : trace_(trace), out_(sink), copier_(copier), window_(window) {
     for (const IndexEntry& block : blocks()) {
       if (block.header.type == BlockType::kSideEvents && touches_window(block)) unopened_.push_back(&block);
     }
@@ -40,10 +42,11 @@ class TraceFile::Replay {
     } else {
       send();
       send_context();
-      for (const SourceInfo& source : catalog_.sources()) sink_.define(trace_.catalog_.status(source.id));
-      sink_.finish();
+      for (const SourceInfo& source : catalog_.sources()) out_.define(trace_.catalog_.status(source.id));
+      out_.finish();
       return false;
     }
+    out_.send();
     return true;
   }
 
@@ -58,7 +61,7 @@ class TraceFile::Replay {
     return Nanos{block.header.last} >= window_.from && Nanos{block.header.first} <= window_.to;
   }
   void define(const IndexEntry& block) {
-    for (const Definition& definition : trace_.read_definitions(block, catalog_)) sink_.define(definition);
+    trace_.read_definitions(block, [&](const Definition& definition) { out_.stage(definition); });
   }
 
   void take(const IndexEntry& block) {
@@ -68,17 +71,24 @@ class TraceFile::Replay {
       next_block_ = blocks().size();
     } else if (type == BlockType::kNames || (type == BlockType::kClocks && window_.from == -kNever)) {
       define(block);
-    } else if (&block == checkpoint_ && trace_.read_events(block, decoded_)) {
-      if (believed(block, decoded_.events.empty() || decoded_.events.back().time < window_.from))
-        open_.update(decoded_.events);
+    } else if (&block == checkpoint_ && decode(block)) {
+      if (believed(block, decoded_->events.empty() || decoded_->events.back().time < window_.from))
+        open_.update(decoded_->events);
     } else if (copier_ != nullptr && copy(block)) {
       return;
-    } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
-               trace_.read_events(block, decoded_) && !decoded_.events.empty() &&
-               believed(block, decoded_.events.front().time >= ordered_until_)) {
-      ordered_until_ = decoded_.events.back().time;
-      unsent_ = take_window(decoded_.events, builds_context);
+    } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) && decode(block) &&
+               !decoded_->events.empty() &&
+               believed(block, decoded_->events.front().time >= ordered_until_)) {
+      ordered_until_ = decoded_->events.back().time;
+      unsent_ = take_window(decoded_->events, builds_context);
     }
+  }
+
+  // Batches may still point into the previous block, so each gets memory of its own.
+  bool decode(const IndexEntry& block) {
+    decoded_.reset();
+    decoded_ = spare_blocks_.take();
+    return trace_.read_events(block, *decoded_);
   }
 
   // Sinks rely on the order, so a block that breaks it is damaged, whatever its checksum says.
@@ -103,6 +113,7 @@ class TraceFile::Replay {
     if (!file.read(block, trace_.content_) ||
         !hvt::count_by_lane(block.header, trace_.content_, catalog_, counts))
       return false;
+    out_.send();
     copier_->copy(file.stored(), counts);
     return true;
   }
@@ -165,7 +176,8 @@ class TraceFile::Replay {
   void weave() {
     if (next_side(unsent_.back().time) == nullptr) {
       send_context();
-      sink_.write(std::exchange(unsent_, {}));
+      out_.share(std::exchange(unsent_, {}), {decoded_},
+                 decoded_->events.capacity() * sizeof(Event) + decoded_->words.capacity() * sizeof(Word));
       return;
     }
     for (; !unsent_.empty() && weave_side_before(unsent_.front().time); unsent_ = unsent_.subspan(1)) {
@@ -177,7 +189,7 @@ class TraceFile::Replay {
   void send() {
     if (!batch_.empty()) {
       send_context();
-      sink_.write(batch_);
+      out_.write(batch_);
       batch_.clear();
     }
     opened_.remove_if([](const SideBlock& side) { return side.left.empty(); });
@@ -190,15 +202,15 @@ class TraceFile::Replay {
       context.insert(context.end(), part.begin(), part.end());
     }
     sort_by_time(context);
-    if (!context.empty()) sink_.write(context);
+    if (!context.empty()) out_.write(context);
   }
 
   TraceFile& trace_;
-  Sink& sink_;
+  BatchBuilder out_;
   BlockSink* copier_;
   bool inside_window_ = false;  // Whether all of the last block of events was.
   Window window_;
-  Catalog catalog_;  // What the sink has been given.
+  const Catalog& catalog_ = out_.catalog();
   OpenState open_{catalog_};
   EventBuffer running_spans_;
   bool started_ = false;
@@ -206,7 +218,8 @@ class TraceFile::Replay {
   const IndexEntry* checkpoint_ = nullptr;
   size_t next_block_ = 0;
   Nanos ordered_until_ = Nanos::min();
-  hvt::DecodedBlock decoded_;
+  Pool<hvt::DecodedBlock> spare_blocks_{4};
+  std::shared_ptr<hvt::DecodedBlock> decoded_;
   std::span<const Event> unsent_;  // Of decoded_.
   std::vector<const IndexEntry*> unopened_;
   size_t next_unopened_ = 0;
@@ -217,29 +230,28 @@ class TraceFile::Replay {
 TraceFile::TraceFile(std::string path) : file_(std::move(path)) {
   for (const BlockType type : {BlockType::kCatalog, BlockType::kLedger}) {
     for (const IndexEntry& block : file_.blocks()) {
-      if (block.header.type == type) read_definitions(block, catalog_);
+      if (block.header.type == type)
+        read_definitions(block, [&](const Definition& one) { catalog_.apply(one); });
     }
   }
 }
 
-// Returns those that `into` accepted.
-std::vector<Definition> TraceFile::read_definitions(const IndexEntry& block, Catalog& into) {
-  std::vector<Definition> accepted;
+// If `apply` throws Error, the rest of the block is left out as damaged.
+void TraceFile::read_definitions(const IndexEntry& block,
+                                 const std::function<void(const Definition&)>& apply) {
   try {
     if (!file_.read(block, content_)) throw Error("damaged block");
-    for (Definition& definition : hvt::decode_definitions(content_)) {
+    for (const Definition& definition : hvt::decode_definitions(content_)) {
       // Only the catalog may add ids, so that every pass over the file agrees on them.
       const bool is_state = std::holds_alternative<ThreadInfo>(definition) ||
                             std::holds_alternative<SourceStatus>(definition) ||
                             std::holds_alternative<ClockKnot>(definition);
       if (is_state == (block.header.type == BlockType::kCatalog)) throw Error("misplaced definition");
-      into.apply(definition);
-      accepted.push_back(std::move(definition));
+      apply(definition);
     }
   } catch (const Error&) {
     damaged_.insert(block.offset);
   }
-  return accepted;
 }
 
 bool TraceFile::read_events(const IndexEntry& block, hvt::DecodedBlock& out) {

@@ -56,7 +56,7 @@ class TraceFile {
  private:
   class Replay;
 
-  std::vector<Definition> read_definitions(const hvt::IndexEntry& block, Catalog& into);
+  void read_definitions(const hvt::IndexEntry& block, const std::function<void(const Definition&)>& apply);
   bool read_events(const hvt::IndexEntry& block, hvt::DecodedBlock& out);
 
   hvt::BlockFile file_;

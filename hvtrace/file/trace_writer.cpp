@@ -24,10 +24,11 @@ void append(std::vector<std::string>& blocks, const Definition& definition) {
 }  // namespace
 
 void TraceWriter::define(const Definition& definition) {
-  catalog_.apply(definition);
   std::visit(Overloaded{
                  [&](const SourceStatus& status) { statuses_[status.source] = status; },
-                 [&](const ThreadInfo&) { append(definitions_[BlockType::kNames], definition); },
+                 [&](const ThreadInfo& info) {
+                   if (!info.thread.withdrawn()) append(definitions_[BlockType::kNames], definition);
+                 },
                  [&](const ClockKnot&) { append(definitions_[BlockType::kClocks], definition); },
                  [&](const auto&) { append(definitions_[BlockType::kCatalog], definition); },
              },
@@ -95,7 +96,7 @@ void TraceWriter::end_side_block() {
   side_.clear();
 }
 
-void TraceWriter::write(std::span<const Event> events) {
+void TraceWriter::consume(std::span<const Event> events) {
   while (!events.empty()) {
     const size_t taken = ordered_.add(events);
     open_.update(events.first(taken));
@@ -104,7 +105,7 @@ void TraceWriter::write(std::span<const Event> events) {
   }
 }
 
-void TraceWriter::write_side(std::span<const Event> events) {
+void TraceWriter::consume_side(std::span<const Event> events) {
   for (const Event& event : events) {
     side_.push(event);
     if (side_.size() == kFullSideRecords || side_.words() >= hvt::kFullBlockWords / 8) end_side_block();

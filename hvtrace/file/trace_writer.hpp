@@ -12,13 +12,13 @@
 namespace hvtrace {
 
 // Nothing touches the file before the first events, flush() or finish().
-class TraceWriter final : public Sink {
+class TraceWriter final : public Consumer {
  public:
   explicit TraceWriter(OutputFile file) : file_(std::move(file)) {}
 
   void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override;
+  void consume(std::span<const Event> events) override;
+  void consume_side(std::span<const Event> events) override;
   void flush() override;
   void finish() override;
 
@@ -35,15 +35,14 @@ class TraceWriter final : public Sink {
   void end_side_block();
 
   OutputFile file_;
-  Catalog catalog_;
   hvt::BlockPacker packer_;
   // Content for the next blocks of definitions. The catalog sorts first, and the rest refers to it.
   std::map<hvt::BlockType, std::vector<std::string>> definitions_;
   std::map<SourceId, SourceStatus> statuses_;
-  hvt::ColumnEncoder ordered_{catalog_};
-  hvt::ColumnEncoder other_{catalog_};
+  hvt::ColumnEncoder ordered_{catalog()};
+  hvt::ColumnEncoder other_{catalog()};
   EventBuffer side_;
-  OpenState open_{catalog_};
+  OpenState open_{catalog()};
   size_t since_checkpoint_ = 0;
   bool has_copied_ = false;
   uint64_t records_on_disk_ = 0;

@@ -7,7 +7,7 @@
 namespace hvtrace::import {
 namespace {
 
-class StagingSink final : public Sink {
+class StagingSink final : public Consumer {
  public:
   explicit StagingSink(Stage& stage) : stage_(stage) {}
 
@@ -32,7 +32,7 @@ class StagingSink final : public Sink {
                definition);
   }
 
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) {
       reached_ = Stamp{std::clamp(event.time, -kNever, kNever).count()};
       stage_.add({reached_, lanes_[raw(event.lane)], schemas_[raw(event.schema)], event.tid,
@@ -40,9 +40,6 @@ class StagingSink final : public Sink {
                  std::span(event.payload, event.payload_words));
     }
   }
-  void write_side(std::span<const Event> events) override { write(events); }
-  void flush() override {}
-  void finish() override {}
 
  private:
   void set_clock(const TraceInfo& trace) {

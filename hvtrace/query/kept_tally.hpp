@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "record/sink.hpp"
+#include "record/batch_builder.hpp"
 
 namespace hvtrace {
 
@@ -15,15 +15,18 @@ class KeptTally {
     kept_[raw(source)] += records;
   }
 
-  void pass_on(const Definition& definition, Sink& next) const {
-    const auto* status = std::get_if<SourceStatus>(&definition);
-    if (status == nullptr) return next.define(definition);
-    SourceStatus narrowed = *status;
-    const uint64_t kept = raw(status->source) < kept_.size() ? kept_[raw(status->source)] : 0;
-    // The ledger of a file that was cut short can be behind its records.
-    narrowed.ledger.filtered += status->ledger.written - std::min(kept, status->ledger.written);
-    narrowed.ledger.written = kept;
-    next.define(narrowed);
+  // Call it before counting the batch's records.
+  void pass_definitions(const Batch& batch, BatchBuilder& out) const {
+    out.follow(batch, [this](Definition& definition) {
+      auto* status = std::get_if<SourceStatus>(&definition);
+      if (status == nullptr) return true;
+      Ledger& ledger = status->ledger;
+      const uint64_t kept = raw(status->source) < kept_.size() ? kept_[raw(status->source)] : 0;
+      // The ledger of a file that was cut short can be behind its records.
+      ledger.filtered += ledger.written - std::min(kept, ledger.written);
+      ledger.written = kept;
+      return true;
+    });
   }
 
  private:

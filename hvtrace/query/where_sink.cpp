@@ -33,9 +33,11 @@ Judge::Verdict Judge::judge(const Event& event) {
   return {end_passes, std::move(slice->begin), slice->note.begins_before};
 }
 
-void WhereSink::define(const Definition& definition) {
-  catalog_.apply(definition);
-  kept_.pass_on(definition, next_);
+void WhereSink::write(const SharedBatch& batch) {
+  catalog_ = batch->catalog;
+  kept_.pass_definitions(*batch, out_);
+  out_.write_side(choose(batch->side));
+  out_.forward(batch, choose(batch->events), batch->horizon);
 }
 
 void WhereSink::release(const OwnedEvent& begin, uint64_t begins_before) {
@@ -46,7 +48,7 @@ void WhereSink::release(const OwnedEvent& begin, uint64_t begins_before) {
     Event event = begin.get();
     event.route = Route::kDeferred;
     kept_.count(catalog_.lane(event.lane).source);
-    next_.write_side({&event, 1});
+    out_.write_side({&event, 1});
   }
 }
 

@@ -46,7 +46,7 @@ class WhereSink final : public Sink {
  public:
   // Markers explain gaps, so they pass unless `filter_markers`.
   WhereSink(Expression condition, bool filter_markers, Sink& next)
-      : judge_(std::move(condition), catalog_), filter_markers_(filter_markers), next_(next) {}
+      : judge_(std::move(condition), catalog_), filter_markers_(filter_markers), out_(next) {}
 
   // A stream that can be read twice needs no side path: play it first to one WhereSink, then give what that
   // has learned to a second.
@@ -54,11 +54,9 @@ class WhereSink final : public Sink {
   void rehearse() { rehearsing_ = true; }
   void foresee(std::vector<bool> hindsight) { kept_begins_ = std::move(hindsight); }
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override { next_.write(choose(events)); }
-  void write_side(std::span<const Event> events) override { next_.write_side(choose(events)); }
-  void flush() override { next_.flush(); }
-  void finish() override { next_.finish(); }
+  void write(const SharedBatch& batch) override;
+  void flush() override { out_.flush(); }
+  void finish() override { out_.finish(); }
 
  private:
   std::span<const Event> choose(std::span<const Event> events);
@@ -68,7 +66,7 @@ class WhereSink final : public Sink {
   Catalog catalog_;
   Judge judge_;
   bool filter_markers_;
-  Sink& next_;
+  BatchBuilder out_;
   KeptTally kept_;
   std::vector<Event> chosen_;
   bool rehearsing_ = false;

@@ -25,7 +25,7 @@ std::optional<int32_t> unless_negative(int32_t id) { return id < 0 ? std::nullop
 }  // namespace
 
 // Turns the file's pushes into pulls: each step of the replay fills a buffer, which next() empties.
-class Reader::State final : public Sink {
+class Reader::State final : public Consumer {
  public:
   State(const std::string& path, const Options& options)
       : file(path), step_(file.start_replay(*this, file.window(options.from, options.to))) {}
@@ -43,15 +43,11 @@ class Reader::State final : public Sink {
   }
 
   void define(const Definition& definition) override {
-    catalog_.apply(definition);
     if (const auto* info = std::get_if<SchemaInfo>(&definition)) names_.push_back(info->schema.full_name());
   }
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) buffer_.push(event);
   }
-  void write_side(std::span<const Event> events) override { write(events); }
-  void flush() override {}
-  void finish() override {}
 
   TraceFile file;
 
@@ -64,21 +60,21 @@ class Reader::State final : public Sink {
   }
 
   void fill(const Event& event) {
-    const Schema& schema = catalog_.schema(event.schema);
-    const SourceInfo& source = catalog_.source_of(event.lane);
-    const LaneSpec& lane = catalog_.lane(event.lane).spec;
-    const ThreadName* thread = catalog_.thread(source.machine, event.tid);
+    const Schema& schema = catalog().schema(event.schema);
+    const SourceInfo& source = catalog().source_of(event.lane);
+    const LaneSpec& lane = catalog().lane(event.lane).spec;
+    const ThreadName* thread = catalog().thread(source.machine, event.tid);
     record_ = {.ts = event.time,
                .err = event.error,
                .dur = duration_of(event, schema.kind),
                .kind = static_cast<Record::Kind>(schema.kind),
-               .machine = catalog_.machine(source.machine).name,
+               .machine = catalog().machine(source.machine).name,
                .source = source.name,
                .name = names_[raw(event.schema)],
                .lane = lane.kind == LaneKind::kQueue ? lane.name : std::string_view(),
                .comm = thread != nullptr ? thread->name : std::string_view(),
                .cpu = lane.kind == LaneKind::kCpu ? std::optional(lane.cpu) : std::nullopt,
-               .pid = unless_negative(raw(catalog_.pid_of(event))),
+               .pid = unless_negative(raw(catalog().pid_of(event))),
                .tid = unless_negative(raw(event.tid)),
                .args = std::move(record_.args)};
     record_.args.clear();
@@ -93,9 +89,8 @@ class Reader::State final : public Sink {
 
   std::function<bool()> step_;
   bool more_ = true;
-  Catalog catalog_;
   std::vector<std::string> names_;  // By schema.
-  query::SliceStacks<std::monostate> open_{catalog_};
+  query::SliceStacks<std::monostate> open_{catalog()};
   EventBuffer buffer_;
   std::span<const Event> left_;
   Record record_;

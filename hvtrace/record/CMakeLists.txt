@@ -1,2 +1,2 @@
-hvtrace_library(hvtrace_record catalog.cpp patterns.cpp schema.cpp
+hvtrace_library(hvtrace_record batch_builder.cpp catalog.cpp patterns.cpp schema.cpp
   USES hvtrace_clock)

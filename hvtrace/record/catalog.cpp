@@ -29,53 +29,85 @@ void Catalog::apply(const Definition& definition) {
                  [&](const TraceInfo& info) { trace_ = info; },
                  [&](const MachineInfo& info) {
                    // A guest is defined again when its agent tells what it runs.
-                   place(machines_, raw(info.id), true, "machine") = info;
+                   place(machines_.edit(), raw(info.id), true, "machine") = info;
                  },
                  [&](const SourceInfo& info) {
-                   require(raw(info.machine) < machines_.size(), "source");
-                   place(sources_, raw(info.id), reuse_, "source") = info;
-                   place(statuses_, raw(info.id), reuse_, "source") = {.source = info.id};
+                   require(raw(info.machine) < machines_->size(), "source");
+                   place(sources_.edit(), raw(info.id), reuse_, "source") = info;
+                   place(statuses_.edit(), raw(info.id), reuse_, "source") = {.source = info.id};
                  },
                  [&](const LaneInfo& info) {
-                   require(raw(info.source) < sources_.size(), "lane");
-                   place(lanes_, raw(info.id), reuse_, "lane") = info;
+                   require(raw(info.source) < sources_->size(), "lane");
+                   place(lanes_.edit(), raw(info.id), reuse_, "lane") = info;
                  },
                  [&](const SchemaInfo& info) {
-                   require(raw(info.id) == schemas_.size() && info.schema.valid(), "schema");
-                   schemas_.push_back(info.schema);
+                   require(raw(info.id) == schemas_->size() && info.schema.valid(), "schema");
+                   schemas_.edit().push_back(info.schema);
                  },
                  [&](const ThreadInfo& info) {
-                   require(raw(info.machine) < machines_.size(), "thread");
+                   require(raw(info.machine) < machines_->size(), "thread");
                    const uint64_t key = thread_key(info.machine, info.thread.tid);
+                   auto& shard = threads_.edit()[key % kThreadShards].edit();
                    if (info.thread.withdrawn()) {
-                     threads_.erase(key);
+                     shard.erase(key);
                    } else {
-                     threads_[key] = info.thread;
+                     shard[key] = info.thread;
                    }
                  },
                  [&](const SourceStatus& status) {
-                   require(raw(status.source) < sources_.size(), "ledger");
-                   statuses_[raw(status.source)] = status;
+                   require(raw(status.source) < sources_->size(), "ledger");
+                   statuses_.edit()[raw(status.source)] = status;
                  },
                  [&](const VcpuInfo& info) {
-                   require(raw(info.machine) < machines_.size(), "virtual CPU");
-                   vcpus_.push_back(info);
+                   require(raw(info.machine) < machines_->size(), "virtual CPU");
+                   vcpus_.edit().push_back(info);
                  },
-                 [&](const ClockKnot& knot) { require(raw(knot.source) < sources_.size(), "clock map"); },
+                 [&](const ClockKnot& knot) { require(raw(knot.source) < sources_->size(), "clock map"); },
              },
              definition);
 }
 
+void Catalog::follow(const Catalog& other) {
+  machines_ = other.machines_;
+  sources_ = other.sources_;
+  lanes_ = other.lanes_;
+  schemas_ = other.schemas_;
+  vcpus_ = other.vcpus_;
+  threads_ = other.threads_;
+  for (auto id = static_cast<uint32_t>(statuses_->size()); id < sources_->size(); ++id)
+    statuses_.edit().push_back({SourceId{id}});
+}
+
+size_t Catalog::bytes_apart_from(const Catalog& other) const {
+  const auto apart = [](const auto& own, const auto& theirs, size_t entry_bytes) {
+    return own.shares_with(theirs) ? 0 : own->size() * entry_bytes;
+  };
+  // An allowance for the names and fields that an entry keeps on the heap.
+  constexpr size_t kSchemaBytes = sizeof(Schema) + 8 * sizeof(Field);
+  constexpr size_t kThreadBytes = 2 * sizeof(ThreadName);
+  size_t bytes = apart(sources_, other.sources_, sizeof(SourceInfo)) +
+                 apart(statuses_, other.statuses_, sizeof(SourceStatus)) +
+                 apart(lanes_, other.lanes_, sizeof(LaneInfo)) +
+                 apart(schemas_, other.schemas_, kSchemaBytes);
+  if (threads_.shares_with(other.threads_)) return bytes;
+  for (size_t i = 0; i < kThreadShards; ++i)
+    bytes += sizeof(ThreadShard) + apart((*threads_)[i], (*other.threads_)[i], kThreadBytes);
+  return bytes;
+}
+
 const ThreadName* Catalog::thread(MachineId machine, Tid tid) const {
-  const auto found = threads_.find(thread_key(machine, tid));
-  return found == threads_.end() ? nullptr : &found->second;
+  const uint64_t key = thread_key(machine, tid);
+  const ThreadShard& shard = (*threads_)[key % kThreadShards];
+  const auto found = shard->find(key);
+  return found == shard->end() ? nullptr : &found->second;
 }
 
 std::vector<ThreadInfo> Catalog::threads() const {
   std::vector<ThreadInfo> all;
-  all.reserve(threads_.size());
-  for (const auto& [key, thread] : threads_)
-    all.push_back({MachineId{static_cast<uint32_t>(key >> 32)}, thread});
+  for (const ThreadShard& shard : *threads_) {
+    for (const auto& [key, thread] : *shard)
+      all.push_back({MachineId{static_cast<uint32_t>(key >> 32)}, thread});
+  }
   return all;
 }
 

@@ -19,16 +19,13 @@ namespace {
 
 Nanos nanos_of(timeval time) { return time.tv_sec * 1s + time.tv_usec * 1us; }
 
-struct RecordCounter final : Sink {
+struct RecordCounter final : Consumer {
   void define(const Definition& definition) override {
     if (const auto* info = std::get_if<SchemaInfo>(&definition)) markers.push_back(is_marker(info->schema));
   }
-  void write(std::span<const Event> events) override {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) records += markers[raw(event.schema)] ? 0U : 1U;
   }
-  void write_side(std::span<const Event> events) override { write(events); }
-  void flush() override {}
-  void finish() override {}
 
   std::vector<bool> markers;  // By schema.
   uint64_t records = 0;

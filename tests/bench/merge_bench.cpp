@@ -69,18 +69,15 @@ double measure_babeltrace() {
   return median(rates);
 }
 
-struct NullSink final : Sink {
-  void define(const Definition& /*definition*/) override {}
-  void write(std::span<const Event> events) override {
+struct NullSink final : Consumer {
+  void consume(std::span<const Event> events) override {
     if (checks) {
       for (Word expected = records; const Event& event : events)
         out_of_order += event.payload[0] != expected++ ? 1U : 0U;
     }
     records += events.size();
   }
-  void write_side(std::span<const Event> /*events*/) override {}
-  void flush() override {}
-  void finish() override {}
+  void consume_side(std::span<const Event> /*events*/) override {}
 
   bool checks = false;
   uint64_t records = 0;

@@ -5,6 +5,7 @@
 #include "demo/qemu_guest.hpp"
 #include "file/trace_file.hpp"
 #include "file/trace_writer.hpp"
+#include "record/batch_builder.hpp"
 #include "scratch.hpp"
 
 namespace hvtrace::test {
@@ -46,7 +47,7 @@ class Analysis : public Scratch {
     merge("--input a");
     TraceFile merged(folder / "t.hvt");
     TraceWriter writer{OutputFile(folder / "v.hvt")};
-    struct Mapper final : Sink {
+    struct Mapper final : Consumer {
       explicit Mapper(Sink& sink) : next(sink) {}
       void define(const Definition& definition) override {
         next.define(definition);
@@ -54,11 +55,10 @@ class Analysis : public Scratch {
         if (machine != nullptr && machine->id != kHostMachine)
           next.define(VcpuInfo{machine->id, 0, Tid{machine->name == "web" ? 10 : 20}});
       }
-      void write(std::span<const Event> events) override { next.write(events); }
-      void write_side(std::span<const Event> events) override { next.write_side(events); }
-      void flush() override {}
+      void consume(std::span<const Event> events) override { next.write(events); }
+      void consume_side(std::span<const Event> events) override { next.write_side(events); }
       void finish() override { next.finish(); }
-      Sink& next;
+      BatchBuilder next;
     } mapper(writer);
     merged.replay(mapper);
   }

@@ -1,6 +1,7 @@
 // The time and peak memory of the commands on large traces.
 #include "bench/measure.hpp"
 #include "file/trace_writer.hpp"
+#include "record/batch_builder.hpp"
 
 namespace hvtrace::test {
 namespace {
@@ -11,7 +12,8 @@ constexpr uint64_t kMemoryLimit = uint64_t{256} << 20;
 
 // Slices on 8 threads.
 void write_trace(const std::string& path, uint64_t records) {
-  TraceWriter writer{OutputFile(path)};
+  TraceWriter file{OutputFile(path)};
+  BatchBuilder writer(file);
   writer.define(MachineInfo{kHostMachine, "host"});
   writer.define(SourceInfo{.name = "app", .pid = Pid{1}});
   for (uint32_t lane = 0; lane < 8; ++lane) writer.define(LaneInfo{LaneId{lane}});

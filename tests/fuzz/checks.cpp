@@ -22,12 +22,6 @@ std::unique_ptr<Sink> make_exporter(unsigned number) {
 
 CheckedStream::CheckedStream(unsigned exporter) : exporter_(make_exporter(exporter)) {}
 
-void CheckedStream::define(const Definition& definition) {
-  catalog_.apply(definition);
-  written_.resize(catalog_.sources().size());
-  exporter_->define(definition);
-}
-
 void CheckedStream::check(const Event& event) {
   require(raw(event.lane) < catalog_.lanes().size() && raw(event.schema) < catalog_.schemas().size(),
           "definitions come before their events");
@@ -45,17 +39,15 @@ void CheckedStream::check(const Event& event) {
   if (!is_marker(schema)) ++written_[raw(catalog_.lane(event.lane).source)];
 }
 
-void CheckedStream::write(std::span<const Event> events) {
-  for (const Event& event : events) {
+void CheckedStream::write(const SharedBatch& batch) {
+  catalog_ = batch->catalog;
+  written_.resize(catalog_.sources().size());
+  for (const Event& event : batch->side) check(event);
+  for (const Event& event : batch->events) {
     check(event);
     require(event.time >= std::exchange(last_, event.time), "the stream is in order of time");
   }
-  exporter_->write(events);
-}
-
-void CheckedStream::write_side(std::span<const Event> events) {
-  for (const Event& event : events) check(event);
-  exporter_->write_side(events);
+  exporter_->write(batch);
 }
 
 void CheckedStream::check_ledgers() const {

@@ -17,9 +17,7 @@ class CheckedStream final : public Sink {
   // Any number chooses an exporter.
   explicit CheckedStream(unsigned exporter);
 
-  void define(const Definition& definition) override;
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override;
+  void write(const SharedBatch& batch) override;
   void flush() override { exporter_->flush(); }
   void finish() override { exporter_->finish(); }
 

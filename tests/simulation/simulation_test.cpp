@@ -10,23 +10,20 @@ namespace hvtrace::test {
 namespace {
 
 // Checks each record against the truth as it is emitted.
-struct Judge final : Sink {
-  void define(const Definition& definition) override { catalog.apply(definition); }
-  void write(std::span<const Event> events) override {
+struct Judge final : Consumer {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) {
       out_of_order += event.time < std::exchange(last, event.time) ? 1 : 0;
       check(event);
     }
   }
-  void write_side(std::span<const Event> events) override {
+  void consume_side(std::span<const Event> events) override {
     side += events.size();
     for (const Event& event : events) check(event);
   }
-  void flush() override {}
-  void finish() override {}
 
   void check(const Event& event) {
-    const Schema& schema = catalog.schema(event.schema);
+    const Schema& schema = catalog().schema(event.schema);
     if (is_marker(schema)) {
       markers[schema.name] += schema.find("count") ? event.payload[0] : 1;
       return;
@@ -37,7 +34,7 @@ struct Judge final : Sink {
     seen.resize(world->truths().size());
     duplicates += seen[serial] ? 1 : 0;
     seen[serial] = true;
-    const SourceInfo& source = catalog.source_of(event.lane);
+    const SourceInfo& source = catalog().source_of(event.lane);
     ++written[source.id];
     errors[source.name].push_back(event.error);
     const Nanos off = std::max(std::chrono::abs(event.time - truth.start),
@@ -58,8 +55,8 @@ struct Judge final : Sink {
     EXPECT_EQ(duplicates, 0);
     EXPECT_EQ(dishonest, "");
     Ledger total;
-    for (const SourceInfo& source : catalog.sources()) {
-      const Ledger& ledger = catalog.status(source.id).ledger;
+    for (const SourceInfo& source : catalog().sources()) {
+      const Ledger& ledger = catalog().status(source.id).ledger;
       EXPECT_EQ(ledger.produced, simulated.produced(source.id)) << source.name;
       EXPECT_EQ(ledger.written, written[source.id]) << source.name;
       EXPECT_EQ(ledger.in_flight(), 0U) << source.name;
@@ -72,11 +69,11 @@ struct Judge final : Sink {
     EXPECT_EQ(markers["late"], total.late);
     EXPECT_EQ(markers["retrograde"], 0U);
     EXPECT_EQ(options.merge.drop_late ? total.dropped_late : side, total.late);
-    EXPECT_EQ(catalog.status(SourceId{0}).ledger.late, 0U) << "a source that always answers was passed over";
+    EXPECT_EQ(catalog().status(SourceId{0}).ledger.late, 0U)
+        << "a source that always answers was passed over";
   }
 
   const World* world = nullptr;
-  Catalog catalog;
   Nanos last = -kNever;
   int out_of_order = 0;
   int duplicates = 0;

@@ -36,9 +36,14 @@ class Trace final : public Sink {
   // Reads a .hvt file.
   explicit Trace(const std::string& path);
 
-  void define(const Definition& definition) override { catalog.apply(definition); }
-  void write(std::span<const Event> events) override;
-  void write_side(std::span<const Event> events) override { write(events); }
+  void write(const SharedBatch& batch) override {
+    catalog = batch->catalog;
+    write(batch->side);
+    write(batch->events);
+  }
+  // For a test that fills it by hand.
+  void define(const Definition& definition) { catalog.apply(definition); }
+  void write(std::span<const Event> events);
   void flush() override {}
   void finish() override {}
 

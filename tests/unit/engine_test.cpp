@@ -224,9 +224,8 @@ TEST_F(Engine, AChunksOwnBoundReachesItsRecords) {
 }
 
 // It keeps nothing, so that the heap shows the engine alone.
-struct Tally final : Sink {
-  void define(const Definition& /*definition*/) override {}
-  void write(std::span<const Event> events) override {
+struct Tally final : Consumer {
+  void consume(std::span<const Event> events) override {
     for (const Event& event : events) {
       in_order &= event.time >= std::exchange(newest, event.time);
       ordered += event.lane == watched && event.tid == kWriter ? 1U : 0U;
@@ -234,9 +233,7 @@ struct Tally final : Sink {
     }
     if (!events.empty()) peak_heap = std::max(peak_heap, heap_bytes());
   }
-  void write_side(std::span<const Event> /*events*/) override {}
-  void flush() override {}
-  void finish() override {}
+  void consume_side(std::span<const Event> /*events*/) override {}
 
   static size_t heap_bytes() { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; }
   static constexpr Tid kWriter{7};
@@ -423,21 +420,19 @@ TEST(Interleaver, AgreesWithAStableSort) {
       }
       expected.insert(expected.end(), lanes[lane].begin(), lanes[lane].end());
       interleaver.add_input();
-      interleaver.add_piece(std::span(lanes[lane]).first(lanes[lane].size() / 2));
-      interleaver.add_piece(std::span(lanes[lane]).subspan(lanes[lane].size() / 2));
+      interleaver.add_piece(std::span(lanes[lane]).first(lanes[lane].size() / 2), nullptr, 0);
+      interleaver.add_piece(std::span(lanes[lane]).subspan(lanes[lane].size() / 2), nullptr, 0);
     }
     sort_by_time(expected);
-    struct Keeper final : Sink {
-      void define(const Definition& /*definition*/) override {}
-      void write(std::span<const Event> more) override {
+    struct Keeper final : Consumer {
+      void consume(std::span<const Event> more) override {
         events.insert(events.end(), more.begin(), more.end());
       }
-      void write_side(std::span<const Event> /*events*/) override {}
-      void flush() override {}
-      void finish() override {}
+      void consume_side(std::span<const Event> /*events*/) override {}
       std::vector<Event> events;
     } merged;
-    interleaver.drain(merged);
+    BatchBuilder out(merged);
+    interleaver.drain(out);
     EXPECT_TRUE(std::equal(expected.begin(), expected.end(), merged.events.begin(), merged.events.end(),
                            [](const Event& a, const Event& b) { return a.lane == b.lane && a.tid == b.tid; }))
         << inputs;

@@ -7,6 +7,7 @@
 #include "export/perfetto/message.hpp"
 #include "export/quick_text.hpp"
 #include "export/text_sink.hpp"
+#include "record/batch_builder.hpp"
 
 namespace hvtrace::test {
 namespace {
@@ -37,7 +38,8 @@ TEST(QuickText, PrintsNumbersAtTheirLimits) {
 
 TEST(TextSink, KeepsApartThreadsAndSymbolsThatItRemembersInOnePlace) {
   const TempFolder folder;
-  TextSink sink(OutputFile(folder / "out"), TextFormat::kText);
+  TextSink text(OutputFile(folder / "out"), TextFormat::kText);
+  BatchBuilder sink(text);
   const Field state{"state", FieldType::kInt, {{1, "A"}, {2, "B"}}, true};
   for (const Definition& definition : std::vector<Definition>{
            MachineInfo{{}, "h"}, MachineInfo{MachineId{1}, "g"}, SourceInfo{{}, {}, "k"},

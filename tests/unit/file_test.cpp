@@ -7,6 +7,7 @@
 #include "file/cut.hpp"
 #include "file/trace_file.hpp"
 #include "file/trace_writer.hpp"
+#include "record/batch_builder.hpp"
 #include "support/trace.hpp"
 
 namespace hvtrace::test {
@@ -29,7 +30,7 @@ class File : public testing::Test {
                        {"t", "span", EventKind::kSpan, {{"dur", FieldType::kDuration}, fields[1]}}}};
   }
   void open() {
-    writer.emplace(OutputFile(path));
+    writer.emplace(output.emplace(OutputFile(path)));
     for (const Definition& definition : definitions()) writer->define(definition);
   }
   void put(Kind kind, Nanos time, int64_t number, std::string_view text = "", Route route = Route::kOrdered) {
@@ -40,7 +41,8 @@ class File : public testing::Test {
 
   TempFolder folder;
   std::string path = folder / "t.hvt";
-  std::optional<TraceWriter> writer;
+  std::optional<TraceWriter> output;
+  std::optional<BatchBuilder> writer;
 };
 
 TEST_F(File, GivesBackWhatWasWritten) {
@@ -233,10 +235,11 @@ class Switches : public File {
         "sched_switch",
         EventKind::kInstant,
         {{"prev_comm", FieldType::kString}, {"prev_pid"}, {"next_comm", FieldType::kString}, {"next_pid"}}};
-    Fanout both;
-    both.add(*writer);
-    both.add(written);
-    for (const Definition& definition : definitions()) written.define(definition);
+    Fanout sinks;
+    sinks.add(*output);
+    sinks.add(written);
+    BatchBuilder both(sinks);
+    for (const Definition& definition : definitions()) both.define(definition);
     both.define(LaneInfo{LaneId{1}});
     both.define(SchemaInfo{SchemaId{4}, schema});
     std::mt19937 random(1);
@@ -259,9 +262,9 @@ class Switches : public File {
       one.push({Nanos{i}, 0ns, nullptr, LaneId{cpu}, SchemaId{4}, tid},
                std::array<Value, 4>{names[0].c_str(), previous, names[1].c_str(), running[cpu]});
       both.write(one.events());
-      if (i == kSwitches / 2) writer->flush();
+      if (i == kSwitches / 2) both.flush();
     }
-    writer->finish();
+    both.finish();
   }
 
   static constexpr int kSwitches = 10'000;

@@ -1,3 +1,10 @@
+# What is optional and was missing is looked for again once a package or a library has been installed.
+foreach(record /var/lib/dpkg/status /etc/ld.so.cache)
+  if(EXISTS ${record})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${record})
+  endif()
+endforeach()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)

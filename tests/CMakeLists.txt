@@ -8,6 +8,12 @@ if(NOT TARGET GTest::gmock OR NOT benchmark_FOUND OR NOT HVTRACE_RAPIDCHECK)
   return()
 endif()
 include(GoogleTest)
+include(Testing.cmake)
+
+# What `./run test` and `./run test --full` build. Neither has the benchmarks.
+add_custom_target(quick-tests)
+add_custom_target(full-tests)
+add_dependencies(full-tests quick-tests)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -16,22 +22,6 @@ hvtrace_library(test_support support/programs.cpp support/requests.cpp support/t
   USES hvtrace_file hvtrace_collector)
 set_source_files_properties(support/programs.cpp PROPERTIES COMPILE_DEFINITIONS
   "HVTRACE_BUILD_DIR=\"${PROJECT_BINARY_DIR}\";HVTRACE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
-
-# hvtrace_test(NAME SOURCES... [USES targets...]): a GoogleTest program. Its own code is not optimized, which
-# halves the time to build it.
-function(hvtrace_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
-  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
-  target_compile_options(${name} PRIVATE -O0)
-  target_link_libraries(${name} PRIVATE test_support GTest::gtest_main ${arg_USES})
-  if(HVTRACE_SANITIZED)
-    # .ci/sanitize runs only tests that need none of the product's programs.
-    target_compile_options(${name} PRIVATE -fno-sanitize=fuzzer-no-link)
-  else()
-    add_dependencies(${name} product)
-    gtest_discover_tests(${name} DISCOVERY_TIMEOUT 60)
-  endif()
-endfunction()
 
 # One program has all benchmarks. Each folder adds its own with target_sources.
 add_executable(hvtrace-bench bench/demo_bench.cpp bench/main.cpp)
@@ -66,7 +56,7 @@ endif()
 # The other tests take every feature. Their absence is a skip, but in CI a failure.
 if(HVTRACE_MISSING_FEATURES)
   add_test(NAME Build.HasEveryFeature COMMAND sh -c "echo 'missing: ${HVTRACE_MISSING_FEATURES}'; [ -z \"$CI\" ] && exit 77")
-  set_tests_properties(Build.HasEveryFeature PROPERTIES SKIP_RETURN_CODE 77)
+  set_tests_properties(Build.HasEveryFeature PROPERTIES SKIP_RETURN_CODE 77 LABELS quick)
   return()
 endif()
 
@@ -74,7 +64,8 @@ hvtrace_library(test_service support/service.cpp support/simulated_guests.cpp US
 hvtrace_test(integration-tests
   integration/demo_test.cpp integration/help_test.cpp integration/hostile_test.cpp
   integration/modes_test.cpp integration/record_test.cpp integration/service_test.cpp
-  USES test_service hvtrace_engine hvtrace_storage GTest::gmock)
+  USES test_service hvtrace_engine hvtrace_storage GTest::gmock
+  GUESTS Demo.* ALONE Recording.KillNine*)
 add_dependencies(integration-tests traced-app)
 
 add_subdirectory(vm)
@@ -84,3 +75,13 @@ add_subdirectory(bench)
 add_subdirectory(kernel)
 add_subdirectory(fuzz)
 add_subdirectory(releases)
+
+add_test(NAME Layers.AnIncludeThatGoesUpIsRefused COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers/try-check)
+set_tests_properties(Layers.AnIncludeThatGoesUpIsRefused PROPERTIES LABELS quick)
+
+hvtrace_slow_check(Sanitizers.Address sanitizers .ci/sanitize address)
+hvtrace_slow_check(Sanitizers.Thread sanitizers .ci/sanitize thread)
+hvtrace_slow_check(Build.ForArm64 arm64 .ci/arm64)
+hvtrace_slow_check(Build.WithoutUnityFiles no-unity .ci/no-unity)
+hvtrace_slow_check(Packages.InstallAndWork packages sh -c "./run package && .ci/package")
+hvtrace_slow_check(Build.WithoutOptionalLibraries bare .ci/bare)

@@ -20,7 +20,8 @@ add_executable(opencl-app opencl_app.cpp)
 target_link_libraries(opencl-app PRIVATE opencl_headers OpenCL::OpenCL Threads::Threads ${CMAKE_DL_LIBS})
 
 hvtrace_test(device-tests dsp_log_test.cpp dsp_test.cpp opencl_test.cpp source_test.cpp
-  USES GTest::gmock hvtrace_dsp hvtrace_demo)
+  USES GTest::gmock hvtrace_dsp hvtrace_demo
+  GUESTS RiscV.*)
 add_dependencies(device-tests example-source faulty-icd opencl-app)
 
 find_library(HVTRACE_CLBLAST clblast)

@@ -11,13 +11,16 @@
 #define SKIP_UNLESS(condition, reason) \
   if (!(condition)) GTEST_SKIP() << (reason)
 
-// A missing package is a skip, but in CI a failure.
-#define NEEDS_PROGRAM(program)                                                 \
-  if (!::hvtrace::test::installed(program)) {                                  \
-    ASSERT_EQ(std::getenv("CI"), nullptr) << (program) << " is not installed"; \
-    GTEST_SKIP() << (program) << " is not installed";                          \
+// For what CI is known to have: its absence is a skip, but in CI a failure.
+#define NEEDS(condition, reason)                       \
+  if (!(condition)) {                                  \
+    ASSERT_EQ(std::getenv("CI"), nullptr) << (reason); \
+    GTEST_SKIP() << (reason);                          \
   }
+
+#define NEEDS_PROGRAM(program) \
+  NEEDS(::hvtrace::test::installed(program), std::string(program) + " is not installed")
 
 #define NEEDS_KERNEL() SKIP_UNLESS(::hvtrace::test::can_trace_kernel(), "tracing this kernel needs root")
 
-#define NEEDS_SHARED(path) SKIP_UNLESS(!::hvtrace::test::shared(path).empty(), "../shared is absent")
+#define NEEDS_SHARED(path) NEEDS(!::hvtrace::test::shared(path).empty(), "../shared/" path " is absent")

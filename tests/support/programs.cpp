@@ -1,17 +1,42 @@
 #include "support/programs.hpp"
 
 #include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 
 #include <thread>
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "sources/kernel/tracefs.hpp"
+#include "wire/local_messages.hpp"
 
 namespace hvtrace::test {
+namespace {
 
-// So that no recording of a test goes through a service that this machine runs.
-const int kServiceHidden = ::setenv("HVTRACE_SERVICE", "/nonexistent", 1);
+// A traced program joins any recording whose socket it finds. Each test process therefore gets a folder of
+// sockets to itself, and meets neither the tests that run beside it nor this machine's own service.
+class Isolation {
+ public:
+  Isolation() {
+    ::setenv("HVTRACE_SERVICE", "/nonexistent", 1);
+    if (::geteuid() != 0) {
+      ::setenv("XDG_RUNTIME_DIR", runtime_folder_.emplace().path().c_str(), 1);
+    } else if (::unshare(CLONE_NEWNS) == 0 &&
+               ::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) == 0) {
+      const std::string sockets(local::kSystemFolder);
+      ::mkdir(sockets.c_str(), 0755);
+      ::mount("none", sockets.c_str(), "tmpfs", 0, "mode=755");
+    }
+  }
+
+ private:
+  std::optional<TempFolder> runtime_folder_;
+};
+const Isolation kIsolation;
+
+}  // namespace
 
 Words operator+(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -25,7 +50,9 @@ std::string built(const std::string& path) {
 
 std::string released(const std::string& path) {
   const char* folder = std::getenv("HVTRACE_RELEASE_BUILD");
-  return folder == nullptr ? std::string() : folder + ("/" + path);
+  if (folder != nullptr && *folder != '\0') return folder + ("/" + path);
+  const std::string own = HVTRACE_SOURCE_DIR "/build-release/build/";
+  return ::access((own + "bin/hvtrace").c_str(), X_OK) == 0 ? own + path : "";
 }
 
 std::string shared(const std::string& path) {

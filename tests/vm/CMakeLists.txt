@@ -14,9 +14,16 @@ add_executable(inside-rig-tests inside_rig_test.cpp)
 target_compile_options(inside-rig-tests PRIVATE -O1)
 target_link_libraries(inside-rig-tests PRIVATE test_guests GTest::gmock GTest::gtest_main)
 
-hvtrace_test(vm-tests breaks_test.cpp libvirt_test.cpp link_test.cpp rig_test.cpp
-  USES test_guests test_service hvtrace_machines GTest::gmock)
-add_dependencies(vm-tests inside-rig-tests opencl-copies traced-app)
+hvtrace_test(vm-tests breaks_test.cpp libvirt_test.cpp link_test.cpp
+  USES test_guests test_service hvtrace_machines GTest::gmock
+  GUESTS Breaks.*:Libvirt.*
+  SLOW_GUESTS
+    lifecycle Breaks.Suspend*:Breaks.TheHostSleeps:Breaks.AReboot*:Libvirt.AService*:Libvirt.Follows*:Libvirt.Installs*
+    smp Breaks.TwoGuests*)
+add_dependencies(vm-tests traced-app)
+
+hvtrace_test(rig-tests rig_test.cpp USES test_guests GTest::gmock SLOW nested)
+add_dependencies(rig-tests inside-rig-tests opencl-copies)
 
 add_executable(inside-rig-bench inside_rig_bench.cpp)
 target_link_libraries(inside-rig-bench PRIVATE test_guests)

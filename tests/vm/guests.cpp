@@ -90,7 +90,7 @@ Rig::Rig()
                                   "vhost_vsock", "--file", guest_script("enter-rig") + "=/bin/enter-rig"}),
              {.cpus = 2,
               .memory_mib = 3072,
-              .kernel_arguments = "hvtrace.rig",
+              .kernel_arguments = "hvtrace.rig oops=panic",
               .extra = {"-no-reboot", "-cpu", "max", "-virtfs",
                         "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"},
               .accelerator = Accelerator::kEmulation}) {}

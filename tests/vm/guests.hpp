@@ -48,6 +48,8 @@ class Rig {
     return guest_.shell("enter-rig " + command, limit);
   }
   const TestGuest& guest() const { return guest_; }
+  // Whether its QEMU has ended. Any oops or panic of its kernel makes that happen.
+  bool has_crashed() { return guest_.qemu.process().wait(3s).has_value(); }
 
  private:
   TempFolder folder_;

@@ -36,21 +36,31 @@ TEST_F(InsideRig, Kvm) {
                                   .extra = {"-device", "vhost-vsock-pci,guest-cid=7"},
                                   .accelerator = Accelerator::kKvm});
   const Words options{"--buffer", "32MiB", "-e", "g/default", "-e", "default", "-e", "!host/irq:*"};
-  guest.shell("while true; do usleep 50000; done >/dev/null 2>&1 &");
 
-  start(options + Words{"--vm", "g=vsock:7", "-d", "2s", "-o", folder / "t.pftrace"});
+  // Twice emulated, a guest that starts a few programs a second never halts, and its shell does that while
+  // it polls for a command. So the shell is kept waiting in this one. Only the demo's client, which wakes
+  // every 50 ms, and the agent are then left to run.
+  std::jthread quiet([&] {
+    guest.shell("until grep -qs 1 /sys/kernel/tracing/instances/*/tracing_on; do sleep 1; done; sleep 8",
+                180s);
+  });
+  start(options + Words{"--vm", "g=vsock:7", "-d", "6s", "-o", folder / "t.pftrace"});
   Trace trace = finish();
+  quiet.join();
   expect_exact(trace);
+  const auto is_halt = [](const Record& exit) {
+    return exit.texts.contains("exit_reason") && exit.texts.at("exit_reason") == "hlt";
+  };
+  EXPECT_GT(std::ranges::count_if(trace.find("host/kvm:kvm_exit"), is_halt), 0);
   ASSERT_EQ(trace.catalog.vcpus().size(), 1U);
   EXPECT_FALSE(trace.catalog.vcpus()[0].emulated);
   const std::string pftrace = *read_file(folder / "t.pftrace");
   const auto shows = [&](const char* state) { return pftrace.find(state) != std::string::npos; };
-  EXPECT_TRUE(shows("in guest"));
-  // On a slow machine the guest never gets to halt.
-  EXPECT_TRUE(shows("hypervisor: hlt") || shows("hypervisor: msr") || shows("hypervisor: interrupt"));
+  for (const char* state : {"in guest", "hypervisor: hlt", "idle"}) EXPECT_TRUE(shows(state)) << state;
   // The guest's own programs cannot reach its agent over vsock.
   EXPECT_EQ(guest.shell("traced-app vsock 4856").output, "closed\n");
 
+  guest.shell("while true; do usleep 50000; done >/dev/null 2>&1 &");
   start(options + Words{"--vm", guest.address("g"), "--sync", "measured", "-d", "2s"});
   trace = finish();
   EXPECT_EQ(trace.status("g/kernel").clock_method, "measured");

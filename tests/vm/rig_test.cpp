@@ -1,4 +1,6 @@
 // Tests that need a machine of their own to be the host, or a guest with this machine's programs.
+#include <fcntl.h>
+
 #include "vm/fixture.hpp"
 
 namespace hvtrace::test {
@@ -6,12 +8,37 @@ namespace {
 
 class NestedRig : public VmTest {
  protected:
+  // Returns what `attempt` makes of a new rig. QEMU 7.2's emulated virtualization now and then crashes the
+  // rig's own kernel. Only then is there another attempt, and only if no check had failed before the crash.
+  static Finished in_a_rig(const std::function<Finished(const Rig&)>& attempt) {
+    constexpr int kAttempts = 3;
+    for (int count = 1;; ++count) {
+      Rig rig;
+      Finished finished = attempt(rig);
+      if (finished.status == 0 || !rig.has_crashed()) return finished;
+      const std::string console = rig.guest().qemu.console();
+      std::printf("*** THE RIG CRASHED, in attempt %d of %d. Its console:\n%s\n", count, kAttempts,
+                  console.c_str());
+      std::fflush(stdout);
+      // ctest shows the output of failed tests only.
+      write_all(
+          Fd(::open(built("rig-crashes.log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644)).get(),
+          "*** THE RIG CRASHED in " +
+              std::string(testing::UnitTest::GetInstance()->current_test_info()->name()) + ":\n" + console);
+      if (count == kAttempts || HasFailure() || console.find(": Failure") != std::string::npos)
+        return finished;
+    }
+  }
+
   // Runs one test of inside_rig_test.cpp.
   void run_inside(const std::string& test, const std::string& kernel) {
     test_image(folder,
                {"--kernel", kernel, "--module", "vmw_vsock_virtio_transport", "--module", "vsock_loopback"});
-    const Finished inside = Rig().run(
-        "IMAGE=" + folder.path() + " " + built("tests/inside-rig-tests") + " --gtest_filter=*." + test, 800s);
+    // The console's copy of the output survives a crash.
+    const std::string command = "IMAGE=" + folder.path() + " bash -o pipefail -c '" +
+                                built("tests/inside-rig-tests") + " --gtest_filter=*." + test +
+                                " 2>&1 | tee /dev/console'";
+    const Finished inside = in_a_rig([&](const Rig& rig) { return rig.run(command, 800s); });
     std::fputs(inside.output.c_str(), stdout);
     EXPECT_EQ(inside.status, 0);
     EXPECT_TRUE(inside.output.find("[  PASSED  ] 1 test.") != std::string::npos);
@@ -28,12 +55,16 @@ TEST_F(NestedRig, SystemDaemon) {
 }
 
 TEST_F(NestedRig, OpenClInAGuestIsTimedThroughBothClocks) {
-  const Rig rig;
-  start({"--vm", rig.guest().address("g"), "-e", "opencl:*"});
-  const Finished ran =
-      rig.run(built("bin/hvtrace-agent") + " run --opencl -- " + built("tests/opencl-copies"), 300s);
+  Trace trace;
+  const Finished ran = in_a_rig([&](const Rig& rig) {
+    recorder.reset();
+    start({"--vm", rig.guest().address("g"), "-e", "opencl:*"});
+    Finished copied =
+        rig.run(built("bin/hvtrace-agent") + " run --opencl -- " + built("tests/opencl-copies"), 300s);
+    if (copied.status == 0) trace = stop();
+    return copied;
+  });
   ASSERT_EQ(ran.status, 0) << ran.output;
-  const Trace trace = stop();
   const auto calls = trace.find("g/opencl:clEnqueueCopyBuffer", EventKind::kBegin);
   const auto waits = trace.find("g/opencl:clFinish", EventKind::kEnd);
   const auto spans = trace.find("g/opencl:CopyBuffer");

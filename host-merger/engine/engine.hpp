@@ -85,6 +85,7 @@ class MergeEngine {
   void finish(HostTime time);
 
   void set_max_delay(Nanos delay) { options_.max_delay = delay; }
+  Nanos max_delay() const { return options_.max_delay; }
 
   // Whether a round should start before its time.
   bool filling() const { return held_bytes() > options_.memory_budget / 16; }

@@ -24,20 +24,54 @@ bool needs_no_change(const Run& run, const LaneState& lane, Nanos horizon) {
          as_nanos(run.oldest) >= std::max(lane.last_time, horizon);
 }
 
+// Converts the events from `event` on that lie in `piece`, and returns the first that does not.
+Event* convert_piece(const ClockMap::Piece piece, Event* event, Event* end, const Run& run,
+                     ErrorTally& errors) {
+  const Nanos own_error = run.error;
+  const Nanos arrival = run.arrival;
+  for (; event != end && as_ticks(event->time) < piece.end(); ++event) {
+    const auto [time, earliest, latest] = piece.convert(as_ticks(event->time));
+    event->time = time;
+    event->error =
+        errors.add(std::max(time - earliest + own_error, std::min(latest + own_error, arrival) - time));
+  }
+  return event;
+}
+
+// The quick way for most runs on a measured clock, with the same results as Normalizer::normalize_with. It
+// goes on as long as no record needs a repair, and returns how many it has converted.
+size_t convert_in_pieces(const ClockMap& map, Run& run, LaneState& lane, ErrorTally& errors, Nanos horizon) {
+  if (!run.simple || run.has_spans || run.events.empty() || run.oldest < lane.last_ticks) return 0;
+  Event* const first = run.events.data();
+  Event* const end = first + run.events.size();
+  Event* event = first;
+  while (event != end) {
+    const Ticks reading = as_ticks(event->time);
+    const std::optional<ClockMap::Piece> piece = map.piece_at(reading);
+    if (!piece || piece->convert(reading).time < std::max(lane.last_time, horizon)) break;
+    const Estimate last = piece->convert(std::min(run.newest, Ticks{raw(piece->end()) - 1}));
+    if (std::max(last.time, last.earliest) > run.arrival) break;
+    event = convert_piece(*piece, event, end, run, errors);
+    lane.last_time = event[-1].time;
+  }
+  if (event != first) lane.last_ticks = event == end ? run.newest : Ticks{*run.record_of(event[-1])};
+  return static_cast<size_t>(event - first);
+}
+
 }  // namespace
 
 template <class Convert>
 void Normalizer::normalize_with(Convert convert, SourceState& source, LaneState& lane, Run& run,
-                                Nanos horizon) {
+                                Nanos horizon, size_t done) {
   Ledger& ledger = source.status.ledger;
   const auto place = [&](Word ticks) {
     return no_later_than(widened(convert(Ticks{ticks}), run.error), run.arrival);
   };
-  size_t kept = 0;
+  size_t kept = done;
   uint64_t late = 0;
   Nanos newest_late = -kNever;
 
-  for (Event& event : run.events) {
+  for (Event& event : std::span(run.events).subspan(done)) {
     Word* const record = run.record_of(event);
     Word* const slots = record + kHeaderWords;
     const Shape& shape = source.shapes[raw(RecordHeader::unpack(record[1]).schema)];
@@ -120,7 +154,9 @@ void Normalizer::normalize(SourceState& source, LaneState& lane, Run& run, Nanos
     normalize_with(same, source, lane, run, horizon);
   } else if (clocks_.calibrated(source.clock)) {
     const ClockTree::Node& clock = clocks_.node(source.clock);
-    normalize_with([&](Ticks ticks) { return clock.to_host(ticks); }, source, lane, run, horizon);
+    const size_t done =
+        clock.parent == nullptr ? convert_in_pieces(clock.map, run, lane, source.errors, horizon) : 0;
+    normalize_with([&](Ticks ticks) { return clock.to_host(ticks); }, source, lane, run, horizon, done);
   } else {
     // With no sample at all, the run's arrival is the only evidence.
     ClockMap guess(source.info.clock);

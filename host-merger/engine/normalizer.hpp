@@ -18,8 +18,10 @@ class Normalizer {
   void normalize(SourceState& source, LaneState& lane, Run& run, Nanos horizon);
 
  private:
+  // The first `done` events have their times already.
   template <class Convert>
-  void normalize_with(Convert convert, SourceState& source, LaneState& lane, Run& run, Nanos horizon);
+  void normalize_with(Convert convert, SourceState& source, LaneState& lane, Run& run, Nanos horizon,
+                      size_t done = 0);
   void mark_loss(const LaneState& lane, const Run& run, Nanos horizon);
 
   const ClockTree& clocks_;

@@ -32,6 +32,7 @@ bool admit(const Word* record, const Shape& shape, Run& run) {
   if (!fits(shape, payload, header.words - kHeaderWords)) return false;
   if (shape.span && __builtin_add_overflow(record[0], payload[0], &last)) return false;
   run.newest = std::max(run.newest, Ticks{last});
+  run.has_spans |= shape.span;
   run.simple &= !header.deferred && shape.time_mask == 0;
   return true;
 }

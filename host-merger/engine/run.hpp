@@ -30,6 +30,7 @@ struct Run {
   Ticks newest{};            // Of all readings in it, the ends of spans included.
   // Whether all are bound for the ordered stream, in order, with no reading in a field.
   bool simple = true;
+  bool has_spans = false;
   uint64_t lost = 0;
   Nanos arrival{};
   Nanos error{};     // Of its readings, before any clock map.

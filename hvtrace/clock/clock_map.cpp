@@ -6,11 +6,12 @@
 namespace hvtrace {
 namespace {
 
-constexpr int kSlopeBits = 40;
 // Samples this old still shape the guess.
 constexpr Nanos kHistory = 2s;
 // Two minutes of rounds. Older segments are joined into one, with wider bounds.
 constexpr size_t kMaxSegments = 1200;
+// Over a longer time, two corrections could well cancel each other unseen.
+constexpr Nanos kLongestSteadySegment = 250ms;
 // Covers the rounding in to_x and slow.
 constexpr Nanos kRounding = 2ns;
 // x and sample times are clamped to this, so that no sum of four of them overflows.
@@ -18,11 +19,20 @@ constexpr Nanos kFar = kNever / 2;
 
 Nanos width(const Bracket& point) { return point.after - point.before; }
 
+// The fences of a segment that bound a reading at `x`.
+auto lower_fence(const auto& fences, Nanos x) {
+  return std::ranges::partition_point(fences, [x](const auto& fence) { return fence.x < x; }) - 1;
+}
+
+auto upper_fence(const auto& fences, Nanos x) {
+  return std::ranges::partition_point(fences, [x](const auto& fence) { return fence.x <= x; });
+}
+
 }  // namespace
 
 ClockMap::ClockMap(const ClockSpec& spec, Nanos not_before)
     : max_drift_ppm_(spec.max_drift_ppm),
-      drift_fraction_(((int64_t{spec.max_drift_ppm} << 32) + 999'999) / 1'000'000),
+      drift_fraction_(((int64_t{spec.max_drift_ppm} << kDriftBits) + 999'999) / 1'000'000),
       not_before_(not_before),
       last_before_(not_before) {
   const Int128 nanos = Int128{spec.rate.seconds} * 1'000'000'000;
@@ -37,8 +47,14 @@ Nanos ClockMap::to_x(Ticks reading) const {
   return Nanos{static_cast<int64_t>(std::clamp<Int128>(x, -kFar.count(), kFar.count()))};
 }
 
+// The inverse of to_x, for an x that is not negative.
+Ticks ClockMap::first_reading_at(Nanos x) const {
+  const Int128 reading = raw(*origin_) + ((Int128{x.count()} << shift_) + scale_ - 1) / scale_;
+  return Ticks{static_cast<uint64_t>(std::min<Int128>(reading, UINT64_MAX))};
+}
+
 Nanos ClockMap::drift_over(Nanos x) const {
-  return Nanos{static_cast<int64_t>((Int128{x.count()} * drift_fraction_) >> 32)};
+  return Nanos{static_cast<int64_t>((Int128{x.count()} * drift_fraction_) >> kDriftBits)};
 }
 
 // A clock that loses a share d takes 1/(1-d) as long; d(1+2d) covers that for every d allowed.
@@ -161,6 +177,7 @@ ClockBreak ClockMap::add_break(ClockBreak::Cause cause, Knot to, std::span<const
 }
 
 std::vector<ClockBreak> ClockMap::add_round(std::span<const ClockSample> samples) {
+  const bool steady = std::exchange(steady_, false);
   std::vector<ClockSample> sorted;
   for (const ClockSample& sample : samples) {
     const bool informs = sample.before <= sample.after && (sample.before > -kFar || sample.after < kFar);
@@ -216,8 +233,13 @@ std::vector<ClockBreak> ClockMap::add_round(std::span<const ClockSample> samples
         const Nanos key = birth_.value_or(0ns) - slow(to_x(Ticks{}));
         if (birth_ && slow(head.x) + key < head.time) earliest.lower.front().key = key;
       }
-      if (run.size() > rest)
-        add_segment({run.back().x, guess_at(run.back().x, run)}, run.subspan(rest), {}, false);
+      if (run.size() > rest) {
+        const Point& last = run.back();
+        const Nanos time = guess_at(last.x, run);
+        const Nanos error = Estimate{time, last.before, last.after}.error();
+        add_segment({last.x, time, std::min(error, kNever)}, run.subspan(rest), {}, false);
+        if (steady && rest == 0 && next == points.size()) bound_by_steadiness();
+      }
     }
     if (next < points.size()) {
       cause = sorted[next].restarted ? ClockBreak::Cause::kRestarted
@@ -231,6 +253,28 @@ std::vector<ClockBreak> ClockMap::add_round(std::span<const ClockSample> samples
   while (segments_.size() > kMaxSegments) forget_oldest();
   recent_ = nullptr;
   return breaks;
+}
+
+// A correction bends or steps the true line. Wherever in the newest segment that happens, the line strays
+// from the chord by no more than its end strays from where the previous segment's rate leads.
+void ClockMap::bound_by_steadiness() {
+  if (segments_.size() < 2) return;
+  Segment& segment = segments_.back();
+  const Segment& previous = segments_[segments_.size() - 2];
+  const Nanos length = segment.to.x - segment.from.x;
+  const Nanos previous_length = previous.to.x - previous.from.x;
+  if (previous.step || length > kLongestSteadySegment || previous_length < 1ms ||
+      std::max({previous.from.error, segment.from.error, segment.to.error}) > kLongestSteadySegment) {
+    return;
+  }
+  const Int128 surprise = (segment.slope - previous.slope) * length.count() >> kSlopeBits;
+  // The true surprise can be greater, by the errors of the three knots.
+  const Nanos unseen = (previous.from.error + segment.from.error) * length.count() / previous_length.count() +
+                       segment.from.error + segment.to.error;
+  const Int128 tolerance =
+      (surprise < 0 ? -surprise : surprise) +
+      (unseen + std::max(segment.from.error, segment.to.error) + tick_ + 2 * kRounding).count();
+  segment.tolerance = Nanos{static_cast<int64_t>(std::min<Int128>(tolerance, kNever.count()))};
 }
 
 // Joins the second segment to the third. The first stays: it answers for what came before any sample.
@@ -283,14 +327,42 @@ Estimate ClockMap::convert(Ticks reading) const {
     time = std::max(Line{segment.to.x, segment.to.time, segment.side_slope_ppb}.at(x), segment.step->time);
   }
 
-  const auto lower = std::partition_point(segment.lower.begin(), segment.lower.end(),
-                                          [x](const Fence& fence) { return fence.x < x; }) -
-                     1;
-  const auto upper = std::partition_point(segment.upper.begin(), segment.upper.end(),
-                                          [x](const Fence& fence) { return fence.x <= x; });
+  const auto lower = lower_fence(segment.lower, x);
+  const auto upper = upper_fence(segment.upper, x);
   const Nanos base = segment.jumped ? 0ns : slow(x);
-  return {time, lower->key == -kNever ? not_before_ : std::max(not_before_, base + lower->key - tick_),
-          upper->key == kNever ? kNever : base + upper->key + tick_};
+  const Nanos earliest =
+      lower->key == -kNever ? not_before_ : std::max(not_before_, base + lower->key - tick_);
+  const Nanos latest = upper->key == kNever ? kNever : base + upper->key + tick_;
+  if (segment.tolerance == kNever) return {time, earliest, latest};
+  return {time, std::max(earliest, time - segment.tolerance), std::min(latest, time + segment.tolerance)};
+}
+
+std::optional<ClockMap::Piece> ClockMap::piece_at(Ticks reading) const {
+  if (!covers(reading) || reading < *origin_) return std::nullopt;
+  const Nanos x = to_x(reading);
+  if (x >= segments_.back().to.x) return std::nullopt;
+  const Segment& segment = segment_at(x);
+  if (x < segment.from.x || segment.step || segment.jumped || segment.slope > INT64_MAX) return std::nullopt;
+  const auto lower = lower_fence(segment.lower, x);
+  const auto upper = upper_fence(segment.upper, x);
+  if (lower->key == -kNever || upper->key == kNever || slow(x) + lower->key - tick_ < not_before_)
+    return std::nullopt;
+
+  Nanos end = std::min(segment.to.x, upper->x);
+  if (lower + 1 != segment.lower.end()) end = std::min(end, lower[1].x + 1ns);
+  Piece piece;
+  piece.origin_ = *origin_;
+  piece.end_ = first_reading_at(end);
+  piece.scale_ = scale_;
+  piece.shift_ = shift_;
+  piece.from_x_ = segment.from.x.count();
+  piece.from_time_ = segment.from.time;
+  piece.slope_ = static_cast<uint64_t>(segment.slope);
+  piece.drift_fraction_ = static_cast<uint64_t>(drift_fraction_);
+  piece.lower_ = lower->key - tick_;
+  piece.upper_ = upper->key + tick_;
+  piece.tolerance_ = segment.tolerance;
+  return piece;
 }
 
 }  // namespace hvtrace

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <random>
+
 #include "clock/clock_map.hpp"
 #include "clock/tick_extender.hpp"
 
@@ -52,6 +54,79 @@ TEST(ClockMap, KeepsEveryNanosecondOfAnEpochSizedClock) {
   EXPECT_EQ(map.convert(as_ticks(epoch + 1500ms + 1ns)).time - map.convert(as_ticks(epoch + 1500ms)).time,
             1ns);
   expect_near(map.convert(as_ticks(epoch + 1500ms)), 1500ms, 1ns, 6ns);
+}
+
+TEST(ClockMap, APieceConvertsAsTheMapDoes) {
+  std::mt19937_64 random(1);
+  size_t in_pieces = 0;
+  for (const uint64_t rate : {32'768ULL, 19'200'000ULL, 1'000'000'000ULL, 2'999'999'999ULL}) {
+    const ClockSpec spec{ClockOwner::kSource, true, {rate}};
+    const auto some = [&](Nanos most) { return Nanos{random() % static_cast<uint64_t>(most.count())}; };
+    const uint64_t first = random() >> 8;
+    const auto reading_at = [&](Nanos own) { return first + static_cast<uint64_t>(spec.rate.ticks_in(own)); };
+    ClockMap map(spec);
+    Nanos own{};
+    Nanos offset = 5s;
+    for (int round = 0; round < 50; ++round) {
+      if (round % 10 == 9) offset += round % 20 == 9 ? 1s : -20ms;
+      std::vector<ClockSample> samples;
+      for (uint64_t left = 1 + random() % 6; left > 0; --left) {
+        own += 30ms + some(10ms);
+        samples.push_back({own + offset - some(90us), Ticks{reading_at(own)}, own + offset + some(90us)});
+      }
+      if (round % 3 == 0) map.expect_steady();
+      map.add_round(samples);
+    }
+    for (uint64_t reading = first; reading < reading_at(own + 1s);) {
+      const std::optional<ClockMap::Piece> piece = map.piece_at(Ticks{reading});
+      const uint64_t end = piece ? raw(piece->end()) : reading + rate / 100;
+      ASSERT_GT(end, reading);
+      for (const uint64_t inside : {reading, reading + random() % (end - reading), end - 1}) {
+        if (!piece) break;
+        const Estimate quick = piece->convert(Ticks{inside});
+        const Estimate general = map.convert(Ticks{inside});
+        ASSERT_EQ(std::tie(quick.time, quick.earliest, quick.latest),
+                  std::tie(general.time, general.earliest, general.latest));
+        ++in_pieces;
+      }
+      reading = end;
+    }
+  }
+  EXPECT_GT(in_pieces, 1000U);
+}
+
+// Their clock changes its rate, or loses a little time, at most once in any two rounds.
+TEST(ClockMap, SteadyBoundsAreNarrowAndCoverEveryCorrection) {
+  std::mt19937_64 random(1);
+  ClockMap map({});
+  std::vector<Nanos> errors;
+  std::vector<std::pair<Nanos, Ticks>> truths;
+  Nanos own = 1h;
+  int64_t ppm = 0;
+  for (int step = 1; step <= 30'000; ++step) {
+    const Nanos now = step * 1ms;
+    own += 1ms + Nanos{ppm};
+    if (step % 1000 == 1 + step / 1000 * 37 % 700) {
+      if (random() % 3 == 0) {
+        own -= Nanos{random() % 50'000};
+      } else {
+        ppm = static_cast<int64_t>(random() % 1001) - 500;
+      }
+    }
+    truths.emplace_back(now, as_ticks(own));
+    if (step % 100 != 0) continue;
+    map.expect_steady();
+    map.add_round(
+        std::array{ClockSample{now - Nanos{random() % 300}, as_ticks(own), now + Nanos{random() % 300}}});
+  }
+  for (const auto& [time, reading] : truths) {
+    const Estimate estimate = map.convert(reading);
+    ASSERT_LE(estimate.earliest, time);
+    ASSERT_GE(estimate.latest, time);
+    errors.push_back(estimate.error());
+  }
+  std::ranges::sort(errors);
+  EXPECT_LT(errors[errors.size() / 2], 2us);
 }
 
 TEST(ClockMap, APauseIsABreakThatIsNotSmearedAndThatTheBoundsCover) {

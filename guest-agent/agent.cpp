@@ -17,7 +17,6 @@ constexpr Nanos kLeaseDisconnected = 10s;
 constexpr Nanos kTakeOverAfter = 2s;
 // Hellos pile up while a guest is paused; one resending answers them all.
 constexpr Nanos kRewindPause = 250ms;
-constexpr Nanos kNextPingPatience = 500us;
 constexpr size_t kMaxConnections = 16;
 
 void defer(Chunk& chunk) {
@@ -65,7 +64,6 @@ void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& reque
   if (const auto* hello = std::get_if<wire::Hello>(&request)) return greet(from, id, *hello);
   if (!link_ || link_->id != id || link_->connection != &from) return;
   if (const auto* ping = std::get_if<wire::Ping>(&request)) {
-    if (ping->more) from.channel->expect_more(kNextPingPatience);
     return send_unnumbered(
         *from.channel, id,
         wire::Pong{link_->agent, ping->number, from.channel->received_at(), read_clock_with_cycles()});

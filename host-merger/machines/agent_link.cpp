@@ -54,7 +54,10 @@ void AgentLink::send_frame(const wire::Request& request) {
 void AgentLink::send(const wire::Request& request) {
   if (!greeted_) return;
   if (std::holds_alternative<wire::Flush>(request) && std::exchange(unacknowledged_bytes_, 0) > 0) {
-    send_frame(wire::Ack{received_});
+    // In one frame, so that the guest is woken only once.
+    if (channel_->unsent_bytes() > kMaxUnsentBytes) return;
+    const std::string both = wire::encode(wire::Request{wire::Ack{received_}}) + wire::encode(request);
+    return channel_->send(wire::encode_frame({id_, 0, both}));
   }
   send_frame(request);
 }

@@ -1,25 +1,30 @@
 #include "machines/guest.hpp"
 
+#include "base/assert.hpp"
 #include "base/command_line.hpp"
 #include "base/machine_clock.hpp"
 
 namespace hvtrace {
 namespace {
 
-// Round trips get quicker as caches warm up. With KVM's offset any one of them is exact.
-constexpr int kPingsInBurst = 24;
-constexpr int kPingsWhenExact = 3;
-// One thread makes them all, so with many guests more of them would only wait for each other.
-constexpr int kPingsOfAllGuests = 8 * kPingsInBurst;
-// A slow guest's burst is cut short, because its records wait for the end of it.
-constexpr uint64_t kFewestPings = 2;
-constexpr Nanos kLongestBurst = 40ms;
 constexpr Nanos kSilence = 300ms;
+// A guest is quiet if it has fewer records than this for each second. It then sits out the rounds that come
+// within kQuietRest of its last flush.
+constexpr uint64_t kQuietRecordsPerSecond = 2000;
+constexpr Nanos kQuietRest = 150ms;
+// A quiet guest's kernel can hold the horizon 400 ms back, which must stay well within --max-delay.
+constexpr Nanos kLeastDelayForRest = 1s;
 // So that a guest cannot fill the host's log.
 constexpr int kMaxWarnings = 100;
 constexpr size_t kMaxWarningBytes = 500;
 
 }  // namespace
+
+Guest::Attachment::Attachment(Guest& guest, Nanos now)
+    : clock(guest.context_.engine, guest.facts_, guest.context_.exact_sync),
+      sampler(guest.link_, clock),
+      feed(guest.context_.engine, guest.context_.allowances, guest.machine_, clock.id(), now),
+      inherited_serial(guest.request_.serial) {}
 
 Guest::Guest(Context& context, MachineId machine, Dialer dial)
     : context_(context),
@@ -27,25 +32,58 @@ Guest::Guest(Context& context, MachineId machine, Dialer dial)
       machine_(machine),
       link_(context.loop, std::move(dial), *this) {}
 
-void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
-  if (resumed) {
-    // They keep their numbers and times, so an answer to the first sending is still taken.
-    if (pings_left_ > 0 && ping_sent_.time < greeting.hello_sent) link_.send(wire::Ping{ping_number_});
-    if (flush_ && flush_->sent < greeting.hello_sent) link_.send(wire::Flush{flush_->number});
-    return send_request();
+// The arrows of the diagram in the header.
+bool Guest::may_follow(Phase from, Phase to) {
+  switch (to) {
+    case Phase::kAbsent:
+      return from != Phase::kAbsent;
+    case Phase::kSynchronizing:
+      return from == Phase::kAbsent;
+    case Phase::kReady:
+      return from == Phase::kSynchronizing;
+    case Phase::kStarting:
+      return from == Phase::kReady;
+    case Phase::kRecording:
+      return from == Phase::kStarting;
+    case Phase::kStopping:
+      return from == Phase::kStarting || from == Phase::kRecording;
+    case Phase::kLastSamples:
+      return from == Phase::kStopping;
+    case Phase::kLeaving:
+      return from >= Phase::kSynchronizing && from <= Phase::kRecording;
   }
-  detach(Ending::kVanished, "its agent was restarted");
-  if (idle_) return;
+  return false;
+}
+
+void Guest::enter(Phase next) {
+  HVTRACE_ASSERT(may_follow(phase_, next));
+  HVTRACE_ASSERT(attachment_.has_value() == (next != Phase::kAbsent));
+  HVTRACE_ASSERT(next != Phase::kStarting || demand_ == Demand::kRecord);
+  phase_ = next;
+}
+
+void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
+  if (!resumed) {
+    detach(Ending::kVanished, "its agent was restarted");
+    if (!idle()) attach(greeting.system);
+    return;
+  }
+  if (!attached()) return;
+  // What was sent before the hello and is still unanswered was lost. It keeps its number and its time.
+  attachment_->sampler.repeat_ping_from_before(greeting.hello_sent);
+  if (attachment_->open_flush && attachment_->flush_sent < greeting.hello_sent)
+    link_.send(wire::Flush{*attachment_->open_flush});
+  send_request();
+}
+
+void Guest::attach(const SystemInfo& system) {
   const Nanos now = continuous_now();
-  const SystemInfo& system = greeting.system;
   context_.engine.describe_machine(machine_, {system.release.substr(0, kMaxNameBytes),
                                               system.architecture.substr(0, kMaxNameBytes), system.cpus});
-  feed_.emplace(context_.engine, context_.allowances, machine_,
-                clock_.emplace(context_.engine, facts_, context_.exact_sync).id(), now);
-  context_.engine.mark(feed_->collector(), Marker::kAttach, now);
+  attachment_.emplace(*this, now);
+  context_.engine.mark(attachment_->feed.collector(), Marker::kAttach, now);
   paused_ = false;
-  warnings_left_ = kMaxWarnings;
-  phase_ = Phase::kSynchronizing;
+  enter(Phase::kSynchronizing);
   begin_burst();
 }
 
@@ -55,28 +93,29 @@ void Guest::send_request() {
 }
 
 void Guest::want() {
-  if (!std::exchange(idle_, false) || attached()) return;
-  link_.start_anew();
+  if (!idle()) return;
+  demand_ = Demand::kAttach;
+  if (!attached()) link_.start_anew();
 }
 
 bool Guest::start(wire::Start request) {
+  want();
   request.serial = request_.serial;
-  if (std::exchange(requested_, true) && request == request_) return false;
+  if (std::exchange(demand_, Demand::kRecord) == Demand::kRecord && request == request_) return false;
   request_ = std::move(request);
   ++request_.serial;
   refusal_.clear();
-  rejoined_ = !attached();
-  if (phase_ == Phase::kReady) phase_ = Phase::kStarting;
+  if (phase_ == Phase::kReady) enter(Phase::kStarting);
   send_request();
   return true;
 }
 
 void Guest::on_started(const wire::Started& started) {
-  if (phase_ == Phase::kStarting) phase_ = Phase::kRecording;
+  if (phase_ == Phase::kStarting) enter(Phase::kRecording);
   if (!recording() || started.serial != request_.serial) return;
-  answered_ = started.serial;
+  attachment_->answered_serial = started.serial;
   refusal_ = started.error;
-  if (!refusal_.empty() && rejoined_) warn(name_ + ": " + refusal_);
+  if (!refusal_.empty() && started.serial == attachment_->inherited_serial) warn(name_ + ": " + refusal_);
   for (const std::string& warning : started.warnings) warn(name_ + ": " + warning);
 }
 
@@ -85,59 +124,66 @@ void Guest::list() {
   link_.send(wire::List{});
 }
 
+bool Guest::needs_more_samples() const {
+  return context_.precise_sync || attachment_->clock.needs_more_samples();
+}
+
+// Resting delays the horizon for every source, so it ends when records pile up behind that.
+bool Guest::may_sit_out(Nanos now) const {
+  return attachment_->quiet && confirmed() && now - attachment_->flush_sent < kQuietRest &&
+         !needs_more_samples() && !context_.engine.filling() &&
+         context_.engine.max_delay() >= kLeastDelayForRest;
+}
+
 void Guest::flush(uint64_t round) {
-  if (!synchronized() || flush_) return;
-  // Flushes are answered even if the start was lost, so there would be no silence to notice.
+  const Nanos now = continuous_now();
+  if (!synchronized() || attachment_->open_flush || may_sit_out(now)) return;
+  // The agent answers flushes even if it never got the start, so a lost start would go unnoticed.
   send_request();
-  flush_ = {round, continuous_now()};
+  attachment_->open_flush = round;
+  attachment_->previous_flush_sent = std::exchange(attachment_->flush_sent, continuous_now());
   link_.send(wire::Flush{round});
 }
 
-bool Guest::is_silent() const { return flush_ && continuous_now() - flush_->sent > kSilence; }
+bool Guest::is_silent() const {
+  return attached() && attachment_->open_flush && continuous_now() - attachment_->flush_sent > kSilence;
+}
+
+bool Guest::in_round() const {
+  return attached() && !paused_ && (attachment_->open_flush || attachment_->sampler.in_burst());
+}
 
 void Guest::sample_clock() {
-  if (phase_ == Phase::kRecording && !flush_ && pings_left_ == 0 && !paused_) begin_burst();
+  if (recording() && needs_more_samples() && !paused_ && !in_round()) begin_burst();
 }
 
 void Guest::on_flushed(const wire::Flushed& flushed, Nanos arrival) {
-  if (!flush_ || flush_->number != flushed.round) return;
-  clock_->add({flush_->sent, as_ticks(flushed.clock), arrival});
-  flush_.reset();
-  if (pings_left_ == 0) begin_burst();
+  Attachment& agent = *attachment_;
+  if (agent.open_flush != flushed.round) return;
+  agent.open_flush.reset();
+  agent.clock.add({agent.flush_sent, as_ticks(flushed.clock), arrival});
+  const auto milliseconds = static_cast<uint64_t>((agent.flush_sent - agent.previous_flush_sent) / 1ms);
+  agent.quiet = std::exchange(agent.records, 0) < milliseconds * kQuietRecordsPerSecond / 1000;
+  if (!agent.sampler.in_burst()) begin_burst();
 }
 
 void Guest::begin_burst() {
-  const int share = kPingsOfAllGuests / static_cast<int>(std::max<size_t>(context_.attached, 1));
-  pings_left_ = clock_->is_exact() ? kPingsWhenExact : std::clamp(share, kPingsWhenExact, kPingsInBurst);
-  burst_first_ = ping_number_ + 1;
-  burst_began_ = continuous_now();
-  burst_prolonged_ = false;
-  ping();
+  // The first burst has no earlier samples to build on.
+  const bool precise = context_.precise_sync || phase_ == Phase::kSynchronizing;
+  attachment_->sampler.begin_burst(precise ? ClockSampler::Effort::kPrecise : ClockSampler::Effort::kLeast,
+                                   context_.attached);
 }
 
-void Guest::ping() { ping_sent_ = link_.send_timed(wire::Ping{++ping_number_, pings_left_ > 1}); }
-
-void Guest::on_pong(const wire::Pong& pong, Nanos arrival) {
-  if (pings_left_ == 0 || pong.number != ping_number_) return;
-  clock_->add(ping_sent_, pong, arrival);
-  if (arrival - burst_began_ > kLongestBurst && ping_number_ - burst_first_ + 1 >= kFewestPings)
-    pings_left_ = 1;
-  // A trip that held a pause or a sleep cannot show where the clock is now, and the round would smear the
-  // break over all that came before it.
-  if (arrival - ping_sent_.time > kSilence && !std::exchange(burst_prolonged_, true))
-    pings_left_ = std::max(pings_left_, 2);
-  if (--pings_left_ > 0) return ping();
-  end_burst();
-}
-
-void Guest::end_burst() {
-  clock_->end_round();
+void Guest::on_burst_ended() {
   if (phase_ == Phase::kSynchronizing) {
-    phase_ = requested_ ? Phase::kStarting : Phase::kReady;
+    enter(Phase::kReady);
+    if (demand_ == Demand::kRecord) enter(Phase::kStarting);
     send_request();
-  } else if (phase_ == Phase::kLastSamples) {
-    if (left_by_itself_)
-      context_.engine.mark(feed_->collector(), Marker::kDetach, continuous_now(), {"its agent was stopped"});
+  } else if (has_stopped()) {
+    if (phase_ == Phase::kLeaving) {
+      context_.engine.mark(attachment_->feed.collector(), Marker::kDetach, continuous_now(),
+                           {"its agent was stopped"});
+    }
     detach(Ending::kStopped, {});
     link_.send(wire::Bye{});
     link_.restart();
@@ -145,48 +191,51 @@ void Guest::end_burst() {
   context_.on_round_done();
 }
 
+// Its last records can only be converted once there is a sample after them.
+void Guest::on_stopped() {
+  if (has_stopped()) return;
+  enter(phase_ == Phase::kStopping ? Phase::kLastSamples : Phase::kLeaving);
+  begin_burst();
+}
+
 void Guest::on_report(wire::Report& report, Nanos arrival) {
   inventory_.take(report);
-  if (!feed_) return;
-  if (const auto* pong = std::get_if<wire::Pong>(&report)) return on_pong(*pong, arrival);
-  clock_->observe(report);
-  feed_->handle(report, arrival);
+  if (!attached()) return;
+  Attachment& agent = *attachment_;
+  if (const auto* pong = std::get_if<wire::Pong>(&report)) {
+    if (agent.sampler.on_pong(*pong, arrival)) on_burst_ended();
+    return;
+  }
+  if (const auto* records = std::get_if<wire::Records>(&report)) agent.records += records->chunk.count;
+  agent.clock.observe(report);
+  agent.feed.handle(report, arrival);
   if (const auto* flushed = std::get_if<wire::Flushed>(&report)) on_flushed(*flushed, arrival);
   if (const auto* started = std::get_if<wire::Started>(&report)) on_started(*started);
-  if (const auto* warning = std::get_if<wire::Warning>(&report); warning != nullptr && warnings_left_ > 0) {
-    --warnings_left_;
+  if (const auto* warning = std::get_if<wire::Warning>(&report); warning && agent.warnings < kMaxWarnings) {
+    ++agent.warnings;
     warn(name_ + ": " + warning->text.substr(0, kMaxWarningBytes));
   }
-  if (std::holds_alternative<wire::Stopped>(report)) {
-    left_by_itself_ = phase_ != Phase::kStopping;
-    phase_ = Phase::kLastSamples;
-    begin_burst();
-  }
+  if (std::holds_alternative<wire::Stopped>(report)) on_stopped();
 }
 
 void Guest::stop() {
-  idle_ = true;
-  requested_ = false;
+  demand_ = Demand::kNone;
   if (phase_ < Phase::kStarting) return detach(Ending::kStopped, {});
-  if (phase_ == Phase::kLastSamples) return;
-  phase_ = Phase::kStopping;
+  if (phase_ < Phase::kStopping) enter(Phase::kStopping);
   send_request();
 }
 
 void Guest::detach(Ending ending, std::string_view cause) {
-  if (!feed_) return;
+  if (!attached()) return;
   const Nanos now = continuous_now();
-  clock_->end_round();
+  attachment_->clock.end_round();
   // Its records are all here once it has said that it stopped.
-  if (phase_ == Phase::kLastSamples) ending = Ending::kStopped;
-  if (ending != Ending::kStopped) context_.engine.mark(feed_->collector(), Marker::kDetach, now, {cause});
-  feed_->end(ending, now);
-  feed_.reset();
-  phase_ = Phase::kAbsent;
-  flush_.reset();
-  pings_left_ = 0;
-  answered_ = 0;
-  rejoined_ = true;
+  if (has_stopped()) ending = Ending::kStopped;
+  if (ending != Ending::kStopped)
+    context_.engine.mark(attachment_->feed.collector(), Marker::kDetach, now, {cause});
+  attachment_->feed.end(ending, now);
+  attachment_.reset();
+  enter(Phase::kAbsent);
 }
 
 void Guest::on_broken(Ending ending, const std::string& cause) {

@@ -1,14 +1,33 @@
-// One guest's part in a recording: attaching to its agent, rounds, clock samples, and coming and going.
+// One guest's part in a recording: attaching to its agent, rounds, and coming and going.
 #pragma once
 
-#include "machines/agent_link.hpp"
-#include "machines/guest_clock.hpp"
+#include "machines/clock_sampler.hpp"
 #include "machines/inventory.hpp"
 #include "machines/machine_feed.hpp"
 #include "wire/requests.hpp"
 
 namespace hvtrace {
 
+// A guest's state has three independent parts. Its demand is what the recording wants of it: want(), start()
+// and stop() set that. The hypervisor says whether it is paused. Its phase is how far the agent has come:
+//
+//                   an agent answers,                 the first burst
+//                   and there is a demand             of pings ends
+//      kAbsent ───────────────────► kSynchronizing ───────────────► kReady
+//         ▲                                                           │ start(), now or earlier
+//         │                                                           ▼
+//         │                                        ┌───────────── kStarting
+//         │                                        │ stop()           │ Started
+//         │ a last burst             Stopped       ▼        stop()    ▼
+//         ├───────────── kLastSamples ◄──────── kStopping ◄────── kRecording
+//         │
+//         │ a last burst             Stopped, which nobody asked for
+//         ├───────────── kLeaving ◄───────────── any phase from kSynchronizing to kRecording
+//         │
+//         └───────────── any phase: detach(), a broken link, a new agent, or stop() before kStarting
+//
+// It is attached, with a clock and sources in the engine, in every phase but kAbsent. All calls are on the
+// loop's thread.
 class Guest final : private AgentLink::Listener {
  public:
   // What a guest needs of the recording that it is in.
@@ -19,7 +38,7 @@ class Guest final : private AgentLink::Listener {
     std::function<void()> on_round_done;
     bool exact_sync = true;
     bool precise_sync = false;  // Whether any session has asked for the densest sampling.
-    size_t attached = 1;  // How many guests are, as of the last round.
+    size_t attached = 1;        // How many guests are attached, as of the last round.
   };
 
   // Starts to look for the agent. It is idle until want(): linked, with no clock samples and no sources.
@@ -34,20 +53,21 @@ class Guest final : private AgentLink::Listener {
   bool synchronized() const { return phase_ >= Phase::kReady && phase_ <= Phase::kRecording; }
   bool recording() const { return phase_ == Phase::kRecording; }
   // Whether it is recording, and has answered the latest request.
-  bool confirmed() const { return recording() && answered_ == request_.serial; }
-  bool idle() const { return idle_; }
-  bool attached() const { return feed_.has_value(); }
+  bool confirmed() const { return recording() && attachment_->answered_serial == request_.serial; }
+  bool idle() const { return demand_ == Demand::kNone; }
+  bool attached() const { return phase_ != Phase::kAbsent; }
   // Whether it has owed an answer for several rounds.
   bool is_silent() const;
   // Whether an answer in the present round can still be expected soon.
-  bool in_round() const { return attached() && !paused_ && (flush_.has_value() || pings_left_ > 0); }
+  bool in_round() const;
 
-  // From here on, every agent that answers is attached.
+  // From now on, any agent that answers is attached.
   void want();
-  // And asked to record this. Returns whether that is news.
+  // Like want(), and the agent is asked to record this. Returns whether the request is a new one.
   bool start(wire::Start request);
+  // Asks the agent for its records and then samples its clock. A quiet guest sits out every other round.
   void flush(uint64_t round);
-  // Takes more clock samples, between rounds.
+  // Offers to take clock samples between rounds. They are taken if the bounds need them.
   void sample_clock();
   // It goes idle, and is no longer attached once the agent has delivered the rest.
   void stop();
@@ -66,6 +86,7 @@ class Guest final : private AgentLink::Listener {
   bool is_paused() const { return paused_; }
 
  private:
+  enum class Demand : uint8_t { kNone, kAttach, kRecord };
   enum class Phase : uint8_t {
     kAbsent,
     kSynchronizing,
@@ -73,49 +94,56 @@ class Guest final : private AgentLink::Listener {
     kStarting,
     kRecording,
     kStopping,
-    kLastSamples
+    kLastSamples,
+    kLeaving,
   };
-  struct Exchange {
-    uint64_t number;
-    Nanos sent;
+  // All that lasts as long as one agent is attached.
+  struct Attachment {
+    Attachment(Guest& guest, Nanos now);
+
+    GuestClock clock;
+    ClockSampler sampler;
+    MachineFeed feed;
+    // The request that stood when the agent came. Nobody waits for its answer, so a refusal is a warning.
+    uint64_t inherited_serial;
+    uint64_t answered_serial = 0;
+    std::optional<uint64_t> open_flush;  // Its round.
+    Nanos flush_sent{};                  // Of the latest, open or not.
+    Nanos previous_flush_sent{};
+    uint64_t records = 0;  // Since the last answer to a flush.
+    bool quiet = false;    // Whether that answer came after few records.
+    int warnings = 0;
   };
+
+  static bool may_follow(Phase from, Phase to);
+  void enter(Phase next);
+  bool has_stopped() const { return phase_ == Phase::kLastSamples || phase_ == Phase::kLeaving; }
 
   void on_greeting(const wire::Greeting& greeting, bool resumed) override;
   void on_report(wire::Report& report, Nanos arrival) override;
   void on_broken(Ending ending, const std::string& cause) override;
 
+  void attach(const SystemInfo& system);
   void on_started(const wire::Started& started);
   void on_flushed(const wire::Flushed& flushed, Nanos arrival);
-  void on_pong(const wire::Pong& pong, Nanos arrival);
+  void on_stopped();
+  void on_burst_ended();
   void begin_burst();
-  void ping();
-  void end_burst();
   void send_request();
+  bool needs_more_samples() const;
+  bool may_sit_out(Nanos now) const;
 
   Context& context_;
   std::string name_;
   MachineId machine_;
-  wire::Start request_;
-  uint64_t answered_ = 0;  // A serial number.
+  Demand demand_ = Demand::kNone;
   Phase phase_ = Phase::kAbsent;
-  bool idle_ = true;
-  bool requested_ = false;
-  bool left_by_itself_ = false;
-  bool rejoined_ = false;  // Nobody waits for this agent's answer, so a refusal is a warning.
   bool paused_ = false;
+  wire::Start request_;
   std::string refusal_;
   Inventory inventory_{.complete = true};
-  std::optional<MachineFeed> feed_;
-  std::optional<Exchange> flush_;
-  uint64_t ping_number_ = 0;
-  CycleReading ping_sent_;
-  uint64_t burst_first_ = 0;
-  Nanos burst_began_{};
-  bool burst_prolonged_ = false;
-  int pings_left_ = 0;
-  int warnings_left_ = 0;
   ClockFacts facts_;
-  std::optional<GuestClock> clock_;
+  std::optional<Attachment> attachment_;  // Empty in kAbsent, and only then.
   AgentLink link_;
 };
 

@@ -9,6 +9,10 @@ constexpr Nanos kLongestRuler = 1s;
 constexpr Nanos kFitWindow = 250ms;
 constexpr Nanos kFitSlack = 10us;
 constexpr size_t kMaxReadings = 512;
+// What the allowance for drift alone gives a reading that is 40 ms from a sample.
+constexpr Nanos kSteadyError = 30us;
+// A guest that stood still has kept an answer waiting for this long, or its clock has moved by this much.
+constexpr Nanos kDisturbance = 80ms;
 
 }  // namespace
 
@@ -99,6 +103,20 @@ void GuestClock::compare(const ClockMap& measured, std::span<const ClockSample> 
   measuring_errors_.add(std::max(1ns, std::chrono::abs(measured.convert(best.reading).time - truth)));
 }
 
+// An idle guest's vCPUs rest too, so a rest counts only if the samples show that something happened.
+std::optional<Nanos> GuestClock::find_standstill(std::span<const ClockSample> measured) const {
+  if (!facts_.find_standstill || rounds_ == 0) return std::nullopt;
+  const std::optional<Nanos> rest = facts_.find_standstill(last_sample_.before);
+  const auto offset = [](const ClockSample& sample) {
+    return sample.before - as_nanos(std::min(sample.reading, as_ticks(kNever)));
+  };
+  const auto disturbed = [&](const ClockSample& sample) {
+    return sample.after - sample.before > kDisturbance ||
+           std::chrono::abs(offset(sample) - offset(last_sample_)) > kDisturbance;
+  };
+  return std::ranges::any_of(measured, disturbed) ? rest : std::nullopt;
+}
+
 void GuestClock::end_round() {
   const std::vector<TscRule> rules = facts_.read_rules ? facts_.read_rules() : std::vector<TscRule>{};
   std::vector<ClockSample> measured = loose_;
@@ -114,14 +132,15 @@ void GuestClock::end_round() {
   if (use_exact) exact.insert(exact.end(), loose_.begin(), loose_.end());
 
   ClockMap* map = engine_.clock_map(id_);
-  const auto standstill =
-      facts_.find_standstill && rounds_ > 0 ? facts_.find_standstill(last_round_) : std::nullopt;
+  const std::optional<Nanos> standstill = find_standstill(measured);
   if (map != nullptr && standstill) map->hint_stop(*standstill, true);
   if (const auto fitted = use_exact || standstill ? std::nullopt : fit_to_run_time(measured);
       fitted && map != nullptr) {
     map->hint_sample(*fitted);
   }
+  if (use_exact && map != nullptr) map->expect_steady();
   engine_.add_samples(id_, use_exact ? exact : measured);
+  is_steady_ = map != nullptr && map->steady_error() < kSteadyError;
   if (!use_exact && !exact.empty() && map != nullptr) compare(*map, exact);
 
   ++rounds_;
@@ -130,7 +149,7 @@ void GuestClock::end_round() {
                        : exact_rounds_ == rounds_ ? "TSC offset"
                                                   : "TSC offset, at times measured";
   engine_.describe_clock(id_, method, measuring_errors_.median());
-  last_round_ = measured.back().before;
+  last_sample_ = measured.back();
   loose_.clear();
   trips_.clear();
 }

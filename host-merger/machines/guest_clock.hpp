@@ -37,8 +37,10 @@ class GuestClock {
   GuestClock(MergeEngine& engine, const ClockFacts& facts, bool may_be_exact);
 
   ClockId id() const { return id_; }
-  // Whether the last round was.
+  // Whether the last round had exact samples.
   bool is_exact() const { return is_exact_; }
+  // Whether samples between rounds would make an exact clock's bounds narrower.
+  bool needs_more_samples() const { return is_exact_ && !is_steady_; }
   // Takes the guest's reports, for the times of its kernel's records.
   void observe(const wire::Report& report);
   void add(const ClockSample& sample) { loose_.push_back(sample); }
@@ -56,6 +58,7 @@ class GuestClock {
 
   static std::optional<ClockSample> exact_sample(const Trip& trip, std::span<const TscRule> rules);
   std::optional<ClockSample> fit_to_run_time(std::span<const ClockSample> measured);
+  std::optional<Nanos> find_standstill(std::span<const ClockSample> measured) const;
   void compare(const ClockMap& measured, std::span<const ClockSample> exact);
 
   MergeEngine& engine_;
@@ -67,7 +70,8 @@ class GuestClock {
   std::optional<LocalSourceId> kernel_;
   std::deque<CpuReading> readings_;  // The newest.
   bool is_exact_ = false;
-  Nanos last_round_{};
+  bool is_steady_ = false;
+  ClockSample last_sample_;
   uint64_t rounds_ = 0;
   uint64_t exact_rounds_ = 0;
   ErrorTally measuring_errors_;

@@ -6,7 +6,7 @@ namespace hvtrace {
 namespace {
 
 constexpr Nanos kSlot = 10ms;
-// A guest that is asked for a flush in every round never rests this long by itself.
+// A guest is asked for a flush at least every 200 ms, so it never rests this long by itself.
 constexpr Nanos kStandstill = 300ms;
 // For a guest whose agent does not answer, and so never asks.
 constexpr size_t kMaxSlots = 6000;

@@ -18,23 +18,16 @@ FrameChannel::FrameChannel(EventLoop& loop, Fd fd, std::function<void(const Fram
 FrameChannel::~FrameChannel() { *alive_ = false; }
 
 void FrameChannel::receive() {
-  while (receive_once() && continuous_now() < spin_until_) {
-  }
-}
-
-// False if the channel has closed, or is gone.
-bool FrameChannel::receive_once() {
   std::array<char, size_t{128} << 10> buffer;
   const ssize_t got = ::read(fd_.get(), buffer.data(), buffer.size());
-  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return true;
+  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
   received_at_ = continuous_now();
   if (got <= 0) {
     readable_.reset();
     writable_.reset();
     if (const auto closed = std::exchange(on_closed_, nullptr)) closed();
-    return false;
+    return;
   }
-  spin_until_ = {};
   decoder_.feed({buffer.data(), static_cast<size_t>(got)});
   const std::shared_ptr<bool> alive = alive_;
   const auto on_frame = on_frame_;
@@ -43,7 +36,6 @@ bool FrameChannel::receive_once() {
     if (!frame) break;
     on_frame(*frame);
   }
-  return *alive;
 }
 
 // A broken stream takes everything: the reading side is the one that reports it. Programs that use a channel

@@ -22,13 +22,9 @@ class FrameChannel {
   size_t unsent_bytes() const { return unsent_.size(); }
   // When the bytes that completed the present frame were read, on the continuous clock.
   Nanos received_at() const { return received_at_; }
-  // From inside on_frame: spins this long for the next bytes instead of sleeping. Waking up is a large and
-  // lopsided part of a round trip.
-  void expect_more(Nanos patience) { spin_until_ = received_at_ + patience; }
 
  private:
   void receive();
-  bool receive_once();
   size_t write_some(std::string_view bytes);
   void write_unsent();
 
@@ -39,7 +35,6 @@ class FrameChannel {
   FrameDecoder decoder_;
   std::string unsent_;
   Nanos received_at_{};
-  Nanos spin_until_{};
   std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
   EventLoop::Handle readable_;
   EventLoop::Handle writable_;

@@ -85,7 +85,7 @@ struct Flush {
 
 struct Ping {
   uint64_t number = 0;
-  bool more = false;  // Another follows its answer at once.
+  bool more = false;  // Never set. It makes an agent of release 1.0 spin until the next ping.
 
   static void members(auto& self, auto&& visit) { visit(self.number, self.more); }
 };

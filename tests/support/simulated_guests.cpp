@@ -77,7 +77,7 @@ class SimulatedGuests::Guest {
                0);
         },
         [&](const wire::Ping& ping) {
-          if (plan.conduct == Conduct::kSleeps && sent > 300 && deaths == 0) fall_asleep(ping);
+          if (drowsy_trips_ > 0 && deaths == 0) fall_asleep();
           send(wire::encode(wire::Report{wire::Pong{agent_, ping.number, now(), {{}, now(), {}}}}), 0);
         },
         [&](const wire::Start& wanted) { start(wanted.serial); },
@@ -128,16 +128,10 @@ class SimulatedGuests::Guest {
     deliver(due);
   }
 
-  // One burst has a lopsided trip, and then one that holds the sleep. The agent is frozen first, while its
-  // kernel goes on; and the clock comes back nearly right.
-  void fall_asleep(const wire::Ping& ping) {
-    if (!drowsy_) {
-      // A burst that follows a flush has that sample too.
-      const bool begins_burst = std::exchange(between_bursts_, !ping.more);
-      drowsy_ = begins_burst;
-      if (drowsy_) std::this_thread::sleep_for(150ms);
-      return;
-    }
+  // A flush and a ping have lopsided trips, and the next ping holds the sleep. The agent is frozen first,
+  // while its kernel goes on; and the clock comes back nearly right.
+  void fall_asleep() {
+    if (++drowsy_trips_ <= 2) return std::this_thread::sleep_for(150ms);
     ++deaths;
     std::this_thread::sleep_for(500ms);
     deliver_due();
@@ -147,7 +141,7 @@ class SimulatedGuests::Guest {
   }
 
   void flush(uint64_t round) {
-    between_bursts_ = false;
+    if (plan.conduct == Conduct::kSleeps && sent > 300 && drowsy_trips_ == 0) fall_asleep();
     if (recording_) deliver_due();
     if (plan.conduct == Conduct::kMute) return;
     if (recording_) report(wire::SourceWatermark{kSource, as_ticks(written_until_ + skew())});
@@ -212,8 +206,7 @@ class SimulatedGuests::Guest {
   uint64_t number_ = 0;
   uint64_t defined_ = 0;
   bool recording_ = false;
-  bool between_bursts_ = false;
-  bool drowsy_ = false;
+  int drowsy_trips_ = 0;
   Nanos offset_{};
   Nanos written_until_{};
   Nanos dies_at_{};

@@ -34,6 +34,8 @@ inline constexpr std::array kTargets{
     Target{"disk", "bytes/event", Better::kLower, "trace.dat", 1},
     Target{"ping_pong", "times as long", Better::kLower, "trace-cmd", 1},
     Target{.prefix = "idle_service", .unit = "% of a core", .figure = 0.5},
+    Target{.prefix = "idle_guest", .unit = "% of a core", .peer = "release 1.0", .figure = 3, .slow = true},
+    Target{.prefix = "busy_guest", .unit = "% less", .peer = "release 1.0", .figure = 10, .slow = true},
     Target{"service_load/lanes:80", "MiB"},
     Target{.prefix = "service_load", .unit = "MiB", .figure = 256, .slow = true},
     Target{.prefix = "cut", .unit = "s", .figure = 0.2},

@@ -36,9 +36,9 @@ QemuOptions with_test_devices(QemuOptions options, const TempFolder& monitors) {
   return options;
 }
 
-std::string guest_script(const std::string& name) { return HVTRACE_GUEST_SCRIPTS "/" + name; }
-
 }  // namespace
+
+std::string guest_script(const std::string& name) { return HVTRACE_GUEST_SCRIPTS "/" + name; }
 
 GuestImage test_image(const TempFolder& folder, const Words& more) {
   return {folder.path(), Words{"--file", guest_script("shell") + "=/services/shell", "--file",
@@ -75,6 +75,16 @@ std::string TestGuest::address(const std::string& name, bool with_monitor) const
 std::string TestGuest::server(int count, int first_id, Nanos pause) const {
   return built("lib/hvtrace/demo-server") + " " + qemu.socket_of(kDemoPort) + " " + std::to_string(count) +
          " " + std::to_string(first_id) + " " + std::to_string(pause / 1us);
+}
+
+void TestGuest::start_agent(const std::string& command) const {
+  shell(
+      "read old </tmp/agent && rm /tmp/agent && kill $old && while [ -e /proc/$old/exe ]; do usleep 100000; "
+      "done");
+  if (command.empty()) return;
+  shell("rm -f /run/hvtrace/*.sock; " + command +
+        " >/dev/null 2>&1 & echo $! >/tmp/agent; "
+        "until [ -S /run/hvtrace/*.sock ]; do usleep 50000; done");
 }
 
 void TestGuest::suspend_for(Nanos time) const {

@@ -8,6 +8,9 @@ namespace hvtrace::test {
 
 inline constexpr const char* kDemoPort = "org.hvtrace.demo.0";
 
+// The path of a script in guest/.
+std::string guest_script(const std::string& name);
+
 // `more` are further arguments for build-guest.
 GuestImage test_image(const TempFolder& folder, const Words& more = {});
 
@@ -33,6 +36,9 @@ class TestGuest {
   std::string address(const std::string& name, bool with_monitor = false) const;
   // The demo's server, for this guest's client, as a shell command.
   std::string server(int count, int first_id, Nanos pause) const;
+  // For a guest that was booted with agent=none. It stops the agent that it started before. An empty command
+  // starts none.
+  void start_agent(const std::string& command) const;
   void suspend_for(Nanos time) const;
 
   TempFolder monitors;

@@ -19,39 +19,40 @@ void print(const std::string& prefix, const RunTimeCheck& check) {
 }
 
 // Prints its wall time.
-void run_timed(const std::string& prefix, const Words& command) {
+Finished run_timed(const std::string& prefix, const Words& command) {
   const Nanos start = absolute_now();
-  const Finished finished = run_and_capture({.command = command}, 300s);
+  Finished finished = run_and_capture({.command = command}, 300s);
   if (finished.status != 0) throw std::runtime_error(command[0] + " failed: " + finished.errors);
   print(prefix + "_wall_s", std::chrono::duration<double>(absolute_now() - start).count());
+  return finished;
 }
 
-void measure_hvtrace(const std::string& prefix, const std::string& sync) {
-  run_timed(prefix, {built("bin/hvtrace"), "record", "--vm", "g=vsock:7", "--sync", sync, "-d", "3s",
-                     "--buffer", "16MiB", "-e", "host/kvm:kvm_e[nx][ti][rt]*", "-e", "sched:sched_switch",
-                     "-e", "g/sched:sched_waking", "-o", "t.hvt"});
+void measure_hvtrace(const std::string& prefix, const std::string& program, const std::string& sync) {
+  run_timed(prefix, {program, "record", "--vm", "g=vsock:7", "--sync", sync, "-d", "3s", "--buffer", "16MiB",
+                     "-e", "host/kvm:kvm_e[nx][ti][rt]*", "-e", "sched:sched_switch", "-e",
+                     "g/sched:sched_waking", "-o", "t.hvt"});
   const Trace trace("t.hvt");
   const RunTimeCheck check = check_run_time(trace, "g");
   print(prefix, check);
   print(prefix + "_beyond_bound", static_cast<double>(check.beyond_bounds));
+  print(prefix + "_median_bound_us",
+        static_cast<double>(trace.status("g/kernel").median_error.count()) / 1000);
+  print(prefix + "_worst_bound_us", static_cast<double>(trace.status("g/kernel").max_error.count()) / 1000);
   if (sync == "measured")
     print(prefix + "_error_us", static_cast<double>(trace.status("g/kernel").measuring_error.count()) / 1000);
 }
 
-// Its kvm protocol needs the x86-tsc clock, so another clock makes it use ptp.
-void measure_trace_cmd(const std::string& prefix) {
-  run_timed(prefix, {"trace-cmd", "record",
-                     "-C",        "mono",
-                     "-b",        "16384",
-                     "-e",        "kvm:kvm_entry",
-                     "-e",        "kvm:kvm_exit",
-                     "-e",        "sched:sched_switch",
-                     "-A",        "@7:823",
-                     "--name",    "g",
-                     "-C",        "mono",
-                     "-e",        "sched:sched_switch",
-                     "-e",        "sched:sched_waking",
-                     "sleep",     "3"});
+// It chooses its kvm protocol with the x86-tsc clock, and ptp with any other.
+void measure_trace_cmd(const std::string& load, const std::string& protocol) {
+  const std::string prefix = load + "_trace_cmd_" + protocol;
+  const Words clock{"-C", protocol == "kvm" ? "x86-tsc" : "mono"};
+  const Words host{"-b", "16384", "-e", "kvm:kvm_entry", "-e", "kvm:kvm_exit", "-e", "sched:sched_switch"};
+  const Words agent{"-A", "@7:823", "--name", "g"};
+  const Words events{"-e", "sched:sched_switch", "-e", "sched:sched_waking", "sleep", "3"};
+  const Finished recorded =
+      run_timed(prefix, Words{"trace-cmd", "record"} + clock + host + agent + clock + events);
+  if (recorded.output.find("Negotiated " + protocol + " time sync protocol") == std::string::npos)
+    throw std::runtime_error("trace-cmd did not run " + protocol + ": " + recorded.output + recorded.errors);
   const Finished report = run_and_capture(
       {.command = {"trace-cmd", "report", "-t", "-i", "trace.dat", "-i", "trace-g.dat"}}, 300s);
   std::vector<Record> kvm;
@@ -59,7 +60,9 @@ void measure_trace_cmd(const std::string& prefix) {
   for (const std::string_view line : split(report.output, "\n")) {
     const auto words = split(line.substr(std::min(line.find("] "), line.size())), "]: ");
     if (words.size() < 2) continue;
-    const Record record{.time = parse_duration(std::string(words[0]) + "s"),
+    // The x86-tsc clock is printed as a count of cycles, which serves as well here.
+    const std::string stamp(words[0]);
+    const Record record{.time = parse_duration(stamp + (stamp.find('.') == std::string::npos ? "ns" : "s")),
                         .name = "kvm:" + std::string(words[1])};
     (line.find("trace-g.dat") != std::string_view::npos ? guest : kvm).push_back(record);
   }
@@ -69,15 +72,20 @@ void measure_trace_cmd(const std::string& prefix) {
 void measure(const std::string& image) {
   const TempFolder folder;
   if (::chdir(folder.path().c_str()) != 0) throw std::runtime_error("no folder to work in");
-  const TestGuest guest(GuestImage(image), {.kernel_arguments = "agent=vsock",
+  const TestGuest guest(GuestImage(image), {.kernel_arguments = "agent=none",
                                             .extra = {"-device", "vhost-vsock-pci,guest-cid=7"},
                                             .accelerator = Accelerator::kKvm});
   guest.shell("trace-cmd agent >/dev/null 2>&1 & while true; do usleep 5000; done >/dev/null 2>&1 &");
   for (const std::string load : {"light", "busy"}) {
     if (load == "busy") guest.shell("while true; do :; done >/dev/null 2>&1 &");
-    measure_hvtrace(load + "_exact", "auto");
-    measure_hvtrace(load + "_measured", "measured");
-    measure_trace_cmd(load + "_trace_cmd_ptp");
+    if (!released("").empty()) {
+      guest.start_agent("released-agent --listen vsock");
+      measure_hvtrace(load + "_release_exact", released("bin/hvtrace"), "auto");
+    }
+    guest.start_agent("hvtrace-agent --listen vsock");
+    measure_hvtrace(load + "_exact", built("bin/hvtrace"), "auto");
+    measure_hvtrace(load + "_measured", built("bin/hvtrace"), "measured");
+    for (const char* protocol : {"ptp", "kvm"}) measure_trace_cmd(load, protocol);
   }
 }
 

@@ -18,6 +18,8 @@ constexpr Nanos kTakeOverAfter = 2s;
 // Hellos pile up while a guest is paused; one resending answers them all.
 constexpr Nanos kRewindPause = 250ms;
 constexpr size_t kMaxConnections = 16;
+// Reports wait for the end of the loop's turn, or until there are this many, and then leave together.
+constexpr size_t kSendBytes = size_t{48} << 10;
 
 void defer(Chunk& chunk) {
   for (size_t at = 0; at + kHeaderWords <= chunk.words.size();) {
@@ -50,7 +52,10 @@ void Agent::connect(Fd stream, std::function<void()> on_closed) {
     } catch (const ProtocolError&) {
       return;
     }
+    handling_ = true;
     for (const wire::Request& request : requests) handle(*connection, frame.link, request);
+    handling_ = false;
+    send_reports();
   };
   connection->channel.emplace(loop_, std::move(stream), on_frame,
                               [this, connection, on_closed = std::move(on_closed)] {
@@ -110,6 +115,7 @@ void Agent::greet(Connection& from, wire::LinkId id, const wire::Hello& hello) {
     lease_timer_ = loop_.every(1s, [this] { check_lease(); });
   }
   link_->heard = now;
+  link_->takes_pages = hello.takes_pages;
   if (hello.agent == link_->agent) acknowledge(hello.received);
   send_unnumbered(*from.channel, id,
                   wire::Greeting{.agent = link_->agent, .system = this_system(), .hello_sent = hello.sent});
@@ -143,6 +149,8 @@ void Agent::start(const wire::Start& request) {
     collector_.flush(0);
     link_->deferring = false;
   }
+  // Until now a boot recording had to suit any host, and its records had to be marked as deferred.
+  collector_.pass_pages(link_->takes_pages);
   collector_.start(request);
 }
 
@@ -172,7 +180,16 @@ void Agent::report(wire::Report report) {
   if (const wire::ThreadNames withdrawn = reaper_.observe(report); !withdrawn.threads.empty())
     link_->outbox.push(withdrawn);
   update_hold();
-  if (link_->connection != nullptr) link_->outbox.send(*link_->connection->channel, link_->id);
+  if (link_->outbox.fresh_bytes() >= kSendBytes) return send_reports();
+  if (handling_ || std::exchange(send_posted_, true)) return;
+  loop_.post([this] {
+    send_posted_ = false;
+    send_reports();
+  });
+}
+
+void Agent::send_reports() {
+  if (link_ && link_->connection != nullptr) link_->outbox.send(*link_->connection->channel, link_->id);
 }
 
 void Agent::acknowledge(uint64_t number) {
@@ -185,6 +202,7 @@ void Agent::end_link() {
   link_.reset();
   lease_timer_.reset();
   collector_.abort();
+  collector_.pass_pages(false);
   collector_.hold(false);
 }
 

@@ -36,7 +36,8 @@ class Agent {
     Outbox outbox{};
     Nanos heard{};
     Nanos rewound{};
-    uint64_t serial = 0;  // Of the latest Start.
+    uint64_t serial = 0;       // Of the latest Start.
+    bool takes_pages = false;  // As the host said in its Hello.
     bool started = false;
     bool stopped = false;
     bool listing = false;
@@ -47,6 +48,7 @@ class Agent {
   void handle(Connection& from, wire::LinkId id, const wire::Request& request);
   void greet(Connection& from, wire::LinkId id, const wire::Hello& hello);
   void report(wire::Report report);
+  void send_reports();
   void start(const wire::Start& request);
   void update_hold();
   void acknowledge(uint64_t number);
@@ -57,6 +59,8 @@ class Agent {
   EventLoop& loop_;
   std::list<Connection> connections_;
   std::optional<Link> link_;
+  bool handling_ = false;  // A frame, at whose end the reports are sent.
+  bool send_posted_ = false;
   NameReaper reaper_;
   Collector collector_;
   EventLoop::Handle lease_timer_;

@@ -6,6 +6,7 @@
 #include "base/child.hpp"
 #include "base/command_line.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/installation.hpp"
 #include "base/machine_clock.hpp"
 #include "boot.hpp"

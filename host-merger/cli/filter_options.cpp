@@ -59,7 +59,8 @@ Command& add_filter_options(Command& command, wire::Start& request) {
       .option("--probe", "SPEC", add_probe,
               "[machine/][NAME=]k[ret]probe:SYMBOL or u[ret]probe:FILE:SYMBOL, then arguments")
       .repeatable()
-      .option("--stack", "PATTERN", request.stacks, "Add the kernel's stack to these tracepoints");
+      .option("--stack", "PATTERN", request.stacks, "Add the kernel's stack to these tracepoints")
+      .flag("--trace-self", request.trace_self, "Keep hvtrace's own system calls");
 }
 
 }  // namespace hvtrace::cli

@@ -46,20 +46,17 @@ bool AgentLink::dial() {
   return true;
 }
 
-void AgentLink::send_frame(const wire::Request& request) {
+void AgentLink::send_payload(std::string_view payload) {
   if (!channel_ || channel_->unsent_bytes() > kMaxUnsentBytes) return;
-  channel_->send(wire::encode_frame({id_, 0, wire::encode(request)}));
+  channel_->send(wire::encode_frame({id_, 0, payload}));
 }
 
 void AgentLink::send(const wire::Request& request) {
   if (!greeted_) return;
-  if (std::holds_alternative<wire::Flush>(request) && std::exchange(unacknowledged_bytes_, 0) > 0) {
-    // In one frame, so that the guest is woken only once.
-    if (channel_->unsent_bytes() > kMaxUnsentBytes) return;
-    const std::string both = wire::encode(wire::Request{wire::Ack{received_}}) + wire::encode(request);
-    return channel_->send(wire::encode_frame({id_, 0, both}));
-  }
-  send_frame(request);
+  const bool acknowledges =
+      std::holds_alternative<wire::Flush>(request) && std::exchange(unacknowledged_bytes_, 0) > 0;
+  // One frame for both costs the guest one interrupt.
+  send_payload((acknowledges ? wire::encode(wire::Ack{received_}) : "") + wire::encode(request));
 }
 
 CycleReading AgentLink::send_timed(const wire::Ping& ping) {
@@ -72,7 +69,8 @@ CycleReading AgentLink::send_timed(const wire::Ping& ping) {
 void AgentLink::say_hello() {
   hello_sent_ = absolute_now();
   hello_pause_ = std::min(hello_pause_ * 3 / 2, kLongestHelloPause);
-  send_frame(wire::Hello{.agent = agent_, .received = received_, .sent = continuous_now()});
+  send_frame(
+      wire::Hello{.agent = agent_, .received = received_, .sent = continuous_now(), .takes_pages = true});
 }
 
 void AgentLink::restart() {
@@ -118,7 +116,10 @@ void AgentLink::on_greeting(const wire::Greeting& greeting) {
     return;
   }
   const bool resumed = std::exchange(agent_, greeting.agent) == greeting.agent;
-  if (!resumed) received_ = 0;
+  if (!resumed) {
+    received_ = 0;
+    pages_ = {};
+  }
   greeted_ = true;
   problem_.clear();
   listener_.on_greeting(greeting, resumed);
@@ -147,6 +148,7 @@ void AgentLink::on_frame(const wire::Frame& frame) {
         on_greeting(*greeting);
       } else if (const auto* pong = std::get_if<wire::Pong>(&report);
                  greeted_ && (!pong || pong->agent == agent_)) {
+        pages_.translate(report);
         listener_.on_report(report, channel_->received_at());
       }
     }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "sources/kernel/page_decoder.hpp"
 #include "wire/frame_channel.hpp"
 
 namespace hvtrace {
@@ -55,7 +56,8 @@ class AgentLink {
   void on_greeting(const wire::Greeting& greeting);
   void on_closed();
   void check();
-  void send_frame(const wire::Request& request);
+  void send_frame(const wire::Request& request) { send_payload(wire::encode(request)); }
+  void send_payload(std::string_view payload);
 
   EventLoop& loop_;
   Dialer dial_;
@@ -66,6 +68,7 @@ class AgentLink {
   bool greeted_ = false;  // On the present stream.
   bool expelled_ = false;
   uint64_t received_ = 0;
+  PageDecoder pages_;  // The listener gets only Records.
   size_t unacknowledged_bytes_ = 0;
   Nanos heard_{};
   Nanos dialled_{};

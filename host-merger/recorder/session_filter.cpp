@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "collector/request_rules.hpp"
 #include "record/markers.hpp"
 #include "sources/kernel/event_sets.hpp"
 #include "wire/requests.hpp"
@@ -15,39 +16,8 @@ bool contains(const std::vector<Item>& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-template <class Item>
-void add_new(std::vector<Item>& items, const std::vector<Item>& more) {
-  for (const Item& item : more) {
-    if (!contains(items, item)) items.push_back(item);
-  }
-}
-
-// For lists where empty means all.
-template <class Item>
-std::vector<Item> widest(const std::vector<wire::Start>& requests, std::vector<Item> wire::Start::*list) {
-  std::vector<Item> all;
-  for (const wire::Start& request : requests) {
-    if ((request.*list).empty()) return {};
-    add_new(all, request.*list);
-  }
-  return all;
-}
-
-bool uses_kernel(const wire::Start& request) {
-  return request.kernel || !request.devices.empty() || !request.probes.empty();
-}
-
 // A device that a driver's tracepoints stand for has no process.
 bool is_from_kernel(const SourceInfo& source) { return source.user == kNoUid; }
-
-std::string any_condition(const std::vector<wire::Start>& requests) {
-  std::string all;
-  for (const wire::Start& request : requests) {
-    if (request.where.empty()) return {};
-    all += (all.empty() ? "(" : " || (") + request.where + ")";
-  }
-  return all;
-}
 
 }  // namespace
 
@@ -124,25 +94,8 @@ std::optional<wire::Start> combine(const std::vector<const SessionFilter*>& choi
   for (const SessionFilter* choice : choices) {
     if (choice->shows(machine)) requests.push_back(wire::request_for(machine, choice->request()));
   }
-  if (requests.size() < 2) return requests.empty() ? std::nullopt : std::optional(requests.front());
-
-  wire::Start all{.kernel = false,
-                  .buffer_bytes = 0,
-                  .processes = widest(requests, &wire::Start::processes),
-                  .users = widest(requests, &wire::Start::users)};
-  for (const wire::Start& request : requests) {
-    all.patterns.emplace_back(request.kernel ? EventFilter::kOr : EventFilter::kOrPrograms);
-    all.patterns.insert(all.patterns.end(), request.patterns.begin(), request.patterns.end());
-    all.kernel |= request.kernel;
-    all.buffer_bytes = std::max(all.buffer_bytes, request.buffer_bytes);
-    add_new(all.devices, request.devices);
-    add_new(all.probes, request.probes);
-    add_new(all.stacks, request.stacks);
-  }
-  std::erase_if(requests, std::not_fn(uses_kernel));
-  all.cpus = widest(requests, &wire::Start::cpus);
-  all.where = any_condition(requests);
-  return all;
+  if (requests.empty()) return std::nullopt;
+  return combine_requests(requests);
 }
 
 }  // namespace hvtrace::service

@@ -6,9 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
-#include "base/unix_socket.hpp"
-#include "sources/kernel/early_events.hpp"
 #include "sources/kernel/kernel_source.hpp"
+#include "sources/programs/program_source.hpp"
 
 namespace hvtrace {
 namespace {
@@ -18,29 +17,8 @@ constexpr Nanos kFlushPatience = 30ms;
 constexpr Nanos kConfirmPatience = 1s;
 // A source's last flush may have to wait for its device.
 constexpr Nanos kGoodbyePatience = 2s;
-// Buffers are looked at between flushes, and more often while one is filling.
-constexpr Nanos kQuietPoll = 20ms;
-constexpr Nanos kApplicationPoll = 5ms;
-constexpr Nanos kBusyPoll = 500us;
-// The merger takes 1,024 sources of a machine at a time, the kernel's and its devices among them.
-constexpr size_t kMaxConnections = 1000;
-// These two keep other users from shutting out the collector's own, or each other.
-constexpr size_t kReservedConnections = 100;
-constexpr ptrdiff_t kMaxConnectionsOfUser = 512;
-constexpr int kAcceptsPerTurn = 64;
-constexpr Nanos kAcceptPause = 1s;
-constexpr Nanos kRefusalWarningPeriod = 60s;
-
-size_t buffer_bytes_of(const wire::Start& request) {
-  return std::bit_ceil(std::clamp<size_t>(request.buffer_bytes, kMinRingBytes, kMaxRingBytes));
-}
-
-// Programs get them in one packet.
-void check_size(const std::vector<std::string>& patterns) {
-  size_t bytes = 0;
-  for (const std::string& pattern : patterns) bytes += pattern.size() + 4;
-  if (bytes > kMaxPacketBytes / 2) throw Error("the patterns are longer than 64 KiB in all; use globs");
-}
+// While the collector is held, it looks this often for the end of that.
+constexpr Nanos kHeldPoll = 20ms;
 
 }  // namespace
 
@@ -51,100 +29,29 @@ SystemInfo this_system() {
 }
 
 Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket_path)
-    : context_{loop, std::move(report), [this] { on_change(); }}, socket_(socket_path) {
-  listen();
+    : context_{loop, std::move(report), [this] { settle_all(); }, [this] { poll(); }} {
+  auto programs = std::make_unique<ProgramSource>(context_, socket_path);
+  socket_path_ = programs->socket_path();
+  sources_.push_back(std::make_unique<KernelSource>(context_));
+  sources_.push_back(std::move(programs));
 }
 
 Collector::~Collector() = default;
 
-void Collector::listen() {
-  accepting_ = context_.loop.on_readable(socket_.fd(), [this] { accept(); });
-}
-
-std::string Collector::reason_to_refuse(Uid user) const {
-  const bool own = user == Uid{::geteuid()};
-  if (sources_.size() >= kMaxConnections - (own ? 0 : kReservedConnections))
-    return std::to_string(sources_.size()) + " programs are connected";
-  const auto is_theirs = [user](const LocalSource& source) { return source.user() == user; };
-  if (!own && std::count_if(sources_.begin(), sources_.end(), is_theirs) >= kMaxConnectionsOfUser)
-    return "user " + std::to_string(raw(user)) + " has " + std::to_string(kMaxConnectionsOfUser) +
-           " programs connected";
-  return {};
-}
-
-// A program that is refused tries again every second.
-void Collector::refuse(const std::string& reason) {
-  if (!recording() || absolute_now() < next_refusal_warning_) return;
-  next_refusal_warning_ = absolute_now() + kRefusalWarningPeriod;
-  context_.report(wire::Warning{"further programs are not recorded: " + reason});
-}
-
-void Collector::accept() {
-  sources_.remove_if([](const LocalSource& source) { return source.closed(); });
-  for (int turn = 0; turn < kAcceptsPerTurn; ++turn) {
-    Fd connection = socket_.accept();
-    if (!connection && (errno == EMFILE || errno == ENFILE)) {
-      // The socket stays readable, so waiting for that would spin.
-      accepting_ = context_.loop.after(kAcceptPause, [this] { listen(); });
-      return refuse("there are too many open files; raise `ulimit -n`");
-    }
-    if (!connection) return;
-    const ucred peer = peer_of(connection);
-    if (const std::string reason = reason_to_refuse(Uid{peer.uid}); !reason.empty()) {
-      refuse(reason);
-    } else {
-      sources_.emplace_back(context_, std::move(connection), configuration_for(Pid{peer.pid}, Uid{peer.uid}));
-    }
-  }
-}
-
-bool Collector::wants(Pid pid, Uid user) const {
-  if (!wants_programs_) return false;
-  const auto& users = request_->users;
-  const auto& processes = request_->processes;
-  const auto is_it = [pid](const wire::MachineProcess& process) { return process.pid == pid; };
-  return (users.empty() || std::find(users.begin(), users.end(), user) != users.end()) &&
-         (processes.empty() || std::any_of(processes.begin(), processes.end(), is_it));
-}
-
-local::Configure Collector::configuration_for(Pid pid, Uid user) const {
-  if (!wants(pid, user)) return {};
-  return {true, request_->patterns, buffer_bytes_of(*request_)};
-}
-
-void Collector::configure(std::optional<wire::Start> request) {
-  std::vector<local::Configure> before;
-  for (LocalSource& source : sources_) {
-    // A source that has just registered must be heard before it is no longer wanted.
-    if (!source.registered()) source.flush(continuous_now());
-    before.push_back(configuration_for(source.pid(), source.user()));
-  }
-  request_ = std::move(request);
-  wants_programs_ = request_ && !EventFilter(request_->patterns).passes_nothing();
-  auto old = before.begin();
-  for (LocalSource& source : sources_) {
-    const local::Configure wanted = configuration_for(source.pid(), source.user());
-    if (wanted.recording != old->recording || wanted.patterns != old->patterns) source.configure(wanted);
-    ++old;
-  }
-}
-
-void Collector::await(Wait& wait, Nanos patience, std::function<bool(const LocalSource&)> waiting,
-                      std::function<void()> then) {
+void Collector::await(Wait& wait, Source::Call call, Nanos patience, std::function<void()> then) {
   settle(wait, true);
-  wait = {std::move(waiting), std::move(then), nullptr};
+  wait = {call, std::move(then), nullptr};
   settle(wait, false);
   if (wait.then) wait.timer = context_.loop.after(patience, [this, &wait] { settle(wait, true); });
 }
 
 void Collector::settle(Wait& wait, bool expired) {
-  if (!wait.then || (!expired && std::any_of(sources_.begin(), sources_.end(), wait.waiting))) return;
+  const auto owes = [&](const std::unique_ptr<Source>& source) { return source->owes(wait.call); };
+  if (!wait.then || (!expired && std::any_of(sources_.begin(), sources_.end(), owes))) return;
   std::exchange(wait, {}).then();
 }
 
-void Collector::on_change() {
-  // A source may have registered.
-  if (!polling_ && wants_programs_) poll();
+void Collector::settle_all() {
   for (Wait* wait : {&flush_wait_, &control_wait_, &list_wait_}) settle(*wait, false);
 }
 
@@ -154,104 +61,86 @@ void Collector::start(const wire::Start& request) {
   wire::Start wanted = request;
   wanted.serial = 0;
   if (wanted != request_) {
-    std::vector<std::string> warnings;
+    Source::Warnings warnings;
     try {
-      const auto next_id = [this] { return LocalSourceId{context_.next_source++}; };
-      check_size(wanted.patterns);
-      KernelSource::follow(kernel_, wanted, buffer_bytes_of(wanted), next_id, context_.report, warnings);
-      limit_kvm_events(kvm_threads_);
-      if (kernel_) kernel_->begin();
+      for (const auto& source : sources_) source->check(wanted);
+      for (const auto& source : sources_) source->configure(wanted, warnings);
     } catch (const Error& error) {
       context_.report(wire::Started{error.what(), {}, request.serial});
       return;
     }
     warnings_ = std::move(warnings);
-    configure(std::move(wanted));
+    request_ = std::move(wanted);
     poll();
   }
-  await(
-      control_wait_, kConfirmPatience,
-      [this](const LocalSource& source) {
-        return !source.closed() && !source.registered() && wants(source.pid(), source.user());
-      },
-      [this, answer = wire::Started{{}, warnings_, request.serial}] { context_.report(answer); });
+  await(control_wait_, Source::Call::kConfigure, kConfirmPatience,
+        [this, answer = wire::Started{{}, warnings_, request.serial}] { context_.report(answer); });
 }
 
 void Collector::take_early_events() {
-  report_early_events(LocalSourceId{context_.next_source++}, context_.report);
+  for (const auto& source : sources_) source->take_early_records();
 }
 
 void Collector::limit_kvm_events(const std::optional<std::vector<Tid>>& threads) {
-  kvm_threads_ = threads;
-  if (kernel_) kernel_->limit_kvm_events(threads);
+  context_.vcpu_threads = threads;
+  for (const auto& source : sources_) source->follow_context();
+}
+
+void Collector::set_own_processes(std::vector<Pid> processes) {
+  context_.own_processes = std::move(processes);
+  for (const auto& source : sources_) source->follow_context();
 }
 
 void Collector::drain_kernel() {
-  if (kernel_) kernel_->drain();
+  for (const auto& source : sources_) source->catch_up();
 }
 
 void Collector::poll() {
-  bool filling = false;
-  bool applications = false;
-  if (!held_ && kernel_) filling = kernel_->poll();
-  for (LocalSource& source : sources_) {
-    filling |= !held_ && source.poll();
-    applications |= source.registered();
+  Nanos next = context_.held ? kHeldPoll : kNever;
+  for (const auto& source : sources_) {
+    if (!context_.held) next = std::min(next, source->poll());
   }
-  polling_.reset();
-  if (!kernel_ && !applications) return;
-  polling_ = context_.loop.after(filling        ? kBusyPoll
-                                 : applications ? kApplicationPoll
-                                                : kQuietPoll,
-                                 [this] { poll(); });
+  polling_ = next == kNever ? nullptr : context_.loop.after(next, [this] { poll(); });
 }
 
 void Collector::flush(uint64_t round) {
   const Nanos now = continuous_now();
-  if (held_ || !recording()) {
+  if (context_.held || !recording()) {
     context_.report(wire::Flushed{round, 0ns, now});
     return;
   }
-  sources_.remove_if([](const LocalSource& source) { return source.closed(); });
-  for (LocalSource& source : sources_) source.flush(now);
+  // Programs are asked first, so that they work on their answers while the kernel is read.
+  for (auto source = sources_.rbegin(); source != sources_.rend(); ++source) (*source)->flush(now);
+  // A flush may have found a new source, or have left records behind.
   if (!polling_) poll();
-  if (kernel_) kernel_->flush(now);
-  await(
-      flush_wait_, kFlushPatience, [now](const LocalSource& source) { return source.owes_flush(now); },
-      [this, round, now] {
-        context_.report(wire::Flushed{round, now, now});
-      });
+  await(flush_wait_, Source::Call::kFlush, kFlushPatience, [this, round, now] {
+    context_.report(wire::Flushed{round, now, now});
+  });
 }
 
 void Collector::stop() {
   settle(control_wait_, true);
-  configure(std::nullopt);
-  if (kernel_) kernel_->pause();
-  await(
-      control_wait_, kGoodbyePatience, [](const LocalSource& source) { return source.registered(); },
-      [this] {
-        settle(flush_wait_, true);
-        abort();
-        context_.report(wire::Stopped{});
-      });
+  request_.reset();
+  for (auto source = sources_.rbegin(); source != sources_.rend(); ++source) (*source)->stop();
+  await(control_wait_, Source::Call::kStop, kGoodbyePatience, [this] {
+    settle(flush_wait_, true);
+    abort();
+    context_.report(wire::Stopped{});
+  });
 }
 
 void Collector::abort() {
   flush_wait_ = {};
   control_wait_ = {};
   list_wait_ = {};
-  configure(std::nullopt);
-  for (LocalSource& source : sources_) source.leave(Ending::kStopped);
+  request_.reset();
   polling_.reset();
-  if (kernel_) std::exchange(kernel_, nullptr)->finish();
+  for (auto source = sources_.rbegin(); source != sources_.rend(); ++source) (*source)->finish();
 }
 
 void Collector::list() {
-  context_.report(KernelSource::list());
-  for (LocalSource& source : sources_) source.describe();
-  await(
-      list_wait_, kConfirmPatience, [](const LocalSource& source) { return source.owes_description(); },
-      [this] { context_.report(wire::Listed{}); });
+  for (const auto& source : sources_) source->list();
+  await(list_wait_, Source::Call::kList, kConfirmPatience, [this] { context_.report(wire::Listed{}); });
 }
 
 }  // namespace hvtrace

@@ -2,15 +2,11 @@
 // host's merger and in a guest's agent, on that program's event loop.
 #pragma once
 
-#include <list>
 #include <memory>
 
-#include "sources/programs/local_source.hpp"
-#include "sources/programs/source_socket.hpp"
+#include "sources/source.hpp"
 
 namespace hvtrace {
-
-class KernelSource;
 
 SystemInfo this_system();
 
@@ -19,7 +15,7 @@ class Collector {
   Collector(EventLoop& loop, Reporter report, const std::string& socket_path = {});
   ~Collector();
 
-  const std::string& socket_path() const { return socket_.path(); }
+  const std::string& socket_path() const { return socket_path_; }
   bool recording() const { return request_.has_value(); }
 
   // Each is answered by a report: Started, Flushed, Stopped, Listed. Sources get a short time to confirm.
@@ -36,47 +32,38 @@ class Collector {
   void take_early_events();
   // The threads whose KVM events belong to the default set. Nothing for all.
   void limit_kvm_events(const std::optional<std::vector<Tid>>& threads);
+  // hvtrace's other processes, whose system calls are left out like this one's. It replaces the last list.
+  void set_own_processes(std::vector<Pid> processes);
   // Takes what the kernel has now, between flushes.
   void drain_kernel();
 
   // While held it takes no records, so that they pile up, and are counted, at their sources.
-  void hold(bool held) { held_ = held; }
+  void hold(bool held) { context_.held = held; }
+  // Whether it may report wire::Layout and wire::Pages in place of the kernel's Records.
+  void pass_pages(bool allowed) { context_.pass_pages = allowed; }
 
  private:
-  // Runs `then` once `waiting` holds for no source, or after `patience`.
+  // Runs `then` once no source owes results of `call`, or when the timer ends.
   struct Wait {
-    std::function<bool(const LocalSource&)> waiting;
+    Source::Call call{};
     std::function<void()> then;
     EventLoop::Handle timer;
   };
 
-  void accept();
-  std::string reason_to_refuse(Uid user) const;
-  void refuse(const std::string& reason);
-  bool wants(Pid pid, Uid user) const;
-  local::Configure configuration_for(Pid pid, Uid user) const;
-  void configure(std::optional<wire::Start> request);
-  void await(Wait& wait, Nanos patience, std::function<bool(const LocalSource&)> waiting,
-             std::function<void()> then);
+  void await(Wait& wait, Source::Call call, Nanos patience, std::function<void()> then);
   void settle(Wait& wait, bool expired);
-  void on_change();
+  void settle_all();
   void poll();
-  void listen();
 
-  LocalSource::Context context_;
-  SourceSocket socket_;
+  SourceContext context_;
+  // Only the first may fail in configure(), so that a start which fails changes nothing.
+  std::vector<std::unique_ptr<Source>> sources_;
+  std::string socket_path_;
   std::optional<wire::Start> request_;  // With no serial number.
-  bool wants_programs_ = false;
-  std::vector<std::string> warnings_;  // About the request.
-  Nanos next_refusal_warning_{};
-  std::list<LocalSource> sources_;
-  std::unique_ptr<KernelSource> kernel_;
-  std::optional<std::vector<Tid>> kvm_threads_;
-  bool held_ = false;
+  Source::Warnings warnings_;           // About the request.
   Wait flush_wait_;
   Wait control_wait_;
   Wait list_wait_;
-  EventLoop::Handle accepting_;
   EventLoop::Handle polling_;
 };
 

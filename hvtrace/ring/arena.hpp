@@ -22,6 +22,9 @@ inline constexpr size_t kMaxLogBytes = size_t{16} << 20;
 inline constexpr size_t kMinRingBytes = size_t{4} << 10;
 inline constexpr size_t kMaxRingBytes = size_t{1} << 30;
 
+// A ring is filling, and worth reading between flushes, once one part in this many is in use.
+inline constexpr uint32_t kFillingParts = 32;
+
 // Set in a process's ticks that are of the cycle counter, not nanoseconds. The collector converts them.
 inline constexpr Word kCyclesMark = Word{1} << 63;
 
@@ -56,6 +59,9 @@ struct ArenaHeader {
   // Of the speculated records. Those that are neither when the source ends count as discarded.
   std::atomic<uint64_t> discarded;
   std::atomic<uint64_t> committed;
+  // The collector sets this when it stops looking at the rings between flushes. A writer that has a new
+  // thread or a filling ring clears it, and wakes the collector.
+  std::atomic<uint32_t> collector_sleeps;
 };
 
 class Arena {

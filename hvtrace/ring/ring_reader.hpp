@@ -13,7 +13,7 @@ class RingReader {
   LaneControl& control() const { return arena_->control(lane_); }
   // Whether enough waits to be worth taking between flushes.
   bool filling() const {
-    return words_before(control().published.load(std::memory_order_relaxed)) > ring_words() / 32;
+    return words_before(control().published.load(std::memory_order_relaxed)) > ring_words() / kFillingParts;
   }
 
   // Notes how far the writer has come. Throws ProtocolError if that is impossible.

@@ -65,17 +65,31 @@ class RecordDraft {
   const Word* duration_;
 };
 
+// How a writer wakes a collector that sleeps between flushes.
+struct Doorbell {
+  std::atomic<uint32_t>* collector_sleeps = nullptr;  // Null if there is no bell.
+  void (*wake)(hvt_source* source) = nullptr;         // Safe in a signal handler.
+  hvt_source* source = nullptr;
+
+  void ring() const {
+    if (collector_sleeps != nullptr && *collector_sleeps != 0 && collector_sleeps->exchange(0) != 0)
+      wake(source);
+  }
+};
+
 class RingWriter {
  public:
   RingWriter() = default;
-  RingWriter(LaneControl& control, std::span<Word> ring)
+  RingWriter(LaneControl& control, std::span<Word> ring, Doorbell bell = {})
       : control_(&control),
         ring_(ring.data()),
         mask_(static_cast<uint32_t>(ring.size() - 1)),
         position_(control.published.load(std::memory_order_relaxed)),
-        straight_until_(position_.words) {}
+        straight_until_(position_.words),
+        bell_(bell) {}
 
   LaneControl& control() const { return *control_; }
+  const Doorbell& bell() const { return bell_; }
   void drop(uint64_t count = 1) const { control_->dropped.fetch_add(count, std::memory_order_relaxed); }
 
   // These two return false if there was no room; the records are then counted as dropped.
@@ -110,12 +124,15 @@ class RingWriter {
     if (words <= straight_until_ - position_.words) return true;
     const uint32_t room =
         control_->consumed.load(std::memory_order_acquire).words + mask_ + 1 - position_.words;
+    const uint32_t part = (mask_ + 1) / kFillingParts;
+    if (mask_ + 1 - room + words > part) bell_.ring();
     if (words > room) {
       drop(records);
       return false;
     }
     const uint32_t end = position_.words + static_cast<uint32_t>(words);
-    straight_until_ = end + std::min(room - static_cast<uint32_t>(words), mask_ + 1 - (end & mask_));
+    // No more than a part, so that the writer comes back here while the ring fills.
+    straight_until_ = end + std::min({room - static_cast<uint32_t>(words), mask_ + 1 - (end & mask_), part});
     return true;
   }
 
@@ -124,6 +141,7 @@ class RingWriter {
   uint32_t mask_ = 0;
   RingPosition position_;
   uint32_t straight_until_ = 0;  // From position_ to here the ring is free, and does not wrap.
+  Doorbell bell_;
 };
 
 }  // namespace hvtrace

@@ -191,7 +191,9 @@ bool Registry::bind(hvt_lane& lane, Epoch epoch) {
     ++arena.header().dropped_without_lane;
     return false;
   }
-  lane.writer = {arena.control(lane.index), arena.ring(lane.index)};
+  lane.writer = {arena.control(lane.index),
+                 arena.ring(lane.index),
+                 {&arena.header().collector_sleeps, wake_collector_, source_}};
   lane.epoch = epoch;
   return true;
 }

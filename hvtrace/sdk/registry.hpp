@@ -68,7 +68,8 @@ class Raised {
 // Any thread. The mutex is a leaf: nothing else is locked, and no callback runs, under it.
 class Registry {
  public:
-  explicit Registry(hvt_source* source) : source_(source) {}
+  Registry(hvt_source* source, void (*wake_collector)(hvt_source*))
+      : source_(source), wake_collector_(wake_collector) {}
 
   const hvt_event* define(Schema schema);
   hvt_lane* open_queue(const std::string& name);
@@ -121,6 +122,7 @@ class Registry {
   Epoch epoch_of(const Schema& schema) const;
 
   hvt_source* source_;
+  void (*wake_collector_)(hvt_source*);
   mutable std::mutex mutex_;
   EventFilter filter_;
   std::deque<hvt_event> events_;

@@ -42,7 +42,9 @@ hvt_source::hvt_source(const hvt_source_desc& desc, const ClockSpec& spec, Sourc
                     .role = role,
                     .clock = spec,
                     .answers_flush = desc.flush != nullptr || !spec.is_machine_time(),
-                    .trails = desc.flush == nullptr && role != SourceRole::kProcess},
+                    .trails = desc.flush == nullptr && role != SourceRole::kProcess,
+                    // A device's callbacks may keep the service thread from passing a wake-up on.
+                    .wakes = role == SourceRole::kProcess && desc.flush == nullptr},
       wake_(Fd{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)}) {
   if (!wake_.fd()) throw_errno("eventfd");
   const std::lock_guard lock(list_mutex());
@@ -114,12 +116,21 @@ void hvt_source::announce_thread() {
   wake();
 }
 
+void hvt_source::wake_collector(hvt_source* source) {
+  if (source->abandoned_) return;
+  const int errno_before = errno;
+  source->collector_to_wake_ = true;
+  source->wake();
+  errno = errno_before;
+}
+
 bool hvt_source::wake() const { return wake_.intact() && ::eventfd_write(wake_.fd().get(), 1) == 0; }
 
 // After wake().
 void hvt_source::do_errands() {
   eventfd_t count = 0;
   ::eventfd_read(wake_.fd().get(), &count);
+  if (collector_to_wake_.exchange(false) && recording()) send(local::Wake{});
   if (on_wake) on_wake();
   if (thread_to_announce_.exchange(false) && recording()) send(local::NewThread{});
 }

@@ -43,7 +43,7 @@ struct hvt_source {
   // Service thread only.
   void hold_watermark(hvtrace::Ticks ticks, bool own_clock) { flushed_ = {true, ticks, own_clock}; }
 
-  hvtrace::sdk::Registry registry{this};
+  hvtrace::sdk::Registry registry{this, wake_collector};
   hvtrace::sdk::SourceClock clock;
   // For the process source, whose sites keep their own copy of the filter's verdict. Set before start().
   std::function<void()> on_start;
@@ -54,6 +54,7 @@ struct hvt_source {
  private:
   using Callback = void (*)(hvt_source*, void*);
 
+  static void wake_collector(hvt_source* source);
   void serve();
   void converse();
   void rest();
@@ -80,6 +81,7 @@ struct hvt_source {
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> other_pid_space_ = false;
   std::atomic<bool> thread_to_announce_ = false;
+  std::atomic<bool> collector_to_wake_ = false;
   bool unregistered_by_callback_ = false;
   bool abandoned_ = false;
 

@@ -83,6 +83,7 @@ bool bind_thread(hvt_lane& lane, Epoch epoch) {
   control.thread_name[1] = name[1];
   control.tid = lane.tid;
   lane.source->announce_thread();
+  lane.writer.bell().ring();
   errno = errno_before;
   return true;
 }

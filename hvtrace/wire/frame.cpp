@@ -27,14 +27,17 @@ uint32_t check_of(const void* bytes, size_t size) { return static_cast<uint32_t>
 
 }  // namespace
 
-std::string encode_frame(const Frame& frame) {
+void append_frame(std::string& bytes, const Frame& frame) {
   Header header{{},           static_cast<uint32_t>(frame.payload.size()),          frame.link,
                 frame.number, check_of(frame.payload.data(), frame.payload.size()), 0};
   kMagic.copy(header.magic.data(), kMagic.size());
   header.header_check = check_of(&header, offsetof(Header, header_check));
-  std::string bytes;
-  bytes.reserve(sizeof header + frame.payload.size());
   bytes.append(reinterpret_cast<const char*>(&header), sizeof header).append(frame.payload);
+}
+
+std::string encode_frame(const Frame& frame) {
+  std::string bytes;
+  append_frame(bytes, frame);
   return bytes;
 }
 

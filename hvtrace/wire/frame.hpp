@@ -20,6 +20,7 @@ struct Frame {
 };
 
 std::string encode_frame(const Frame& frame);
+void append_frame(std::string& bytes, const Frame& frame);
 
 class FrameDecoder {
  public:

@@ -50,10 +50,11 @@ struct Register {
   bool answers_flush = false;  // It has a callback to run or a clock to sample.
   bool trails = true;          // It writes records up to a round after their time.
   uint64_t serial = 0;         // As in Configure.
+  bool wakes = false;          // It heeds ArenaHeader::collector_sleeps.
 
   static void members(auto& self, auto&& visit) {
     visit(self.version, self.name, self.role, self.clock, self.ring_bytes, self.answers_flush, self.trails,
-          self.serial);
+          self.serial, self.wakes);
   }
 };
 
@@ -88,7 +89,10 @@ struct Description {
 // From another pid namespace: a lane has a new thread.
 struct NewThread {};
 
-using FromSource = std::variant<Register, Samples, Flushed, Goodbye, Description, NewThread>;
+// A writer has cleared ArenaHeader::collector_sleeps.
+struct Wake {};
+
+using FromSource = std::variant<Register, Samples, Flushed, Goodbye, Description, NewThread, Wake>;
 
 // ---- In the arena's log ----
 

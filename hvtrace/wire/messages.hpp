@@ -29,11 +29,14 @@ enum class AgentId : uint64_t {};
 // Opens a link or resumes it. The host repeats it until it is answered, and after any silence or gap.
 struct Hello {
   uint32_t version = kVersion;
-  AgentId agent{};        // The one that `received` is about; 0 at first.
-  uint64_t received = 0;  // The last numbered frame that arrived in order.
-  Nanos sent{};           // On the host's continuous clock.
+  AgentId agent{};           // The one that `received` is about; 0 at first.
+  uint64_t received = 0;     // The last numbered frame that arrived in order.
+  Nanos sent{};              // On the host's continuous clock.
+  bool takes_pages = false;  // The host decodes Layout and Pages.
 
-  static void members(auto& self, auto&& visit) { visit(self.version, self.agent, self.received, self.sent); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.version, self.agent, self.received, self.sent, self.takes_pages);
+  }
 };
 
 // Tracepoints whose field `field` holds a device's ticks.
@@ -69,11 +72,12 @@ struct Start {
   std::vector<std::string> probes{};  // As for --probe.
   std::vector<std::string> stacks{};  // Patterns of the tracepoints that get a kernel stack.
   std::string where{};                // A condition. Events that are sure to fail it need not be recorded.
+  bool trace_self = false;            // Keep hvtrace's own system calls.
 
   bool operator==(const Start&) const = default;
   static void members(auto& self, auto&& visit) {
     visit(self.patterns, self.kernel, self.buffer_bytes, self.devices, self.serial, self.processes,
-          self.users, self.cpus, self.probes, self.stacks, self.where);
+          self.users, self.cpus, self.probes, self.stacks, self.where, self.trace_self);
   }
 };
 
@@ -245,9 +249,51 @@ struct Warning {
   static void members(auto& self, auto&& visit) { visit(self.text); }
 };
 
-using Report =
-    std::variant<Greeting, Pong, Started, SourceAdded, SchemaAdded, LaneAdded, ThreadNames, Records, Dropped,
-                 ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped, Listing, Listed, Warning>;
+// Where one field lies in the kernel's entry for a tracepoint.
+struct Slot {
+  enum class Storage : uint8_t {
+    kUnsigned,
+    kSigned,
+    kInline,    // An array in place; one of size 0 takes the rest of the entry.
+    kLocated,   // 16 bits of offset in the entry, and 16 of length.
+    kRelative,  // The same, with the offset counted from the end of this field.
+    kLast = kRelative,
+  };
+
+  uint32_t offset = 0;
+  uint32_t size = 0;
+  Storage storage = Storage::kUnsigned;
+  bool text = false;  // It ends at its first NUL.
+
+  static void members(auto& self, auto&& visit) { visit(self.offset, self.size, self.storage, self.text); }
+};
+
+// How to decode the entries of one type in the Pages that follow. It replaces any earlier one for that type.
+struct Layout {
+  LocalSourceId source{};
+  uint16_t type = 0;
+  bool recorded = false;  // Otherwise its entries are passed over.
+  LocalSchemaId schema{};
+  std::vector<Slot> slots{};  // One for each field of the schema.
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.source, self.type, self.recorded, self.schema, self.slots);
+  }
+};
+
+// Stands for Records: pages of one CPU's ftrace buffer, each cut to its used part.
+struct Pages {
+  LocalSourceId source{};
+  LocalLaneId lane{};
+  std::string bytes{};
+  uint64_t lost = 0;  // Entries that the kernel dropped after them.
+
+  static void members(auto& self, auto&& visit) { visit(self.source, self.lane, self.bytes, self.lost); }
+};
+
+using Report = std::variant<Greeting, Pong, Started, SourceAdded, SchemaAdded, LaneAdded, ThreadNames,
+                            Records, Dropped, ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped,
+                            Listing, Listed, Warning, Layout, Pages>;
 
 std::string encode(const Request& message);
 std::string encode(const Report& message);

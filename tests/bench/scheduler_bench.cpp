@@ -28,11 +28,7 @@ struct Pair {
 class Guest {
  public:
   Guest(const TempFolder& folder, int cpus)
-      : folder_(folder),
-        guest_(test_image(folder, {"--file", "/usr/bin/trace-cmd=/bin/trace-cmd", "--file",
-                                   built("bin/hvtrace") + "=/bin/hvtrace", "--file",
-                                   built("tests/bench-load") + "=/bin/bench-load"}),
-               {.cpus = cpus, .memory_mib = 1024}) {}
+      : folder_(folder), guest_(test_image(folder, image_arguments()), {.cpus = cpus, .memory_mib = 1024}) {}
 
   double alone(const std::string& scene) const { return time_of(run("bench-load " + scene)); }
 
@@ -45,14 +41,26 @@ class Guest {
   }
 
   // The agent also has its clock measured all the while, which neither of the others does.
-  double under_agent(const std::string& scene, uint64_t least_events) const {
+  double under_agent(const std::string& scene, uint64_t least_events,
+                     const std::string& hvtrace = built("bin/hvtrace")) const {
     const std::string trace = folder_ / "live.hvt";
-    Background recorder({built("bin/hvtrace"), "record", "--vm", guest_.address("g"), "--buffer", "16MiB",
-                         "-o", trace, "-e", "g/sched:sched_switch", "-e", "g/sched:sched_waking"});
-    require(eventually([&] { return guest_.is_recording(); }), "hvtrace did not start: " + recorder.output());
+    std::filesystem::remove(trace);
+    Background recorder({hvtrace, "record", "--vm", guest_.address("g"), "--buffer", "16MiB", "-o", trace,
+                         "-e", "g/sched:sched_switch", "-e", "g/sched:sched_waking"});
+    // As with the other recorders, the scene begins once the start is complete.
+    const auto has_started = [&] { return !read_file(trace).value_or("").empty() && guest_.is_recording(); };
+    require(eventually(has_started), "hvtrace did not start: " + recorder.output());
     const double seconds = alone(scene);
     require(recorder.interrupt() == 0, "hvtrace failed: " + recorder.output());
     require_whole(trace, least_events);
+    return seconds;
+  }
+
+  // With release 1.0 on both ends.
+  double under_released_agent(const std::string& scene, uint64_t least_events) const {
+    replace_agent("released-agent");
+    const double seconds = under_agent(scene, least_events, released("bin/hvtrace"));
+    replace_agent("hvtrace-agent");
     return seconds;
   }
 
@@ -73,6 +81,20 @@ class Guest {
   }
 
  private:
+  static Words image_arguments() {
+    const Words tools{"--file", "/usr/bin/trace-cmd=/bin/trace-cmd",
+                      "--file", built("bin/hvtrace") + "=/bin/hvtrace",
+                      "--file", built("tests/bench-load") + "=/bin/bench-load"};
+    const std::string agent = released("bin/hvtrace-agent");
+    return agent.empty() ? tools : tools + Words{"--file", agent + "=/bin/released-agent"};
+  }
+
+  void replace_agent(const std::string& name) const {
+    run("old=$(pidof hvtrace-agent released-agent); kill $old; while [ -e /proc/$old/exe ]; do usleep 10000; "
+        "done; " +
+        name + " >/dev/null 2>&1 &");
+  }
+
   static double time_of(const std::string& output) {
     return in_seconds(Nanos{std::stoll(std::string(word_after(output, "took")))});
   }
@@ -107,18 +129,22 @@ struct Slowdowns {
       const std::array traced{guest.under_hvtrace(scene, kLeastEvents),
                               guest.under_trace_cmd(scene, kLeastEvents, recording),
                               guest.under_agent(scene, kLeastEvents)};
+      const double by_release =
+          released("bin/hvtrace").empty() ? 0 : guest.under_released_agent(scene, kLeastEvents);
       const double before = untraced.back();
       const double usual = (before + untraced.emplace_back(guest.alone(scene))) / 2;
       hvtrace.push_back(traced[0] / usual);
       trace_cmd.push_back(traced[1] / usual);
       agent.push_back(traced[2] / usual);
+      if (by_release > 0) released_agent.push_back(by_release / usual);
     }
   }
 
   std::vector<double> hvtrace;
   std::vector<double> trace_cmd;
   std::vector<double> agent;
-  std::vector<double> untraced;  // In seconds.
+  std::vector<double> released_agent;  // Empty if release 1.0 is not built.
+  std::vector<double> untraced;        // In seconds.
 };
 
 // Made once, when first needed. The guest has gone before anything is timed outside it.
@@ -158,6 +184,8 @@ void slowdown(benchmark::State& state, std::vector<double> Slowdowns::*recorder)
     const Slowdowns& slowdowns = ping_pong().slowdowns;
     state.counters["hvtrace"] = median(slowdowns.*recorder);
     state.counters["peer"] = median(slowdowns.trace_cmd);
+    if (recorder == &Slowdowns::agent && !slowdowns.released_agent.empty())
+      state.counters["release_1.0"] = median(slowdowns.released_agent);
     state.counters["untraced_round_trip_us"] = median(slowdowns.untraced) * 1e6 / kRoundTrips;
   });
 }

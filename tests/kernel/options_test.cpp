@@ -56,6 +56,19 @@ TEST_F(FilterOptions, WhereReachesTheKernelUnlessATriggerNeedsTheRest) {
   EXPECT_GE(triggered.status("host/kernel").ledger.filtered, 4U);
 }
 
+TEST_F(FilterOptions, AnAgentsSystemCallsAreLeftOutUnlessAskedFor) {
+  const TestGuest guest(test_image(folder));
+  const Tid agent{std::stoi(guest.shell("pidof hvtrace-agent").output)};
+  for (const bool asked : {false, true}) {
+    start(Words{"--vm", guest.address("g"), "-e", "g/raw_syscalls:*"} +
+          (asked ? Words{"--trace-self"} : Words{}));
+    guest.shell("ls /");
+    ASSERT_TRUE(wait_for("g/raw_syscalls:sys_exit", 100));
+    const std::vector<Record> calls = stop().find("g/raw_syscalls:*");
+    EXPECT_EQ(std::ranges::count(calls, agent, &Record::tid) > 0, asked);
+  }
+}
+
 TEST_F(FilterOptions, AGuestHasItsOwnProbesStacksAndProcesses) {
   const TestGuest guest(test_image(folder));
   const auto reader = [&](const std::string& name) {

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/machine_clock.hpp"
+#include "clock/cycle_map.hpp"
 #include "sdk/rig.hpp"
 #include "support/needs.hpp"
 

@@ -8,6 +8,7 @@
 #include "base/unix_socket.hpp"
 #include "ring/ring_writer.hpp"
 #include "sdk/rig.hpp"
+#include "sources/programs/arena_reader.hpp"
 
 namespace hvtrace::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "sources/kernel/cpu_buffer.hpp"
+#include "sources/kernel/trace_page.hpp"
 #include "sources/kernel/tracepoint.hpp"
 
 namespace hvtrace {
@@ -28,7 +28,7 @@ class Backlog {
   bool awaits_stack() const { return awaiting_ != decltype(awaiting_){}; }
   const Item& front() const { return items_.front(); }
 
-  void push(const CpuBuffer::Entry& entry, Event event, bool has_stack) {
+  void push(const TraceEntry& entry, Event event, bool has_stack) {
     Item& item =
         items_.emplace_back(Item{entry.ticks, std::string(entry.bytes), std::move(event), has_stack});
     if (has_stack) awaiting_[Tracepoint::depth_of(entry.bytes)] = &item;

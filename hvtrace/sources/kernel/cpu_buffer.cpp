@@ -1,38 +1,44 @@
 #include "sources/kernel/cpu_buffer.hpp"
 
-extern "C" {
-#include <kbuffer.h>
-}
+#include <sys/uio.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/text.hpp"
 
 namespace hvtrace {
+namespace {
+
+constexpr size_t kBatchBytes = size_t{64} << 10;
+constexpr size_t kMaxBatchPages = 16;
+
+static_assert(sizeof(long) == 8, "TracePage knows only the pages of 64-bit kernels");
+
+}  // namespace
+
+PageBatch::PageBatch()
+    : page_bytes_(static_cast<size_t>(::getpagesize())),
+      bytes_(std::clamp(kBatchBytes, page_bytes_, kMaxBatchPages * page_bytes_)) {}
+
+// The kernel gives one page for each read, and treats each part of a readv as a read.
+std::span<const TracePage> PageBatch::read(const Fd& pipe) {
+  std::array<iovec, kMaxBatchPages> parts;
+  const size_t count = bytes_.size() / page_bytes_;
+  for (size_t i = 0; i < count; ++i) parts[i] = {&bytes_[i * page_bytes_], page_bytes_};
+  // An offline CPU gives an error, and has nothing to read.
+  const auto got =
+      static_cast<size_t>(std::max<ssize_t>(0, ::readv(pipe.get(), parts.data(), static_cast<int>(count))));
+  pages_.clear();
+  for (size_t at = 0; at < got; at += page_bytes_) {
+    if (const auto page = TracePage::parse({&bytes_[at], std::min(page_bytes_, got - at)}))
+      pages_.push_back(*page);
+  }
+  return pages_;
+}
 
 CpuBuffer::CpuBuffer(const TraceBuffers& instance, const std::string& folder)
-    : pipe_(instance.open(folder + "/trace_pipe_raw")),
-      stats_(instance.open(folder + "/stats")),
-      parser_(kbuffer_alloc(KBUFFER_LSIZE_SAME_AS_HOST, KBUFFER_ENDIAN_SAME_AS_HOST), kbuffer_free),
-      page_(static_cast<size_t>(::getpagesize())) {
-  if (!parser_) throw std::bad_alloc();
-}
-
-bool CpuBuffer::read_page() {
-  at_first_entry_ = true;
-  // An offline CPU gives an error, and has nothing to read.
-  return ::read(pipe_.get(), page_.data(), page_.size()) > 0 &&
-         kbuffer_load_subbuffer(parser_.get(), page_.data()) == 0;
-}
-
-std::optional<CpuBuffer::Entry> CpuBuffer::next_entry() {
-  unsigned long long ticks = 0;
-  const void* data = std::exchange(at_first_entry_, false) ? kbuffer_read_event(parser_.get(), &ticks)
-                                                           : kbuffer_next_event(parser_.get(), &ticks);
-  if (data == nullptr) return std::nullopt;
-  return Entry{Ticks{ticks},
-               {static_cast<const char*>(data), static_cast<size_t>(kbuffer_event_size(parser_.get()))}};
-}
+    : pipe_(instance.open(folder + "/trace_pipe_raw")), stats_(instance.open(folder + "/stats")) {}
 
 uint64_t CpuBuffer::take_lost() {
   std::array<char, 512> buffer;

@@ -1,40 +1,41 @@
 // One CPU's ftrace ring buffer, read in its binary form.
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <span>
 #include <vector>
 
-#include "base/units.hpp"
+#include "sources/kernel/trace_page.hpp"
 #include "sources/kernel/tracefs.hpp"
-
-struct kbuffer;
 
 namespace hvtrace {
 
+// Room for the pages that one system call reads.
+class PageBatch {
+ public:
+  PageBatch();
+
+  // Takes pages from a trace_pipe_raw, even a partly filled one. They are valid until the next call. None
+  // means that the buffer is empty.
+  std::span<const TracePage> read(const Fd& pipe);
+
+ private:
+  size_t page_bytes_;
+  std::vector<char> bytes_;
+  std::vector<TracePage> pages_;
+};
+
 class CpuBuffer {
  public:
-  struct Entry {
-    Ticks ticks;
-    std::string_view bytes;  // Valid until the next read_page().
-  };
-
   // `folder` is the CPU's, within the instance.
   CpuBuffer(const TraceBuffers& instance, const std::string& folder);
 
-  // Takes the next page, even a partly filled one. False if the buffer is empty.
-  bool read_page();
-  std::optional<Entry> next_entry();
-
+  const Fd& pipe() const { return pipe_; }
   // Entries that the kernel dropped or overwrote since the last call, by its own count.
   uint64_t take_lost();
 
  private:
   Fd pipe_;
   Fd stats_;
-  std::shared_ptr<kbuffer> parser_;
-  std::vector<char> page_;
-  bool at_first_entry_ = false;
   uint64_t lost_ = 0;
 };
 

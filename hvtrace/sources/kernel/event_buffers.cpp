@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "sources/kernel/fill_watch.hpp"
 
 namespace hvtrace {
 namespace {
@@ -58,6 +59,8 @@ EventBuffers::Part::Part(const std::string& tracefs, std::vector<uint32_t> chose
   set("trace_clock", "boot");
   // A full buffer then drops what is new, as every other lane does.
   set("options/overwrite", "0");
+  // Kernels before 5.0 have no such file; FillWatch then falls back to a timer.
+  write_file(path_ + "/buffer_percent", std::to_string(kWakePercent));
   const std::string kib = std::to_string(bytes / 1024);
   const bool all = own_cpus.size() == cpus().size();
   set("buffer_size_kb", all ? kib : kLeastKib);
@@ -65,9 +68,11 @@ EventBuffers::Part::Part(const std::string& tracefs, std::vector<uint32_t> chose
   for (const uint32_t cpu : own_cpus) set("per_cpu/cpu" + std::to_string(cpu) + "/buffer_size_kb", kib);
 }
 
-// The kernel misses events while it empties its list, so that only grows as long as any is enabled.
+// The kernel misses events while it empties its list of threads, so while any event is enabled the list only
+// grows.
 void EventBuffers::Part::limit_processes(const std::vector<Pid>& wanted) {
-  if (settings.empty()) {
+  const auto is_enabled = [](const auto& one) { return one.second.enabled; };
+  if (std::none_of(settings.begin(), settings.end(), is_enabled)) {
     set("options/event-fork", "1");
     set("set_event_pid", wanted.empty() ? "" : kNobody);
     limited = !wanted.empty();
@@ -90,7 +95,8 @@ void EventBuffers::Part::change(const std::string& tracepoint, const Setting& wa
   Setting& now = settings[tracepoint];
   if (now.enabled && !wanted.enabled) set(folder + "/enable", "0");
   now.enabled &= wanted.enabled;
-  if (now.filter != wanted.filter) {
+  // Replacing a filter waits for an RCU grace period, so a disabled tracepoint keeps its old one.
+  if (wanted.enabled && now.filter != wanted.filter) {
     // A filter only saves work, so one that this kernel does not understand is left out.
     if (wanted.filter.empty() || !write_file(path_ + "/" + folder + "/filter", wanted.filter))
       set(folder + "/filter", "0");

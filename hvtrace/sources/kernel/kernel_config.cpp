@@ -6,6 +6,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "sources/kernel/event_sets.hpp"
+#include "sources/requests.hpp"
 
 namespace hvtrace {
 namespace {
@@ -18,11 +19,50 @@ void add_once(std::vector<Item>& items, Item item) {
   if (std::find(items.begin(), items.end(), item) == items.end()) items.push_back(std::move(item));
 }
 
+std::string any_condition(std::span<const wire::Start> requests) {
+  std::string all;
+  for (const wire::Start& request : requests) {
+    if (request.where.empty()) return {};
+    all += (all.empty() ? "(" : " || (") + request.where + ")";
+  }
+  return all;
+}
+
 }  // namespace
+
+void KernelConfig::combine(std::span<const wire::Start> requests, wire::Start& all) {
+  std::vector<wire::Start> users;
+  std::copy_if(requests.begin(), requests.end(), std::back_inserter(users), [](const wire::Start& request) {
+    return request.kernel || !request.devices.empty() || !request.probes.empty();
+  });
+  all.kernel = std::any_of(users.begin(), users.end(), std::mem_fn(&wire::Start::kernel));
+  all.trace_self = std::any_of(users.begin(), users.end(), std::mem_fn(&wire::Start::trace_self));
+  all.devices = union_of(requests, &wire::Start::devices);
+  all.probes = union_of(requests, &wire::Start::probes);
+  all.stacks = union_of(requests, &wire::Start::stacks);
+  all.cpus = widest_of(users, &wire::Start::cpus);
+  all.where = any_condition(users);
+}
+
+void KernelConfig::permit(const wire::Start& wanted, const Permission& permission, wire::Start& granted,
+                          std::vector<std::string>& warnings) {
+  // A probe reads any memory, and can crash a program that is not the client's.
+  if (!wanted.probes.empty() && permission.level < Permission::Level::kEverything)
+    throw NotPermitted("the service takes --probe from root alone");
+  if (permission.level >= Permission::Level::kAllData) return;
+  const EventFilter filter(EventFilter::for_machine(wanted.patterns, "host"));
+  if (!wanted.devices.empty() || !wanted.stacks.empty() || (wanted.kernel && find_kernel_pattern(filter)))
+    throw NotPermitted(permission.reason);
+  if (wanted.kernel && filter.passes("sched", "sched_switch", true))
+    warnings.push_back("recording without kernel events: " + permission.reason);
+  granted.kernel = false;
+}
 
 KernelConfig::KernelConfig(const wire::Start& request)
     : filter(request.kernel ? EventFilter(request.patterns).for_kernel() : EventFilter()),
-      stacks(request.stacks) {
+      stacks(request.stacks),
+      buffer_bytes(buffer_bytes_of(request)),
+      trace_self(request.trace_self) {
   for (const uint32_t cpu : request.cpus) add_once(cpus, cpu);
   for (const std::string& text : request.probes) {
     ProbeSpec probe = parse_probe(text);
@@ -41,7 +81,7 @@ KernelConfig::KernelConfig(const wire::Start& request)
   try {
     if (!request.where.empty()) condition.emplace(request.where);
   } catch (const UsageError&) {
-    // It only saves work, and may be several conditions that are too long together.
+    // The condition only saves work. Those of several sessions may be too long together.
   }
 }
 

@@ -1,14 +1,22 @@
-// The kernel's part of a request, parsed and checked.
+// The kernel's part of a request, parsed and checked, and the rules for sharing it and for permitting it.
 #pragma once
 
 #include "query/expression.hpp"
 #include "record/patterns.hpp"
 #include "sources/kernel/probe_spec.hpp"
+#include "sources/permission.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace {
 
 struct KernelConfig {
+  // Sets the kernel's options in `all` to the least that serves each of `requests`.
+  static void combine(std::span<const wire::Start> requests, wire::Start& all);
+  // Throws NotPermitted for an option that is not allowed, unless the request can do without it. `granted`
+  // starts as a copy of `wanted` from Level::kAllData up, and below that as the defaults.
+  static void permit(const wire::Start& wanted, const Permission& permission, wire::Start& granted,
+                     std::vector<std::string>& warnings);
+
   // Throws Error.
   explicit KernelConfig(const wire::Start& request);
 
@@ -22,6 +30,8 @@ struct KernelConfig {
 
   EventFilter filter;
   EventFilter stacks;
+  size_t buffer_bytes;
+  bool trace_self;
   std::vector<ProbeSpec> probes;
   std::vector<wire::DeviceSpec> devices;
   std::vector<Pid> processes;

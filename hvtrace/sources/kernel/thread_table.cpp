@@ -6,6 +6,7 @@
 namespace hvtrace {
 
 void ThreadTable::scan_all() {
+  recent_.fill({});
   find(Tid{0});
   for (const std::string& process : list_folder("/proc")) {
     const auto pid = parse_integer<int32_t>(process);
@@ -23,7 +24,10 @@ void ThreadTable::scan_all() {
 ThreadTable::Known& ThreadTable::entry(Tid tid, bool& is_new) {
   if (const auto found = young_.find(tid); found != young_.end()) return found->second;
   auto earlier = old_.extract(tid);
-  if (young_.size() == kGeneration) old_ = std::exchange(young_, {});
+  if (young_.size() == kGeneration) {
+    old_ = std::exchange(young_, {});
+    recent_.fill({});
+  }
   is_new = earlier.empty();
   return young_[tid] = is_new ? Known{{tid, kNoPid, {}}} : std::move(earlier.mapped());
 }
@@ -52,7 +56,7 @@ void ThreadTable::created(Ticks when, Tid tid, Tid creator, bool same_process, s
   if (when >= known.named_at) known = {{tid, pid, std::string(name)}, when};
   known.thread.pid = pid;
   news_.push_back(known.thread);
-  last_seen_ = {kNoTid, kNoPid};
+  recent(tid) = {};
 }
 
 void ThreadTable::renamed(Ticks when, Tid tid, std::string_view name) {

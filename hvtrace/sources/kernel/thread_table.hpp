@@ -2,6 +2,7 @@
 // also catch threads that are gone before anyone could look.
 #pragma once
 
+#include <array>
 #include <unordered_map>
 #include <utility>
 
@@ -21,8 +22,9 @@ class ThreadTable {
 
   // A thread appeared in an event. Returns its process, or kNoPid.
   Pid seen(Tid tid) {
-    if (tid != last_seen_.first) last_seen_ = {tid, find(tid).thread.pid};
-    return last_seen_.second;
+    if (recent(tid).tid != tid) [[unlikely]]
+      recent(tid) = {tid, find(tid).thread.pid};
+    return recent(tid).pid;
   }
   void created(Ticks when, Tid tid, Tid creator, bool same_process, std::string_view name);
   void renamed(Ticks when, Tid tid, std::string_view name);
@@ -37,6 +39,12 @@ class ThreadTable {
     Ticks named_at{};
   };
 
+  struct Recent {
+    Tid tid = kNoTid;
+    Pid pid = kNoPid;
+  };
+
+  Recent& recent(Tid tid) { return recent_[static_cast<uint32_t>(tid) % recent_.size()]; }
   // Both are valid until the next call. The second asks /proc about a thread that is not known.
   Known& entry(Tid tid, bool& is_new);
   Known& find(Tid tid);
@@ -44,7 +52,7 @@ class ThreadTable {
   std::unordered_map<Tid, Known> young_;
   std::unordered_map<Tid, Known> old_;
   std::vector<ThreadName> news_;
-  std::pair<Tid, Pid> last_seen_{kNoTid, kNoPid};
+  std::array<Recent, 256> recent_{};  // Some of young_, which spares most events a look-up there.
 };
 
 }  // namespace hvtrace

@@ -14,22 +14,6 @@ namespace {
 // An array of numbers up to this long becomes one field for each element.
 constexpr unsigned kMaxSpreadElements = 8;
 
-template <class Number>
-Number load(const char* bytes) {
-  Number number;
-  std::memcpy(&number, bytes, sizeof number);
-  return number;
-}
-
-Word load_number(const char* bytes, uint32_t size, bool is_signed) {
-  const Word value = size == 8   ? load<uint64_t>(bytes)
-                     : size == 4 ? load<uint32_t>(bytes)
-                     : size == 2 ? load<uint16_t>(bytes)
-                                 : load<uint8_t>(bytes);
-  const uint32_t unused = 64 - 8 * size;
-  return is_signed ? static_cast<Word>(static_cast<int64_t>(value << unused) >> unused) : value;
-}
-
 bool is_number_size(unsigned size) { return size == 1 || size == 2 || size == 4 || size == 8; }
 
 void attach_symbols(Schema& schema, const tep_print_arg* subject, const tep_print_flag_sym* table,
@@ -79,15 +63,17 @@ Tracepoint::Tracepoint(const std::string& subsystem, std::string_view format) {
 }
 
 void Tracepoint::plan(const tep_event& event) {
+  std::vector<wire::Slot> slots;
   type_ = static_cast<uint16_t>(event.id);
   schema_ = {event.system, event.name};
   for (const tep_format_field* field = event.format.fields; field != nullptr; field = field->next) {
-    const auto add = [&](std::string name, FieldType type, Slot slot) {
-      if (slots_.size() == kMaxFields) return;
-      const bool filterable = name == field->name && (slot.storage != Storage::kInline || slot.size > 0);
-      kernel_fields_.push_back({filterable ? name : "", slot.storage <= Storage::kInline ? slot.size : 0});
+    const auto add = [&](std::string name, FieldType type, wire::Slot slot) {
+      if (slots.size() == kMaxFields) return;
+      const bool filterable = name == field->name && (slot.storage != FieldStorage::kInline || slot.size > 0);
+      kernel_fields_.push_back(
+          {filterable ? name : "", slot.storage <= FieldStorage::kInline ? slot.size : 0});
       schema_.fields.push_back({std::move(name), type});
-      slots_.push_back(slot);
+      slots.push_back(slot);
     };
     const auto has = [&](unsigned long flag) { return (field->flags & flag) != 0; };
     const auto offset = static_cast<uint32_t>(field->offset);
@@ -96,20 +82,21 @@ void Tracepoint::plan(const tep_event& event) {
     const bool text =
         c_type.find("char") != std::string_view::npos && c_type.find("unsigned") == std::string_view::npos;
     const FieldType block = text ? FieldType::kString : FieldType::kBytes;
-    const Storage number = has(TEP_FIELD_IS_SIGNED) ? Storage::kSigned : Storage::kUnsigned;
+    const FieldStorage number = has(TEP_FIELD_IS_SIGNED) ? FieldStorage::kSigned : FieldStorage::kUnsigned;
     const FieldType integer = has(TEP_FIELD_IS_SIGNED) ? FieldType::kInt : FieldType::kUint;
     const uint32_t element = field->arraylen == 0 ? 0 : size / field->arraylen;
 
     if (has(TEP_FIELD_IS_DYNAMIC) && size == 4) {
       add(field->name, block,
-          {offset, size, has(TEP_FIELD_IS_RELATIVE) ? Storage::kRelative : Storage::kLocated, text});
+          {offset, size, has(TEP_FIELD_IS_RELATIVE) ? FieldStorage::kRelative : FieldStorage::kLocated,
+           text});
     } else if (has(TEP_FIELD_IS_ARRAY) && element > 1 && is_number_size(element) &&
                field->arraylen <= kMaxSpreadElements) {
       for (uint32_t i = 0; i < field->arraylen; ++i) {
         add(field->name + std::to_string(i), integer, {offset + i * element, element, number, false});
       }
     } else if (has(TEP_FIELD_IS_ARRAY) || !is_number_size(size)) {
-      add(field->name, block, {offset, size, Storage::kInline, text});
+      add(field->name, block, {offset, size, FieldStorage::kInline, text});
     } else {
       const FieldType type = has(TEP_FIELD_IS_POINTER) ? FieldType::kAddress
                              : c_type == "bool"        ? FieldType::kBool
@@ -117,18 +104,16 @@ void Tracepoint::plan(const tep_event& event) {
       add(field->name, type, {offset, size, number, false});
     }
   }
+  layout_ = EntryLayout(std::move(slots));
   if ((event.flags & TEP_EVENT_FL_FAILED) == 0) find_symbols(schema_, event.print_fmt.args);
   add_known_symbols(schema_);
 }
-
-uint16_t Tracepoint::type_of(std::string_view entry) { return load<uint16_t>(entry.data()); }
-Tid Tracepoint::tid_of(std::string_view entry) { return load<Tid>(entry.data() + 4); }
 
 size_t Tracepoint::depth_of(std::string_view entry) {
   constexpr uint8_t kInterrupt = 0x08;
   constexpr uint8_t kSoftirq = 0x10;
   constexpr uint8_t kNmi = 0x40;
-  const auto flags = load<uint8_t>(entry.data() + 2);
+  const auto flags = load_unaligned<uint8_t>(entry.data() + 2);
   return (flags & kNmi) != 0 ? 3 : (flags & kInterrupt) != 0 ? 2 : (flags & kSoftirq) != 0 ? 1 : 0;
 }
 
@@ -136,33 +121,11 @@ std::vector<uint64_t> Tracepoint::addresses_of(std::string_view entry) {
   // An int counts them, and they are aligned longs.
   constexpr size_t kStart = kCommonBytes + sizeof(long);
   if (entry.size() < kStart) return {};
-  std::vector<uint64_t> addresses(
-      std::min<size_t>(load<uint32_t>(entry.data() + kCommonBytes), (entry.size() - kStart) / sizeof(long)));
+  std::vector<uint64_t> addresses(std::min<size_t>(load_unaligned<uint32_t>(entry.data() + kCommonBytes),
+                                                   (entry.size() - kStart) / sizeof(long)));
   for (size_t i = 0; i < addresses.size(); ++i)
-    addresses[i] = load<unsigned long>(entry.data() + kStart + i * sizeof(long));
+    addresses[i] = load_unaligned<unsigned long>(entry.data() + kStart + i * sizeof(long));
   return addresses;
-}
-
-bool Tracepoint::decode(std::string_view entry, std::vector<Value>& values) const {
-  values.clear();
-  for (const Slot& slot : slots_) {
-    if (size_t{slot.offset} + slot.size > entry.size()) return false;
-    const char* const place = entry.data() + slot.offset;
-    if (slot.storage <= Storage::kSigned) {
-      values.emplace_back(load_number(place, slot.size, slot.storage == Storage::kSigned));
-      continue;
-    }
-    size_t start = slot.offset;
-    size_t length = slot.size != 0 ? slot.size : entry.size() - start;
-    if (slot.storage != Storage::kInline) {
-      start = load<uint16_t>(place) + (slot.storage == Storage::kRelative ? start + slot.size : 0);
-      length = load<uint16_t>(place + 2);
-      if (start + length > entry.size()) return false;
-    }
-    const std::string_view bytes = entry.substr(start, length);
-    values.emplace_back(slot.text ? bytes.substr(0, bytes.find('\0')) : bytes);
-  }
-  return true;
 }
 
 }  // namespace hvtrace

@@ -13,8 +13,10 @@ namespace {
 constexpr std::string_view kCreationEvent = "task:task_newtask";
 constexpr std::string_view kRenameEvent = "task:task_rename";
 constexpr size_t kNamesPerMessage = 4096;
-// For a stack, or for the event that tells whose a thread is. The watermark trails by more.
+// How long an entry waits for its stack, or for the event that gives its thread's process. The watermark
+// trails by more.
 constexpr Nanos kPatience = 20ms;
+constexpr size_t kPagesBytes = size_t{60} << 10;
 
 }  // namespace
 
@@ -23,12 +25,20 @@ bool TracepointReader::names_threads(const std::string& name) {
 }
 
 void TracepointReader::open(const TraceBuffers& buffers, const std::vector<uint32_t>& cpus,
-                            uint32_t first_lane) {
+                            uint32_t first_lane, size_t buffer_pages) {
   for (const uint32_t number : cpus) {
     const LocalLaneId lane{first_lane + number};
     if (std::none_of(cpus_.begin(), cpus_.end(), [&](const Cpu& cpu) { return cpu.lane == lane; }))
-      cpus_.push_back({lane, number, {buffers, "per_cpu/cpu" + std::to_string(number)}});
+      cpus_.push_back({lane, number, {buffers, "per_cpu/cpu" + std::to_string(number)}, buffer_pages});
   }
+}
+
+std::vector<int> TracepointReader::pipes() const {
+  std::vector<int> pipes;
+  for (const Cpu& cpu : cpus_) {
+    if (cpu.announced) pipes.push_back(cpu.buffer.pipe().get());
+  }
+  return pipes;
 }
 
 void TracepointReader::announce() {
@@ -57,14 +67,18 @@ void TracepointReader::use(std::shared_ptr<const Tracepoint> tracepoint, const U
   const Naming naming = name == kCreationEvent ? Naming::kCreation
                         : name == kRenameEvent ? Naming::kRename
                                                : Naming::kNone;
-  const size_t type = tracepoint->type();
-  by_type_.resize(std::max(by_type_.size(), type + 1));
+  const uint16_t type = tracepoint->type();
+  stale_layouts_.insert(type);
+  needed_here_.erase(type);
+  if (use.stack || use.device != nullptr) needed_here_.insert(type);
+  by_type_.resize(std::max(by_type_.size(), size_t{type} + 1));
   by_type_[type] = std::make_shared<Known>(Known{std::move(tracepoint), use, naming, passes_any_pid(name),
                                                  use.recorded ? define(schema) : LocalSchemaId{}});
 }
 
 void TracepointReader::name_stacks(const Tracepoint& entries, StackNames names) {
   stack_type_ = entries.type();
+  stale_layouts_.insert(entries.type());
   stack_names_ = std::move(names);
 }
 
@@ -79,6 +93,17 @@ void TracepointReader::report_names() {
     const auto part = left.first(std::min(left.size(), kNamesPerMessage));
     report_(wire::ThreadNames{{part.begin(), part.end()}});
     left = left.subspan(part.size());
+  }
+}
+
+void TracepointReader::report_layouts() {
+  for (const uint16_t type : std::exchange(stale_layouts_, {})) {
+    const Known* event = type != stack_type_ ? by_type_[type].get() : nullptr;
+    if (event != nullptr && event->use.recorded) {
+      report_(wire::Layout{source_.source, type, true, event->schema, event->tracepoint->layout().slots()});
+    } else {
+      report_(wire::Layout{source_.source, type});
+    }
   }
 }
 
@@ -99,6 +124,9 @@ void TracepointReader::learn_name(const Known& event, Ticks when, Tid running) {
 
 TracepointReader::Owner TracepointReader::owner_of(const Known& event, Tid tid) {
   const Pid pid = threads_.seen(tid);
+  if (event.use.without_own &&
+      std::find(own_processes_.begin(), own_processes_.end(), pid) != own_processes_.end())
+    return Owner::kOther;
   if (processes_.empty() || event.for_any_pid) return Owner::kChosen;
   if (pid == kNoPid) return Owner::kUnknown;
   return std::find(processes_.begin(), processes_.end(), pid) != processes_.end() ? Owner::kChosen
@@ -111,18 +139,30 @@ void TracepointReader::take_stack(Cpu& cpu, std::string_view entry) {
   cpu.backlog.stop_awaiting(Tracepoint::depth_of(entry));
 }
 
-void TracepointReader::take(Cpu& cpu, const CpuBuffer::Entry& entry) {
-  const size_t type =
-      entry.bytes.size() >= Tracepoint::kCommonBytes ? Tracepoint::type_of(entry.bytes) : SIZE_MAX;
-  if (type == stack_type_) return take_stack(cpu, entry.bytes);
-  const Known* event = type < by_type_.size() ? by_type_[type].get() : nullptr;
+const TracepointReader::Known* TracepointReader::known_for(std::string_view entry) const {
+  const size_t type = entry.size() >= kCommonEntryBytes ? type_of_entry(entry) : SIZE_MAX;
+  return type < by_type_.size() ? by_type_[type].get() : nullptr;
+}
+
+// An entry that cannot be decoded is counted but absent, which the engine books as malformed.
+void TracepointReader::take(Cpu& cpu, const TraceEntry& entry) {
+  const Known* event = known_for(entry.bytes);
+  if (event == nullptr && entry.bytes.size() >= kCommonEntryBytes &&
+      type_of_entry(entry.bytes) == stack_type_)
+    return take_stack(cpu, entry.bytes);
+  const bool plain = event != nullptr && event->naming == Naming::kNone && event->use.device == nullptr &&
+                     !event->use.stack && cpu.backlog.empty();
+  if (plain && event->use.recorded && owner_of(*event, tid_of_entry(entry.bytes)) == Owner::kChosen) {
+    if (!event->tracepoint->layout().append(entry.bytes, entry.ticks, event->schema, cpu.chunk))
+      ++cpu.chunk.count;
+    return;
+  }
   if (event == nullptr || !event->tracepoint->decode(entry.bytes, values_)) {
-    // Counted but absent, which the merger books as malformed.
     ++cpu.chunk.count;
     return;
   }
   if (!cpu.backlog.empty()) cpu.backlog.stop_awaiting(Tracepoint::depth_of(entry.bytes));
-  const Tid tid = Tracepoint::tid_of(entry.bytes);
+  const Tid tid = tid_of_entry(entry.bytes);
   const Use& use = event->use;
   if (event->naming != Naming::kNone) learn_name(*event, entry.ticks, tid);
   if (use.device != nullptr) use.device->add(use.device_schema, as_nanos(entry.ticks), values_);
@@ -130,11 +170,11 @@ void TracepointReader::take(Cpu& cpu, const CpuBuffer::Entry& entry) {
   if (owner == Owner::kChosen && !use.stack && cpu.backlog.empty()) {
     cpu.chunk.append(entry.ticks, {.tid = tid, .schema = event->schema}, values_);
   } else if (owner != Owner::kOther) {
-    cpu.backlog.push(entry, by_type_[type], use.stack);
+    cpu.backlog.push(entry, by_type_[type_of_entry(entry.bytes)], use.stack);
   }
 }
 
-// What has waited in vain goes out without a stack, or as if its process were a chosen one.
+// An entry that has waited too long is reported without its stack, or as if its process were a chosen one.
 void TracepointReader::release(Cpu& cpu, Ticks give_up_before) {
   for (; !cpu.backlog.empty(); cpu.backlog.pop()) {
     const auto& item = cpu.backlog.front();
@@ -151,25 +191,68 @@ void TracepointReader::release(Cpu& cpu, Ticks give_up_before) {
 
 void TracepointReader::send(Cpu& cpu) {
   report_names();
-  if (cpu.chunk.count > 0 || cpu.chunk.lost > 0)
+  if (!cpu.pages.empty()) {
+    report_layouts();
+    report_(wire::Pages{source_.source, cpu.lane, std::exchange(cpu.pages, {}),
+                        std::exchange(cpu.chunk.lost, 0)});
+  } else if (cpu.chunk.count > 0 || cpu.chunk.lost > 0) {
     report_(wire::Records{source_.source, cpu.lane, std::exchange(cpu.chunk, {})});
+  }
+}
+
+bool TracepointReader::passes_pages(const Cpu& cpu) const {
+  return pages_allowed_ && processes_.empty() && needed_here_.empty() && cpu.backlog.empty();
+}
+
+Ticks TracepointReader::pass_on(Cpu& cpu, const TracePage& page) {
+  Ticks newest{};
+  page.for_each_entry([&](const TraceEntry& entry) {
+    newest = entry.ticks;
+    const Known* event = known_for(entry.bytes);
+    if (event == nullptr) return;
+    if (event->naming != Naming::kNone && event->tracepoint->decode(entry.bytes, values_))
+      learn_name(*event, entry.ticks, tid_of_entry(entry.bytes));
+    if (event->use.recorded) threads_.seen(tid_of_entry(entry.bytes));
+  });
+  if (cpu.pages.size() + page.bytes().size() > kPagesBytes) send(cpu);
+  cpu.pages += page.bytes();
+  return newest;
+}
+
+Ticks TracepointReader::decode(Cpu& cpu, const TracePage& page, Ticks last_wanted) {
+  Ticks newest{};
+  const bool whole = page.for_each_entry([&](const TraceEntry& entry) {
+    newest = entry.ticks;
+    if (newest <= last_wanted) take(cpu, entry);
+  });
+  if (!whole) ++cpu.chunk.count;
+  release(cpu, Ticks{0});
+  if (cpu.chunk.words.size() >= kChunkWords) send(cpu);
+  return newest;
 }
 
 size_t TracepointReader::drain(Cpu& cpu, Ticks until, bool cut) {
+  const bool passing = !cut && passes_pages(cpu);
   size_t pages = 0;
   uint64_t lost = 0;
-  for (Ticks newest{}; newest <= until && cpu.buffer.read_page(); ++pages) {
-    // Entries are dropped between pages. After a loss, the next stack may be that of an event which is gone.
-    if (cpu.backlog.awaits_stack()) lost += cpu.buffer.take_lost();
-    if (lost > 0 || cpu.lost_lately) cpu.backlog.stop_awaiting(0);
-    while (const auto entry = cpu.buffer.next_entry()) {
-      newest = entry->ticks;
-      if (!cut || newest <= until) take(cpu, *entry);
+  for (Ticks newest{}; newest <= until;) {
+    const std::span<const TracePage> batch = batch_.read(cpu.buffer.pipe());
+    if (batch.empty()) break;
+    pages += batch.size();
+    for (const TracePage& page : batch) {
+      // Entries are dropped between pages. After a loss, the next stack may be that of an event which is
+      // gone.
+      if (cpu.backlog.awaits_stack()) lost += cpu.buffer.take_lost();
+      if (lost > 0 || cpu.lost_lately) cpu.backlog.stop_awaiting(0);
+      newest =
+          std::max(newest, passing ? pass_on(cpu, page) : decode(cpu, page, cut ? until : Ticks{UINT64_MAX}));
     }
-    release(cpu, Ticks{0});
-    if (cpu.chunk.words.size() >= kChunkWords) send(cpu);
   }
-  if (pages > 0) {
+  // The kernel's count is costly to read. It grows while the buffer is full, and then many pages follow.
+  cpu.pages_since_count += pages;
+  if (pages > 0 && (cpu.pages_since_count >= cpu.buffer_pages / 4 || lost > 0 || cpu.lost_lately ||
+                    !needed_here_.empty())) {
+    cpu.pages_since_count = 0;
     cpu.chunk.lost = lost + cpu.buffer.take_lost();
     cpu.lost_lately = cpu.chunk.lost > 0;
   }

@@ -1,10 +1,16 @@
 // Turns the entries in per-CPU buffers into one source's reports.
+//
+// It reports either Records, or the Pages themselves for the receiver to decode. In the second case it only
+// skims each page for threads that need a name. Stacks, device taps and chosen processes need this machine's
+// symbols or state, so while any of them is in use it reports Records.
 #pragma once
 
 #include <list>
 #include <map>
+#include <set>
 
 #include "sources/kernel/backlog.hpp"
+#include "sources/kernel/cpu_buffer.hpp"
 #include "sources/kernel/device_tap.hpp"
 #include "sources/kernel/stack_names.hpp"
 #include "sources/kernel/thread_table.hpp"
@@ -21,6 +27,7 @@ class TracepointReader {
     bool stack = false;  // The kernel follows each with its stack.
     DeviceTap* device = nullptr;
     LocalSchemaId device_schema{};
+    bool without_own = false;  // Those of hvtrace's own processes are left out.
   };
 
   // These name threads, so they are read even where their records are not wanted.
@@ -30,7 +37,11 @@ class TracepointReader {
       : source_(std::move(source)), report_(report) {}
 
   // Adds a lane for each of these CPUs that has none yet. `buffers` must outlive the reader. Throws Error.
-  void open(const TraceBuffers& buffers, const std::vector<uint32_t>& cpus, uint32_t first_lane = 0);
+  // `buffer_pages` is the size of each, or 0 if that is not known.
+  void open(const TraceBuffers& buffers, const std::vector<uint32_t>& cpus, uint32_t first_lane = 0,
+            size_t buffer_pages = 0);
+  // The trace_pipe_raw of each lane.
+  std::vector<int> pipes() const;
   // Reports the source and the lanes that are new. Nothing is reported, or may be asked below, before this.
   void announce();
 
@@ -40,10 +51,14 @@ class TracepointReader {
   void name_stacks(const Tracepoint& entries, StackNames names);
   // Other processes' events are left out, but for the scheduler's. Empty for all.
   void limit_processes(std::vector<Pid> processes) { processes_ = std::move(processes); }
+  // The kernel's filter leaves out the threads that these have had for a while, and the reader the newer
+  // ones.
+  void set_own_processes(std::vector<Pid> processes) { own_processes_ = std::move(processes); }
+  void allow_pages(bool allowed) { pages_allowed_ = allowed; }
   void name_all_threads();
 
   // Reads up to the first entry after `until`, since reading makes events of its own. With `cut`, leaves out
-  // that entry and the rest of its page. Returns the most pages that one CPU had.
+  // that entry and all after it. Returns the most pages that one CPU had.
   size_t drain(Ticks until, bool cut = false);
   // After the kernel may have reset its counts.
   void recount_losses();
@@ -65,20 +80,30 @@ class TracepointReader {
     LocalLaneId lane;
     uint32_t number;
     CpuBuffer buffer;
+    size_t buffer_pages;
+    size_t pages_since_count = 0;  // Since the kernel was last asked for its losses.
     bool announced = false;
     bool lost_lately = false;
     Backlog<Event> backlog{};
+    // What has yet to be reported. At most one of these has entries, and the chunk has the losses.
     Chunk chunk{};
+    std::string pages{};
   };
 
   LocalSchemaId define(const Schema& schema);
   size_t drain(Cpu& cpu, Ticks until, bool cut);
-  void take(Cpu& cpu, const CpuBuffer::Entry& entry);
+  bool passes_pages(const Cpu& cpu) const;
+  const Known* known_for(std::string_view entry) const;
+  // Both return the time of the page's last entry.
+  Ticks pass_on(Cpu& cpu, const TracePage& page);
+  Ticks decode(Cpu& cpu, const TracePage& page, Ticks last_wanted);
+  void take(Cpu& cpu, const TraceEntry& entry);
   void take_stack(Cpu& cpu, std::string_view entry);
   void release(Cpu& cpu, Ticks give_up_before);
   Owner owner_of(const Known& event, Tid tid);
   void learn_name(const Known& event, Ticks when, Tid running);
   void report_names();
+  void report_layouts();
   void send(Cpu& cpu);
 
   wire::SourceAdded source_;
@@ -90,6 +115,11 @@ class TracepointReader {
   std::optional<uint16_t> stack_type_;
   std::optional<StackNames> stack_names_;
   std::vector<Pid> processes_;
+  std::vector<Pid> own_processes_;
+  bool pages_allowed_ = false;
+  std::set<uint16_t> needed_here_;    // The types that have a stack or feed a device.
+  std::set<uint16_t> stale_layouts_;  // The types whose present use the receiver has not been told.
+  PageBatch batch_;
   ThreadTable threads_;
   std::vector<Value> values_;
 };

@@ -37,6 +37,8 @@ class ArenaReader {
   // After that: takes a longer turn, and counts the rest as lost.
   void finish();
 
+  // Asks the writers to wake the collector, or not to.
+  void set_sleeping(bool sleeping) const { arena_.header().collector_sleeps = sleeping ? 1 : 0; }
   bool exited() const { return arena_.header().exited != 0; }
 
  private:

@@ -8,18 +8,26 @@
 namespace hvtrace {
 namespace {
 
-// So that a source which never stops talking cannot keep the loop from the others,
+// A source that never stops talking must not keep the loop from the others.
 constexpr int kPacketsPerTurn = 32;
-// or keep it busy: past this many bytes in a period, its messages wait in its socket.
+// Nor may it keep the loop busy: past this many bytes in a period, its messages wait in its socket.
 constexpr size_t kAllowanceBytes = size_t{2} << 20;
 constexpr size_t kPacketCost = size_t{4} << 10;
 constexpr Nanos kAllowancePeriod = 100ms;
 constexpr Nanos kWarningPeriod = 10s;
+// Rings are looked at between flushes, and more often while one is filling.
+constexpr Nanos kQuietPoll = 5ms;
+constexpr Nanos kBusyPoll = 500us;
+// A source that can wake the collector is polled only for this long after its start, a new thread or a
+// filling ring. More of the same is likely then, and a timer is quicker than a wake-up.
+constexpr Nanos kAwakeTime = 50ms;
 
 }  // namespace
 
-LocalSource::LocalSource(Context& context, Fd socket, const local::Configure& configuration)
+LocalSource::LocalSource(SourceContext& context, Shared& shared, Fd socket,
+                         const local::Configure& configuration)
     : context_(context),
+      shared_(shared),
       socket_(std::move(socket)),
       pid_{peer_of(socket_).pid},
       user_{peer_of(socket_).uid},
@@ -32,6 +40,7 @@ void LocalSource::listen() {
   try {
     readable_ = context_.loop.on_readable(socket_.get(), [this] {
       receive();
+      if (std::exchange(needs_poll_, false)) context_.request_poll();
       context_.on_change();
     });
   } catch (const Error& no_descriptor) {
@@ -47,8 +56,8 @@ void LocalSource::close() {
 
 void LocalSource::expel(const std::string& reason) {
   if (registered()) context_.report(wire::SourceEnded{id_, Ending::kExpelled, reason});
-  if (configuration_.recording && absolute_now() >= context_.next_warning) {
-    context_.next_warning = absolute_now() + kWarningPeriod;
+  if (configuration_.recording && absolute_now() >= shared_.next_warning) {
+    shared_.next_warning = absolute_now() + kWarningPeriod;
     context_.report(
         wire::Warning{"a source of process " + std::to_string(raw(pid_)) + " was expelled: " + reason});
   }
@@ -73,9 +82,9 @@ void LocalSource::configure(const local::Configure& configuration) {
   }
   configuration_.recording = configuration.recording;
   configuration_.patterns = configuration.patterns;
-  configuration_.cycles = configuration.recording && context_.cycles.usable();
+  configuration_.cycles = configuration.recording && shared_.cycles.usable();
   configuration_.other_pid_space = namespaces_.has_other_pids();
-  if (configuration_.cycles) context_.cycles.sample();
+  if (configuration_.cycles) shared_.cycles.sample();
   send_configuration();
 }
 
@@ -138,6 +147,7 @@ void LocalSource::handle(std::string_view bytes, Fd passed) {
       [&](local::NewThread) {
         if (registered()) reader_->identify_threads();
       },
+      [&](local::Wake) { stay_awake(); },
       [&](local::Description& known) {
         if (std::exchange(describing_, false))
           context_.report(wire::Listing{known.name, std::move(known.events), {}, user()});
@@ -159,19 +169,25 @@ void LocalSource::admit(const local::Register& request, Fd arena) {
     throw ProtocolError("its shared memory is missing, of the wrong size, or not sealed against shrinking");
   registration_ = request;
   registration_.name = request.name.substr(0, kMaxNameBytes);
-  id_ = LocalSourceId{context_.next_source++};
+  id_ = context_.next_id();
   const bool machine_time = request.clock.is_machine_time();
   Translator translator(namespaces_, machine_time ? namespaces_.time_offset() : 0ns,
-                        machine_time && request.role == SourceRole::kProcess ? &context_.cycles : nullptr);
+                        machine_time && request.role == SourceRole::kProcess ? &shared_.cycles : nullptr);
   reader_ = std::make_unique<ArenaReader>(std::move(*attached), id_, std::move(translator), context_.report);
   context_.report(wire::SourceAdded{id_, registration_.name, request.role, pid_, request.clock, user_});
+  stay_awake();
+}
+
+void LocalSource::stay_awake() {
+  awake_until_ = absolute_now() + kAwakeTime;
+  needs_poll_ = true;
 }
 
 void LocalSource::flush(Nanos now) {
   // It may have registered, and written, before `now`.
   if (!registered()) receive();
   if (!registered() || flush_asked_) return;
-  if (configuration_.cycles && !context_.cycles.usable()) {
+  if (configuration_.cycles && !shared_.cycles.usable()) {
     configuration_.cycles = false;
     send_configuration();
   }
@@ -209,10 +225,14 @@ void LocalSource::report_samples() {
   if (!samples_.empty()) context_.report(wire::ClockSamples{id_, std::exchange(samples_, {})});
 }
 
-bool LocalSource::poll() {
-  if (!registered()) return false;
+Nanos LocalSource::poll() {
+  if (!registered()) return kNever;
   bool filling = false;
+  const Nanos now = absolute_now();
+  const bool sleeps = registration_.wakes && now >= awake_until_;
   guarded([&] {
+    // Before the last look, so that whatever that misses wakes us.
+    reader_->set_sleeping(sleeps);
     filling = reader_->drain_filling();
     if (leaving_ && !reader_->backlog()) finish_leaving();
   });
@@ -220,7 +240,8 @@ bool LocalSource::poll() {
     // Not from here, where the collector is going through its sources.
     resuming_ = context_.loop.after(0ns, [this] { context_.on_change(); });
   }
-  return filling;
+  if (filling) awake_until_ = now + kAwakeTime;
+  return filling ? kBusyPoll : sleeps ? kNever : kQuietPoll;
 }
 
 // poll() goes on with it, if the rings hold more than a turn takes.
@@ -231,6 +252,7 @@ void LocalSource::begin_leaving(Ending ending) {
   report_samples();
   if (reader_->backlog()) {
     readable_.reset();
+    stay_awake();
   } else {
     finish_leaving();
   }

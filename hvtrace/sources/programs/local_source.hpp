@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "base/event_loop.hpp"
 #include "sources/programs/arena_reader.hpp"
+#include "sources/source.hpp"
 #include "wire/local_messages.hpp"
 
 namespace hvtrace {
@@ -12,22 +12,18 @@ namespace hvtrace {
 class LocalSource {
  public:
   // What all connections of a collector share.
-  struct Context {
-    EventLoop& loop;
-    Reporter report;
-    std::function<void()> on_change;  // After a connection has handled what it was sent.
-    uint32_t next_source = 0;
+  struct Shared {
     CycleClock cycles{};
     Nanos next_warning{};
   };
 
-  LocalSource(Context& context, Fd socket, const local::Configure& configuration);
+  LocalSource(SourceContext& context, Shared& shared, Fd socket, const local::Configure& configuration);
 
   void configure(const local::Configure& configuration);
   // `now` was read before the call. The watermark is reported at once, or when the source has answered.
   void flush(Nanos now);
-  // Returns whether any ring was filling.
-  bool poll();
+  // As for Source::poll.
+  Nanos poll();
   void describe();
   // Ends its part in the recording without waiting for it.
   void leave(Ending ending);
@@ -52,12 +48,14 @@ class LocalSource {
   void handle(std::string_view bytes, Fd passed);
   void admit(const local::Register& request, Fd arena);
   void finish_flush(Nanos asked, const local::Flushed& answer);
+  void stay_awake();
   void report_samples();
   void begin_leaving(Ending ending);
   void finish_leaving();
   void close();
 
-  Context& context_;
+  SourceContext& context_;
+  Shared& shared_;
   Fd socket_;
   Pid pid_;
   Uid user_;
@@ -71,6 +69,8 @@ class LocalSource {
   std::vector<ClockSample> samples_;
   std::optional<Nanos> flush_asked_;
   Nanos previous_flush_{};
+  Nanos awake_until_{};      // From then on it is left to wake the collector, if it can.
+  bool needs_poll_ = false;  // Because of a message that it has sent.
   Nanos allowance_ends_{};
   size_t allowance_used_ = 0;
   EventLoop::Handle readable_;

@@ -1,0 +1,100 @@
+// One recording of this machine's tracepoints: a source with a lane for each CPU.
+#pragma once
+
+#include "sources/kernel/event_buffers.hpp"
+#include "sources/kernel/kernel_config.hpp"
+#include "sources/kernel/probe.hpp"
+#include "sources/kernel/tracepoint_reader.hpp"
+#include "sources/source.hpp"
+
+namespace hvtrace {
+
+// Most recordings use one tracefs instance. Two things hold for a whole instance, and so take further ones:
+// - the list of pids, which the scheduler's events must pass. What is enabled while processes are chosen goes
+//   to a "narrow" instance;
+// - the wiping, with no count, of every buffer in which a probe was enabled when that probe is removed.
+// A tracepoint never moves, since it could then be missed or doubled. The reader leaves out other processes'
+// events from any instance.
+class KernelTracing {
+ public:
+  using Warnings = Source::Warnings;
+
+  // It records nothing yet. Throws Error if the kernel cannot be traced.
+  KernelTracing(const std::string& tracefs, const KernelConfig& config, SourceContext& context);
+
+  // Enables what `config` wants, and nothing else. Throws Error, and then changes nothing.
+  void change(const KernelConfig& config, Warnings& warnings);
+  // Updates the filters that name the context's threads and processes.
+  void follow_context();
+  // After change(): makes records from now on.
+  void begin();
+
+  std::vector<int> pipes() const { return reader_.pipes(); }
+  // The size of the smallest buffer.
+  size_t buffer_pages() const { return buffer_pages_; }
+  // Reports what the buffers hold. Returns the most pages that one of them had.
+  size_t drain();
+  // `now` was read before the call.
+  void flush(Nanos now);
+  // Makes no more records.
+  void pause();
+  // Reports what is left, and the source's end.
+  void finish();
+
+ private:
+  using Probes = std::vector<std::shared_ptr<Probe>>;
+  using Devices = std::vector<std::shared_ptr<DeviceTap>>;
+  struct Event {
+    std::shared_ptr<const Tracepoint> tracepoint;
+    TracepointReader::Use use{};
+    EventBuffers::Setting setting{};
+    bool for_our_vms = false;  // Of KVM, and only in the default set.
+    bool narrow = false;
+    bool probe = false;
+
+    size_t group() const { return (narrow ? 1U : 0U) + (probe ? 2U : 0U); }
+  };
+  using Events = std::map<std::string, Event>;  // By "subsystem:name" in tracefs.
+
+  // These may throw, and change nothing that is being recorded.
+  Probes plan_probes(const KernelConfig& config) const;
+  Events plan_events(const KernelConfig& config, const Probes& probes, Warnings& warnings) const;
+  Devices plan_devices(const KernelConfig& config, const Probes& probes, Events& events) const;
+  void plan_settings(const KernelConfig& config, Events& events, Warnings& warnings) const;
+  void load_stack_names(const Events& events, Warnings& warnings);
+  void make_room(const Events& events, size_t buffer_bytes, const std::vector<uint32_t>& cpus,
+                 Warnings& warnings);
+
+  Event& planned(Events& events, const std::string& place, const std::string& name) const;
+  void switch_probes(Probes probes);
+  void switch_events(Events events, Probes probes, Warnings& warnings);
+  void apply(const std::string& place, const Event& event);
+  void find_own_threads();
+  void renew_own_filters();
+  std::string format_of(const std::string& place) const;
+
+  // The order of destruction matters: open files keep an instance alive, and an instance its probes.
+  std::string tracefs_;
+  Probes probes_;
+  Probes retired_;  // Disabled, until they can be removed at no cost to others.
+  std::array<EventBuffers, 4> groups_;
+  SourceContext& context_;
+  LocalSourceId id_;
+  Devices devices_;
+  TracepointReader reader_;
+
+  Events events_;
+  std::string kvm_filter_;
+  size_t buffer_pages_ = 0;
+  bool begun_ = false;
+  Nanos previous_flush_{};
+  Nanos drained_at_{};
+
+  std::vector<Pid> chosen_processes_;
+  bool hides_own_calls_ = false;
+  std::string own_filter_;
+  std::set<std::string> stale_filters_;  // The events that still have an earlier own_filter_.
+  Nanos own_threads_found_at_{};
+};
+
+}  // namespace hvtrace

@@ -87,10 +87,10 @@ void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) 
   query::WhereSink where(*part.where, purpose != Purpose::kExport, sink);
   if (query::Judge(*part.where, trace.catalog()).waits_for_ends()) {
     Fanout nowhere;
-    query::WhereSink rehearsal(*part.where, true, nowhere);
-    rehearsal.rehearse();
-    play_matching(trace, part, purpose, rehearsal);
-    where.foresee(std::move(rehearsal).hindsight());
+    query::WhereSink first_pass(*part.where, true, nowhere);
+    first_pass.only_find_passing_begins();
+    play_matching(trace, part, purpose, first_pass);
+    where.set_passing_begins(first_pass.take_passing_begins());
   }
   play_matching(trace, part, purpose, where);
 }

@@ -1,5 +1,6 @@
 #include "merge/merge_files.hpp"
 
+#include "import/staged_slices.hpp"
 #include "engine/engine.hpp"
 
 namespace hvtrace::import {
@@ -8,7 +9,6 @@ namespace {
 // A round takes this much of one input, so the engine holds at most as much of each.
 constexpr size_t kRoundRecords = 8192;
 constexpr size_t kRoundWords = size_t{1} << 16;
-constexpr size_t kMaxDepth = 512;
 
 // The engine counts what it writes. This adds what only the input knows: its losses, and how it was aligned.
 class Provenance final : public Sink {
@@ -164,13 +164,11 @@ class Feed {
   SchemaId name_end(const Staged& record) {
     const Schema& schema = stage_.schemas[raw(record.schema)];
     const SchemaId own = shapes_[raw(record.schema)].id;
-    if (schema.kind != EventKind::kBegin && schema.kind != EventKind::kEnd) return own;
-    std::vector<SchemaId>& open = open_[record.lane];
-    if (schema.kind == EventKind::kBegin && open.size() < kMaxDepth) open.push_back(record.schema);
-    if (schema.kind == EventKind::kBegin || open.empty()) return own;
-    const SchemaId begin = open.back();
-    open.pop_back();
-    if (schema.name != Stage::kUnnamed) return own;
+    if (schema.kind == EventKind::kBegin) open_.begin(record.lane, record.tid, record.schema);
+    if (schema.kind != EventKind::kEnd) return own;
+    const auto* slice = open_.end(record.lane, record.tid, record.schema);
+    if (slice == nullptr || schema.name != Stage::kUnnamed) return own;
+    const SchemaId begin = slice->schema;
     const auto [named, is_new] = named_ends_.try_emplace({begin, record.schema});
     const Schema& begun = stage_.schemas[raw(begin)];
     if (is_new) named->second = engine_.intern({begun.category, begun.name, EventKind::kEnd, schema.fields});
@@ -217,7 +215,7 @@ class Feed {
   size_t named_ = 0;
   ErrorTally rounding_;
   bool names_ends_ = false;
-  std::map<LaneId, std::vector<SchemaId>> open_;
+  StagedSlices<std::monostate> open_{stage_};
   std::map<std::pair<SchemaId, SchemaId>, SchemaId> named_ends_;
 };
 

@@ -67,9 +67,12 @@ void Aggregator::consume(std::span<const Event> events) {
   for (const Event& event : events) {
     const EventKind kind = catalog().schema(event.schema).kind;
     if (kind == EventKind::kBegin) {
-      if (const auto given_up = open_.open(event, {})) add(given_up->begin.get());
-    } else if (const auto slice = kind == EventKind::kEnd ? open_.close(event) : std::nullopt) {
-      add(slice->begin.get(), &event);
+      open_.begin(stack_of(catalog(), event), event.schema).assign(event);
+      continue;
+    }
+    const auto* slice = kind == EventKind::kEnd ? open_.end(stack_of(catalog(), event), event.schema).slice : nullptr;
+    if (slice != nullptr) {
+      add(slice->note.get(), &event);
     } else {
       add(event);
     }
@@ -77,7 +80,7 @@ void Aggregator::consume(std::span<const Event> events) {
 }
 
 void Aggregator::finish() {
-  open_.for_each_open([&](const auto& slice) { add(slice.begin.get()); });
+  open_.finish();
   if (aggregation_.by.empty()) groups_[""].accumulators.resize(aggregation_.measures.size());
 }
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "analysis/measure.hpp"
-#include "model/slice_stacks.hpp"
+#include "model/slices.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace::analysis {
@@ -37,7 +37,9 @@ class Aggregator final : public Consumer {
     std::vector<Accumulator> accumulators;  // One for each measure.
   };
 
-  explicit Aggregator(Aggregation aggregation) : aggregation_(std::move(aggregation)) {}
+  explicit Aggregator(Aggregation aggregation) : aggregation_(std::move(aggregation)) {
+    open_.on_unpaired = [this](const auto& slice) { add(slice.note.get()); };
+  }
 
   // Throws Error past kMaxGroups.
   void consume(std::span<const Event> events) override;
@@ -52,7 +54,7 @@ class Aggregator final : public Consumer {
   Group& group_of(const query::Subject& subject);
 
   Aggregation aggregation_;
-  query::SliceStacks<std::monostate> open_{catalog()};
+  SliceTracker<OwnedEvent> open_{catalog()};
   std::unordered_map<std::string, Group> groups_;
   SampleBudget budget_;
   std::string key_;

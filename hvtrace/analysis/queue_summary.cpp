@@ -1,27 +1,18 @@
 #include "analysis/queue_summary.hpp"
 
 namespace hvtrace::analysis {
-namespace {
-
-constexpr size_t kFlowsPerGeneration = size_t{1} << 17;
-
-}  // namespace
 
 void QueueSummary::note_flow(const Event& event, const EventRole& role) {
   const uint64_t flow = role.flow_of(event);
   if (flow == 0 || catalog_.lane(event.lane).spec.kind == LaneKind::kQueue) return;
-  if (flows_.size() == kFlowsPerGeneration) older_flows_ = std::exchange(flows_, {});
-  flows_.try_emplace(flow, event.time);
+  flows_.note(flow, event.time);
 }
 
 std::optional<Nanos> QueueSummary::queued_at(const Event& event, const EventRole& role) const {
   if (role.queued && event.payload[*role.queued] != 0) {
     return std::clamp(Nanos{event.integer(*role.queued)}, -kNever, kNever);
   }
-  for (const auto* flows : {&older_flows_, &flows_}) {
-    if (const auto found = flows->find(role.flow_of(event)); found != flows->end()) return found->second;
-  }
-  return std::nullopt;
+  return flows_.start_of(role.flow_of(event));
 }
 
 void QueueSummary::add_slice(const Event& event, const EventRole& role, Nanos duration) {

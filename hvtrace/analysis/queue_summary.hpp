@@ -4,7 +4,7 @@
 #include <map>
 
 #include "analysis/distribution.hpp"
-#include "model/event_roles.hpp"
+#include "model/flows.hpp"
 
 namespace hvtrace::analysis {
 
@@ -38,9 +38,7 @@ class QueueSummary {
 
   const Catalog& catalog_;
   std::map<LaneId, Queue> queues_;
-  // Two generations, so that memory is bounded.
-  std::unordered_map<uint64_t, Nanos> flows_;
-  std::unordered_map<uint64_t, Nanos> older_flows_;
+  FlowTracker flows_;
   SampleBudget budget_;
 };
 

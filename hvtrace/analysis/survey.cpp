@@ -27,9 +27,10 @@ void Survey::add(const Event& event, const EventRole& role) {
   queues.note_flow(event, role);
   if (role.switches) scheduled.insert(catalog.source_of(event.lane).machine);
   if (role.kind == EventKind::kSpan) add_slice(event, std::clamp(event.duration(), 0ns, kNever));
-  if (role.kind == EventKind::kBegin) open_.open(event, {});
-  if (const auto slice = role.kind == EventKind::kEnd ? open_.close(event) : std::nullopt) {
-    const Event begin = slice->begin.get();
+  if (role.kind == EventKind::kBegin) open_.begin(stack_of(catalog, event), event.schema).assign(event);
+  if (role.kind != EventKind::kEnd) return;
+  if (const auto* slice = open_.end(stack_of(catalog, event), event.schema).slice) {
+    const Event begin = slice->note.get();
     add_slice(begin, event.time - begin.time);
   }
 }
@@ -49,7 +50,10 @@ std::vector<SliceInfo> Survey::slowest() const {
 }
 
 Inquiry::Inquiry(const Catalog& whole, const Survey& survey)
-    : tracker_(catalog, [this, split_by_kvm = has_kvm_events(whole)](VcpuInterval interval) {
+    : threads_(catalog, [this](const ThreadChange& change) {
+        for (SliceSplit& split : splits) split.add(change);
+      }),
+      vcpus_(catalog, [this, split_by_kvm = has_kvm_events(whole)](VcpuInterval interval) {
         if (interval.state == VcpuState::kHypervisor && !split_by_kvm) interval.state = VcpuState::kInGuest;
         for (SliceSplit& split : splits) split.add(interval);
       }) {
@@ -59,12 +63,13 @@ Inquiry::Inquiry(const Catalog& whole, const Survey& survey)
 }
 
 void Inquiry::add(const Event& event, const EventRole& role) {
-  tracker_.update({&event, 1});
+  vcpus_.update({&event, 1});
+  threads_.update(event, role);
   for (SliceSplit& split : splits) split.add(event, role);
 }
 
 void Inquiry::finish() {
-  tracker_.finish();
+  vcpus_.finish();
   for (SliceSplit& split : splits) split.finish();
 }
 

@@ -7,7 +7,7 @@
 #include "analysis/queue_summary.hpp"
 #include "analysis/slice_split.hpp"
 #include "analysis/vcpu_summary.hpp"
-#include "model/slice_stacks.hpp"
+#include "model/slices.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace::analysis {
@@ -49,7 +49,7 @@ class Survey final : public Pass {
   void add_slice(const Event& event, Nanos duration);
 
   EventRoles begin_roles_{catalog};
-  query::SliceStacks<std::monostate> open_{catalog};
+  SliceTracker<OwnedEvent> open_{catalog};
   std::vector<std::vector<SliceInfo>> slowest_;  // By schema, the longest first.
 };
 
@@ -64,7 +64,8 @@ class Inquiry final : public Pass {
  private:
   void add(const Event& event, const EventRole& role) override;
 
-  VcpuTracker tracker_;
+  ThreadTracker threads_;
+  VcpuTracker vcpus_;
 };
 
 }  // namespace hvtrace::analysis

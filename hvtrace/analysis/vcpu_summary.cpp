@@ -23,7 +23,7 @@ void VcpuSummary::add(const Event& event, const EventRole& role) {
   if (vcpus_.empty() || lane.kind != LaneKind::kCpu) return;
   const MachineId machine = catalog_.source_of(event.lane).machine;
   if (role.switches && role.switches->next_name) {
-    comms_[thread_key(machine, tid_in(event, role.switches->next))] =
+    comms_[thread_key(machine, role.switches->next_thread(event))] =
         event.text(catalog_.schema(event.schema), *role.switches->next_name);
   }
   if (machine == kHostMachine) return tracker_.update({&event, 1});
@@ -31,7 +31,7 @@ void VcpuSummary::add(const Event& event, const EventRole& role) {
   if (found == vcpus_.end() || role.marker) return;
 
   std::deque<Turn>& turns = turns_[found->first];
-  const Tid running = role.switches ? tid_in(event, role.switches->next) : event.tid;
+  const Tid running = role.switches ? role.switches->next_thread(event) : event.tid;
   if (turns.empty() || turns.back().thread != running) turns.push_back({event.time, running});
   if (turns.size() > kMaxTurns) turns.pop_front();
 

@@ -7,13 +7,14 @@ namespace {
 // range.
 constexpr uint64_t kIdsPerMachine = 10'000'000;
 constexpr size_t kFullBatchBytes = size_t{256} << 10;
-constexpr size_t kFlowsPerGeneration = size_t{1} << 18;
 constexpr size_t kMaxDepth = 500;
 constexpr size_t kMaxRows = 256;
 
 uint64_t id_on(MachineId machine, int32_t id) {
   return raw(machine) * kIdsPerMachine + static_cast<uint32_t>(id);
 }
+
+StackId stack_at(uint64_t pid, uint64_t tid) { return StackId{pid << 32 ^ tid}; }
 
 }  // namespace
 
@@ -69,24 +70,15 @@ ThreadSink::Place ThreadSink::place_span(Thread& thread, Nanos start, Nanos end)
   return {thread.pid, row->tid};
 }
 
-// Closes the latest begin of the same name, and those above it, whose ends were lost.
-void ThreadSink::add_end(Thread& thread, Item item) {
-  const auto same_name = [&](SchemaId begin) { return catalog().schema(begin).name == item.schema.name; };
-  if (std::none_of(thread.open.rbegin(), thread.open.rend(), same_name)) {
-    item.kind = EventKind::kInstant;
-    return add(item);
-  }
-  for (; !same_name(thread.open.back()); thread.open.pop_back()) {
-    const Schema& begin = catalog().schema(thread.open.back());
+// The formats pair by nesting alone, so each slice that this end cuts off gets an end of its own first.
+void ThreadSink::add_end(Item item) {
+  const auto ended = slices_.end(stack_at(item.place.pid, item.place.tid), item.event.schema);
+  for (auto slice = ended.cut_off.rbegin(); slice != ended.cut_off.rend(); ++slice) {
+    const Schema& begin = catalog().schema(slice->schema);
     add({item.event, {begin.category, begin.name, EventKind::kEnd}, EventKind::kEnd, item.place});
   }
-  thread.open.pop_back();
+  if (!ended.was_open) item.kind = EventKind::kInstant;
   add(item);
-}
-
-ThreadSink::Flow ThreadSink::note_flow(uint64_t id) {
-  if (flows_.size() == kFlowsPerGeneration) older_flows_ = std::exchange(flows_, {});
-  return flows_.insert(id).second && !older_flows_.contains(id) ? Flow::kStarts : Flow::kContinues;
 }
 
 void ThreadSink::consume(std::span<const Event> events) {
@@ -96,16 +88,13 @@ void ThreadSink::consume(std::span<const Event> events) {
     Item item{event, schema, schema.kind, {thread.pid, thread.rows.front().tid}};
     if (schema.kind == EventKind::kSpan)
       item.place = place_span(thread, event.time, event.time + event.duration());
-    if (schema.kind == EventKind::kBegin) {
-      if (thread.open.size() == kMaxDepth) thread.open.erase(thread.open.begin());
-      thread.open.push_back(event.schema);
-    }
+    if (schema.kind == EventKind::kBegin) slices_.begin(stack_at(item.place.pid, item.place.tid), event.schema);
     if (const auto flow = schema.find(FieldType::kFlow)) item.flow_id = event.payload[*flow];
     // Both formats tie flows to slices only.
     if (item.flow_id != 0 && (schema.kind == EventKind::kBegin || schema.kind == EventKind::kSpan)) {
-      item.flow = note_flow(item.flow_id);
+      item.flow = flows_.note(item.flow_id, event.time) ? Flow::kStarts : Flow::kContinues;
     }
-    schema.kind == EventKind::kEnd ? add_end(thread, item) : add(item);
+    schema.kind == EventKind::kEnd ? add_end(item) : add(item);
     if (out.size() >= kFullBatchBytes) flush();
   }
 }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "model/flows.hpp"
 #include "base/output_file.hpp"
 #include "record/catalog.hpp"
 #include "record/sink.hpp"
@@ -54,22 +55,19 @@ class ThreadSink : public Consumer {
     uint64_t pid;
     std::string name;
     std::vector<Row> rows{};  // The first is the thread itself.
-    std::vector<SchemaId> open{};
   };
 
   uint64_t process_of(const SourceInfo& source);
   Thread& thread_of(const Event& event);
   Place place_span(Thread& thread, Nanos start, Nanos end);
-  void add_end(Thread& thread, Item item);
-  Flow note_flow(uint64_t id);
+  void add_end(Item item);
 
   OutputFile file_;
   std::unordered_set<uint64_t> named_processes_;
   std::map<std::pair<uint64_t, uint64_t>, Thread> threads_;  // By pid, then tid or lane.
   uint64_t next_made_up_id_ = 2'000'000'000;
-  // Two generations of the flows that have started.
-  std::unordered_set<uint64_t> flows_;
-  std::unordered_set<uint64_t> older_flows_;
+  SliceTracker<std::monostate> slices_{catalog()};  // On the threads of the output.
+  FlowTracker flows_;
 };
 
 }  // namespace hvtrace

@@ -1,32 +1,45 @@
-// The earlier events that still matter at a point in a trace: slices that are open, and the last switch on
-// each CPU, which says what runs there.
+// The earlier events that still matter at a point in a trace: the begins of open slices, and the last switch
+// on each CPU, which says what runs there. Checkpoints, cuts, snapshots and rotated files start with them.
 #pragma once
 
+#include <span>
 #include <vector>
 
+#include "model/slices.hpp"
 #include "record/catalog.hpp"
 
 namespace hvtrace {
 
 class OpenState {
  public:
-  explicit OpenState(const Catalog& catalog) : catalog_(catalog) {}
+  explicit OpenState(const Catalog& catalog) : catalog_(catalog), slices_(catalog) {}
 
   void update(std::span<const Event> events);
-  // In order of time. Valid until the next call.
+  // In order of time, and for equal times in the stream's order. Valid until the next call.
   std::span<const Event> events();
 
  private:
-  enum class Effect : uint8_t { kNone, kOpens, kCloses, kReplaces };
-  struct Lane {
-    EventBuffer open;
-    size_t too_deep = 0;
-    Tid tid = kNoTid;
+  enum class Effect : uint8_t { kNone, kBegins, kEnds, kSwitches };
+
+  struct Kept {
+    OwnedEvent event;
+    uint64_t number = 0;  // Its place in the stream, from 1.
   };
+
+  struct Lane {
+    Kept last_switch;
+    Tid tid = kNoTid;  // Of its last begin or end.
+  };
+
+  void keep(Kept& kept, const Event& event);
+  void change_thread(Lane& lane, const Event& event);
 
   const Catalog& catalog_;
   std::vector<Effect> effects_;  // By schema.
+  bool any_effect_ = false;
+  SliceTracker<Kept> slices_;
   std::vector<Lane> lanes_;
+  uint64_t kept_count_ = 0;
   std::vector<Event> sorted_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "import/staged_slices.hpp"
 #include "query/subject.hpp"
 
 namespace hvtrace::import {
@@ -80,7 +81,7 @@ Mentions find_mentions(Stage& stage, std::string_view field) {
     if (mentions.size() > kMaxMentions) mentions.erase(std::prev(mentions.end()));
   };
   // An end mentions what its begin did.
-  std::map<std::pair<LaneId, Tid>, std::vector<std::optional<uint64_t>>> open;
+  StagedSlices<std::optional<uint64_t>> open(stage);
   stage.spool.rewind();
   while (const Spool::Entry* entry = stage.spool.next()) {
     const Staged& record = entry->record;
@@ -92,13 +93,10 @@ Mentions find_mentions(Stage& stage, std::string_view field) {
       const std::string value = no_flow ? "" : query::argument_of(event, schema, *index).to_string();
       if (!value.empty()) hash = std::hash<std::string>()(value);
     }
-    if (schema.kind == EventKind::kBegin || schema.kind == EventKind::kEnd) {
-      auto& stack = open[{record.lane, record.tid}];
-      if (schema.kind == EventKind::kBegin && stack.size() < kMaxMentions) stack.push_back(hash);
-      if (schema.kind == EventKind::kEnd && !stack.empty()) {
-        hash = hash ? hash : stack.back();
-        stack.pop_back();
-      }
+    if (schema.kind == EventKind::kBegin) open.begin(record.lane, record.tid, record.schema) = hash;
+    if (schema.kind == EventKind::kEnd) {
+      const auto* slice = open.end(record.lane, record.tid, record.schema);
+      if (slice != nullptr && !hash) hash = slice->note;
     }
     const Word length =
         schema.kind == EventKind::kSpan ? std::min<Word>(entry->payload[0], kNever.count()) : 0;

@@ -1,76 +1,80 @@
-// What the report needs to know of each schema, looked up once.
+// What an event means to the trackers. This is the one place that knows the scheduler's and KVM's events by name.
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "record/catalog.hpp"
-#include "record/markers.hpp"
 
-namespace hvtrace::analysis {
-
-struct EventRole {
-  // The fields of a scheduler event.
-  struct Switch {
-    size_t next;
-    size_t previous_state;
-    std::optional<size_t> next_name;
-  };
-
-  explicit EventRole(const Schema& schema)
-      : kind(schema.kind), marker(is_marker(schema)), flow(schema.find(FieldType::kFlow)) {
-    const std::string name = schema.full_name();
-    const auto next = schema.find("next_pid");
-    const auto state = schema.find("prev_state");
-    if (name == "sched:sched_switch" && next && state) {
-      const auto comm = schema.find("next_comm");
-      switches = {*next, *state,
-                  comm && schema.fields[*comm].type == FieldType::kString ? comm : std::nullopt};
-    }
-    if (name == "sched:sched_waking" || name == "sched:sched_wakeup") woken = schema.find("pid");
-    if (const auto field = schema.find("queued")) {
-      // JSON lines keep a time as a plain integer.
-      const FieldType type = schema.fields[*field].type;
-      if (type == FieldType::kTime || type == FieldType::kInt) queued = field;
-    }
-  }
-
-  uint64_t flow_of(const Event& event) const { return flow ? event.payload[*flow] : 0; }
-
-  EventKind kind;
-  bool marker;
-  std::optional<size_t> flow;
-  std::optional<Switch> switches;
-  std::optional<size_t> woken;
-  std::optional<size_t> queued;  // When a device's command was handed to its queue.
-};
-
-class EventRoles {
- public:
-  explicit EventRoles(const Catalog& catalog) : catalog_(catalog) {}
-
-  const EventRole& of(const Event& event) {
-    while (roles_.size() <= raw(event.schema)) roles_.emplace_back(catalog_.schemas()[roles_.size()]);
-    return roles_[raw(event.schema)];
-  }
-
- private:
-  const Catalog& catalog_;
-  std::vector<EventRole> roles_;
-};
+namespace hvtrace {
 
 inline Tid tid_in(const Event& event, size_t field) {
   return Tid{static_cast<int32_t>(event.integer(field))};
 }
 
-// Without KVM's entries and exits, nothing says where a running vCPU is.
-inline bool has_kvm_events(const Catalog& catalog) {
-  return std::any_of(catalog.schemas().begin(), catalog.schemas().end(), [](const Schema& schema) {
-    return schema.category == "kvm" && schema.name == "kvm_entry";
-  });
-}
+// The meaning of one schema, and the indices of the fields that carry it.
+struct EventRole {
+  // The event's own thread leaves its CPU.
+  struct Switch {
+    Tid next_thread(const Event& event) const { return tid_in(event, next); }
+    // The state is 0 or, since Linux 4.14, 0x100 for a thread that could go on running.
+    bool leaves_runnable(const Event& event) const { return (event.payload[previous_state] & 0xff) == 0; }
+
+    size_t next;
+    size_t previous_state;
+    std::optional<size_t> next_name;
+  };
+
+  // The event's own thread, or an interrupt on its CPU, wakes a thread.
+  struct Waking {
+    Tid woken_thread(const Event& event) const { return tid_in(event, woken); }
+
+    size_t woken;
+    std::optional<size_t> target_cpu;
+  };
+
+  explicit EventRole(const Schema& schema);
+
+  // 0 if the event is part of no flow.
+  uint64_t flow_of(const Event& event) const { return flow ? event.payload[*flow] : 0; }
+
+  EventKind kind;
+  bool marker = false;
+  bool marks_loss = false;
+  bool enters_guest = false;
+  bool exits_guest = false;
+  std::optional<size_t> exit_reason;
+  std::optional<size_t> flow;
+  std::optional<Switch> switches;
+  std::optional<Waking> wakes;
+  std::optional<size_t> queued;  // When a device's command was handed to its queue.
+};
+
+// Works out each schema's role once.
+class EventRoles {
+ public:
+  explicit EventRoles(const Catalog& catalog) : catalog_(catalog) {}
+
+  // Valid until the catalog gains a schema.
+  const EventRole& of(const Event& event) {
+    if (raw(event.schema) >= known_) [[unlikely]]
+      learn_schemas();
+    return roles_[raw(event.schema)];
+  }
+
+ private:
+  void learn_schemas();
+
+  const Catalog& catalog_;
+  std::vector<EventRole> roles_;  // By schema.
+  size_t known_ = 0;              // Its size, which would take a division to find.
+};
+
+// Without KVM's entries and exits, nothing says whether a running vCPU is in its guest.
+bool has_kvm_events(const Catalog& catalog);
 
 // A CPU of any machine.
 using CpuKey = std::pair<MachineId, uint32_t>;
 
-}  // namespace hvtrace::analysis
+}  // namespace hvtrace

@@ -1,10 +1,10 @@
-// What each virtual CPU was doing, from the host's scheduler and KVM events alone.
+// The one tracker of vCPU states: what each virtual CPU was doing, from the host's scheduler and KVM events alone.
 #pragma once
 
 #include <functional>
 #include <unordered_map>
 
-#include "record/catalog.hpp"
+#include "model/event_roles.hpp"
 
 namespace hvtrace {
 
@@ -36,12 +36,6 @@ class VcpuTracker {
   void finish();
 
  private:
-  enum class Role : uint8_t { kNone, kSwitch, kWaking, kEntry, kExit, kLost };
-  struct Plan {
-    Role role = Role::kNone;
-    size_t first = 0;   // next_pid, pid or exit_reason.
-    size_t second = 0;  // prev_state or target_cpu.
-  };
   struct Vcpu {
     VcpuInterval open;
     bool known = false;
@@ -50,16 +44,16 @@ class VcpuTracker {
     bool may_sleep = false;       // It counts as preempted only because of such a waking.
   };
 
-  void catch_up();
   Vcpu* vcpu_of(Tid thread);
   void enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by = kNoTid);
   void close(Vcpu& vcpu, Nanos time);
-  void on_switch(const Event& event, const Plan& plan);
-  void on_waking(const Event& event, const Plan& plan);
+  void on_switch(const Event& event, const EventRole::Switch& fields);
+  void on_waking(const Event& event, Tid woken, uint32_t target_cpu);
+  void on_entry_or_exit(const Event& event, const EventRole& role);
 
   const Catalog& catalog_;
   std::function<void(const VcpuInterval&)> on_interval_;
-  std::vector<Plan> plans_;  // By schema.
+  EventRoles roles_{catalog_};
   size_t vcpus_seen_ = 0;
   std::unordered_map<Tid, Vcpu> vcpus_;
   std::unordered_map<uint32_t, Tid> running_;  // By host CPU.

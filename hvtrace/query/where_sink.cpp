@@ -21,16 +21,19 @@ Judge::Verdict Judge::judge(const Event& event) {
   const EventKind kind = catalog_.schema(event.schema).kind;
   if (kind == EventKind::kBegin) {
     const bool passes = !needs_duration_ && condition_.matches({catalog_, event});
-    open_.open(event, {passes, begins_++});
+    Note& note = open_.begin(stack_of(catalog_, event), event.schema);
+    note.begin.assign(event);
+    note.passed = passes;
+    note.begins_before = begins_++;
     return {passes};
   }
-  auto slice = kind == EventKind::kEnd ? open_.close(event) : std::nullopt;
-  if (!slice) return {condition_.matches({catalog_, event})};
-  const Event begin = slice->begin.get();
+  const auto* slice = kind == EventKind::kEnd ? open_.end(stack_of(catalog_, event), event.schema).slice : nullptr;
+  if (slice == nullptr) return {condition_.matches({catalog_, event})};
+  const Event begin = slice->note.begin.get();
   const bool begin_passes = slice->note.passed || condition_.matches({catalog_, begin, &event});
   const bool end_passes = halves_differ_ ? condition_.matches({catalog_, event, &begin}) : begin_passes;
   if (slice->note.passed || !begin_passes) return {end_passes};
-  return {end_passes, std::move(slice->begin), slice->note.begins_before};
+  return {end_passes, begin, slice->note.begins_before};
 }
 
 void WhereSink::write(const SharedBatch& batch) {
@@ -40,15 +43,14 @@ void WhereSink::write(const SharedBatch& batch) {
   out_.forward(batch, choose(batch->events), batch->horizon);
 }
 
-void WhereSink::release(const OwnedEvent& begin, uint64_t begins_before) {
-  if (rehearsing_) {
-    kept_begins_.resize(begins_);
-    kept_begins_[begins_before] = true;
-  } else if (!foreseen(begins_before)) {
-    Event event = begin.get();
-    event.route = Route::kDeferred;
-    kept_.count(catalog_.lane(event.lane).source);
-    out_.write_side({&event, 1});
+void WhereSink::release(Event begin, uint64_t begins_before) {
+  if (first_pass_) {
+    passing_begins_.resize(begins_);
+    passing_begins_[begins_before] = true;
+  } else if (!known_to_pass(begins_before)) {
+    begin.route = Route::kDeferred;
+    kept_.count(catalog_.lane(begin.lane).source);
+    out_.write_side({&begin, 1});
   }
 }
 
@@ -57,11 +59,11 @@ std::span<const Event> WhereSink::choose(std::span<const Event> events) {
   for (const Event& event : events) {
     const Schema& schema = catalog_.schema(event.schema);
     const bool marker = is_marker(schema);
-    const bool known_to_pass =
-        schema.kind == EventKind::kBegin ? foreseen(begins_++) : marker && !filter_markers_;
+    const bool passes_anyway =
+        schema.kind == EventKind::kBegin ? known_to_pass(begins_++) : marker && !filter_markers_;
     const Judge::Verdict verdict = judge_.judge(event);
     if (verdict.begin) release(*verdict.begin, verdict.begins_before);
-    if (!verdict.passes && !known_to_pass) continue;
+    if (!verdict.passes && !passes_anyway) continue;
     chosen_.push_back(event);
     if (!marker) kept_.count(catalog_.lane(event.lane).source);
   }

@@ -1,7 +1,7 @@
 // Passes on the events for which a condition holds.
 #pragma once
 
-#include "model/slice_stacks.hpp"
+#include "model/slices.hpp"
 #include "query/expression.hpp"
 #include "query/kept_tally.hpp"
 
@@ -14,8 +14,8 @@ class Judge {
  public:
   struct Verdict {
     bool passes = false;
-    // The held begin that passes with this end, and how many begins came before it.
-    std::optional<OwnedEvent> begin{};
+    // The held begin that passes with this end, which is valid until the next call, and how many begins came before it.
+    std::optional<Event> begin{};
     uint64_t begins_before = 0;
   };
 
@@ -28,15 +28,16 @@ class Judge {
 
  private:
   struct Note {
-    bool passed;
-    uint64_t begins_before;
+    OwnedEvent begin;
+    bool passed = false;
+    uint64_t begins_before = 0;
   };
 
   Expression condition_;
   const Catalog& catalog_;
   bool halves_differ_;
   bool needs_duration_;
-  SliceStacks<Note> open_;
+  SliceTracker<Note> open_;
   uint64_t begins_ = 0;
 };
 
@@ -48,11 +49,11 @@ class WhereSink final : public Sink {
   WhereSink(Expression condition, bool filter_markers, Sink& next)
       : judge_(std::move(condition), catalog_), filter_markers_(filter_markers), out_(next) {}
 
-  // A stream that can be read twice needs no side path: play it first to one WhereSink, then give what that
-  // has learned to a second.
-  std::vector<bool> hindsight() && { return std::move(kept_begins_); }
-  void rehearse() { rehearsing_ = true; }
-  void foresee(std::vector<bool> hindsight) { kept_begins_ = std::move(hindsight); }
+  // A stream that can be read twice needs no side path. Play it first to a WhereSink that only looks for the
+  // begins which pass with their ends, then give those to a second one, which passes them on in their places.
+  void only_find_passing_begins() { first_pass_ = true; }
+  std::vector<bool> take_passing_begins() { return std::move(passing_begins_); }
+  void set_passing_begins(std::vector<bool> begins) { passing_begins_ = std::move(begins); }
 
   void write(const SharedBatch& batch) override;
   void flush() override { out_.flush(); }
@@ -60,8 +61,8 @@ class WhereSink final : public Sink {
 
  private:
   std::span<const Event> choose(std::span<const Event> events);
-  bool foreseen(uint64_t begin) const { return begin < kept_begins_.size() && kept_begins_[begin]; }
-  void release(const OwnedEvent& begin, uint64_t begins_before);
+  bool known_to_pass(uint64_t begin) const { return begin < passing_begins_.size() && passing_begins_[begin]; }
+  void release(Event begin, uint64_t begins_before);
 
   Catalog catalog_;
   Judge judge_;
@@ -69,8 +70,8 @@ class WhereSink final : public Sink {
   BatchBuilder out_;
   KeptTally kept_;
   std::vector<Event> chosen_;
-  bool rehearsing_ = false;
-  std::vector<bool> kept_begins_;  // A bit for each begin: whether it passes with its end.
+  bool first_pass_ = false;
+  std::vector<bool> passing_begins_;  // A bit for each begin: whether it passes with its end.
   uint64_t begins_ = 0;
 };
 

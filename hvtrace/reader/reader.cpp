@@ -1,7 +1,7 @@
 #include <hvtrace/reader.hpp>
 
 #include "file/trace_file.hpp"
-#include "model/slice_stacks.hpp"
+#include "model/slices.hpp"
 
 namespace hvtrace {
 namespace {
@@ -54,9 +54,10 @@ class Reader::State final : public Consumer {
  private:
   std::optional<Nanos> duration_of(const Event& event, EventKind kind) {
     if (kind == EventKind::kSpan) return event.duration();
-    if (kind == EventKind::kBegin) open_.open(event, {});
-    const auto slice = kind == EventKind::kEnd ? open_.close(event) : std::nullopt;
-    return slice ? std::optional(event.time - slice->begin.get().time) : std::nullopt;
+    if (kind == EventKind::kBegin) open_.begin(stack_of(catalog(), event), event.schema) = event.time;
+    if (kind != EventKind::kEnd) return std::nullopt;
+    const auto* slice = open_.end(stack_of(catalog(), event), event.schema).slice;
+    return slice != nullptr ? std::optional(event.time - slice->note) : std::nullopt;
   }
 
   void fill(const Event& event) {
@@ -90,7 +91,7 @@ class Reader::State final : public Consumer {
   std::function<bool()> step_;
   bool more_ = true;
   std::vector<std::string> names_;  // By schema.
-  query::SliceStacks<std::monostate> open_{catalog()};
+  SliceTracker<Nanos> open_{catalog()};  // With the time of each begin.
   EventBuffer buffer_;
   std::span<const Event> left_;
   Record record_;

@@ -83,6 +83,10 @@ void TrackEvents::emit(Track track, Type type, Nanos time, Fill fill) {
   });
 }
 
+void TrackEvents::add_bare_end(Track track, Nanos time) {
+  emit(track, Type::kEnd, time, [](Message&) {});
+}
+
 void TrackEvents::intern(MachineId machine, SchemaId schema) {
   interned_.resize(catalog_.machines().size());
   std::vector<bool>& interned = interned_[raw(machine)];
@@ -145,28 +149,21 @@ void TrackEvents::add_on(Track track, const Event& event, bool mirror) {
   }
   const Track row = tracks_.row_for(track, event.time, event.time + event.duration());
   add_named(row, Type::kBegin, event, mirror);
-  emit(row, Type::kEnd, event.time + event.duration(), [](Message&) {});
+  add_bare_end(row, event.time + event.duration());
 }
 
-std::vector<TrackEvents::OpenSlice>& TrackEvents::open_on(Track track) {
-  if (raw(track.uuid) >= open_.size()) open_.resize(raw(track.uuid) + 1);
-  return open_[raw(track.uuid)];
-}
-
-// Closes the latest begin of the same name, and those above it, whose ends were lost.
+// Perfetto pairs by nesting alone, so each slice that this end cuts off gets an end of its own first.
 void TrackEvents::add_end(const Event& event) {
   const Track track = tracks_.own(event);
-  std::vector<OpenSlice>& open = open_on(track);
-  const std::string& name = catalog_.schema(event.schema).name;
-  size_t depth = open.size();
-  while (depth > 0 && catalog_.schema(open[depth - 1].begin).name != name) --depth;
+  const auto ended = slices_.end(StackId{raw(track.uuid)}, event.schema);
   intern(track.machine, event.schema);
-  for (; depth > 0 && open.size() >= depth; open.pop_back()) {
-    emit(track, Type::kEnd, event.time, [&](Message& message) {
-      if (open.size() == depth) annotate(message, event);
-    });
-    if (open.back().mirrored) emit(tracks_.mirror(event), Type::kEnd, event.time, [](Message&) {});
+  if (!ended.was_open) return;
+  for (auto slice = ended.cut_off.rbegin(); slice != ended.cut_off.rend(); ++slice) {
+    add_bare_end(track, event.time);
+    if (slice->note.mirrored) add_bare_end(tracks_.mirror(event), event.time);
   }
+  emit(track, Type::kEnd, event.time, [&](Message& message) { annotate(message, event); });
+  if (ended.slice->note.mirrored) add_bare_end(tracks_.mirror(event), event.time);
 }
 
 void TrackEvents::add_counters(const Event& event) {
@@ -192,7 +189,7 @@ void TrackEvents::add_derived(Track track, const char* category, const std::stri
     message.add_bytes(kCategory, category);
     add_text(message, kName, name);
   });
-  emit(track, Type::kEnd, end, [](Message&) {});
+  add_bare_end(track, end);
 }
 
 void TrackEvents::add(const Event& event) {
@@ -204,7 +201,7 @@ void TrackEvents::add(const Event& event) {
   const bool mirrored = machine != kHostMachine && has_flow(event, schema);
   add_on(track, event, false);
   if (mirrored) add_on(tracks_.mirror(event), event, true);
-  if (schema.kind == EventKind::kBegin) open_on(track).push_back({event.schema, mirrored});
+  if (schema.kind == EventKind::kBegin) slices_.begin(StackId{raw(track.uuid)}, event.schema) = {mirrored};
 }
 
 }  // namespace hvtrace::perfetto

@@ -1,6 +1,7 @@
 // Slices, instants, counters and markers as Perfetto track events.
 #pragma once
 
+#include "model/slices.hpp"
 #include "export/perfetto/tracks.hpp"
 
 namespace hvtrace::perfetto {
@@ -17,8 +18,7 @@ class TrackEvents {
  private:
   enum class Type : uint8_t { kBegin = 1, kEnd = 2, kInstant = 3, kCounter = 4 };
   struct OpenSlice {
-    SchemaId begin;
-    bool mirrored;
+    bool mirrored = false;
   };
 
   template <class Fill>
@@ -26,7 +26,7 @@ class TrackEvents {
   void intern(MachineId machine, SchemaId schema);
   void add_named(Track track, Type type, const Event& event, bool mirror);
   void add_on(Track track, const Event& event, bool mirror);
-  std::vector<OpenSlice>& open_on(Track track);
+  void add_bare_end(Track track, Nanos time);
   void add_end(const Event& event);
   void add_counters(const Event& event);
   void annotate(Message& message, const Event& event) const;
@@ -35,7 +35,8 @@ class TrackEvents {
   Packets& packets_;
   Tracks& tracks_;
   std::vector<std::vector<bool>> interned_;   // By machine, then schema.
-  std::vector<std::vector<OpenSlice>> open_;  // By uuid.
+  // By track. Perfetto nests without a limit, so no begin may be given up.
+  SliceTracker<OpenSlice> slices_{catalog_, SIZE_MAX};
 };
 
 }  // namespace hvtrace::perfetto

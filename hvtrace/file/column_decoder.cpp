@@ -1,7 +1,8 @@
+#include "file/column_decoder.hpp"
+
 #include <memory>
 #include <protozero/varint.hpp>
 
-#include "file/columns.hpp"
 #include "record/markers.hpp"
 
 namespace hvtrace::hvt {
@@ -16,24 +17,27 @@ struct Cursor {
   const char* next = nullptr;
   const char* end = nullptr;
 
-  // Nearly all have one byte or two. The library gets a copy, so that a local cursor can stay in registers.
-  uint64_t get() {
-    if (end - next >= 2) [[likely]] {
-      const auto first = static_cast<uint8_t>(*next++);
-      if (first < 0x80) [[likely]]
-        return first;
-      if (const auto second = static_cast<uint8_t>(*next); second < 0x80) {
+  // Nearly all have up to four bytes. The library gets a copy, so that a local cursor can stay in registers.
+  [[gnu::always_inline]] uint64_t get() {
+    if (end - next >= 4) [[likely]] {
+      uint32_t bytes = 0;
+      std::memcpy(&bytes, next, sizeof bytes);
+      if ((bytes & 0x80) == 0) [[likely]] {
         ++next;
-        return (first & 0x7fU) | uint64_t{second} << 7;
+        return bytes & 0x7f;
       }
-      --next;
+      if (const uint32_t stops = ~bytes & 0x80808080; stops != 0) [[likely]] {
+        next += std::countr_zero(stops) / 8 + 1;
+        bytes &= stops ^ (stops - 1);
+        return (bytes & 0x7f) | (bytes >> 1 & 0x3f80) | (bytes >> 2 & 0x1fc000) | (bytes >> 3 & 0xfe00000);
+      }
     }
     const char* after = next;
     const uint64_t value = protozero::decode_varint(&after, end);
     next = after;
     return value;
   }
-  Word get_change() { return static_cast<Word>(protozero::decode_zigzag64(get())); }
+  [[gnu::always_inline]]  Word get_change() { return static_cast<Word>(protozero::decode_zigzag64(get())); }
   const char* take(uint64_t bytes) {
     expect(bytes <= static_cast<uint64_t>(end - next));
     return std::exchange(next, next + bytes);
@@ -59,65 +63,96 @@ struct Columns {
   std::vector<Cursor> all;
 };
 
-class Decoder {
+// Copies a text into a payload's tail, and pads it with zeros. Returns the new end of the tail.
+Word* copy_text(Word* tail, const char* text, size_t bytes) {
+  tail[bytes / sizeof(Word)] = 0;
+  std::memcpy(tail, text, bytes);
+  return tail + words_for(bytes);
+}
+
+}  // namespace
+
+class ColumnDecoder::State {
  public:
-  Decoder(const BlockHeader& header, std::string_view content, const Catalog& catalog, DecodedBlock& out)
-      : header_(header),
-        catalog_(catalog),
-        out_(out),
+  State(const BlockHeader& header, std::string_view content, const Catalog& catalog)
+      : catalog_(catalog),
         columns_(header, content),
-        tables_(catalog.schemas().size()) {
-    out.words.resize(columns_.words);
-    out.events.resize(header.records);
+        records_left_(header.records),
+        words_left_(columns_.words),
+        time_(header.first),
+        last_(header.last),
+        tables_(catalog.schemas().size()),
+        lanes_(catalog.lanes().size()) {
+    expect(time_ >= -kNever && time_ <= last_ && last_ <= kNever);
   }
 
-  void decode_places();
-  void decode_payloads();
+  // Returns whether any records are left.
+  bool decode(DecodedBlock& out, size_t max_records) {
+    out.events.resize(std::min(max_records, records_left_));
+    decode_places(out.events);
+    decode_payloads(out);
+    records_left_ -= out.events.size();
+    return records_left_ > 0;
+  }
 
  private:
+  // A value is its change, plus the previous value and the thread under masks that are all ones or 0.
   struct Number {
     Cursor cursor;
     Word previous;
-    uint8_t field;
-    Base base;
+    Word previous_mask;
+    Word thread_mask;
+    size_t field;
   };
   struct Text {
     Cursor cursor;
-    uint8_t field;
-    uint8_t key;  // 1 more than the field, or 0.
+    size_t field;
+    size_t key;  // 1 more than the field, or 0.
   };
   struct Table {
     std::vector<Number> numbers;
     std::vector<Text> texts;
     size_t fields = 0;
+    size_t max_words = 0;  // That decoding one record can write.
     size_t next_thread = kMaxFields;
     bool span = false;
   };
+  // The last text of a TextSlot. A thread's name fits in `start`, and is then copied with no call.
+  struct LastText {
+    std::array<Word, 2> start{};
+    const char* text = nullptr;  // In the content.
+    size_t bytes = 0;
+  };
 
+  void decode_places(std::span<Event> events);
+  void decode_payloads(DecodedBlock& out);
   Table& start_using(SchemaId schema);
-  Word* decode_text(Text& column, LaneId lane, Word* payload, Word* tail, const Word* limit);
+  Word* decode_text(Text& column, LaneId lane, Word* payload, Word* tail);
+  Word* grow(DecodedBlock& out, const Event& next, const Word* used_until, size_t more) const;
 
-  const BlockHeader& header_;
   const Catalog& catalog_;
-  DecodedBlock& out_;
   Columns columns_;
+  size_t records_left_;
+  size_t words_left_;
+  Nanos time_;
+  Nanos last_;
   size_t next_column_ = kFixedColumns;
   std::vector<std::unique_ptr<Table>> tables_;  // By schema.
-  std::vector<TextSlot> slots_;                 // They point into out_.words.
+  std::vector<LaneBase> lanes_;
+  std::vector<LastText> last_texts_;  // By TextSlot::of().
 };
 
 // Times, lanes, routes and schemas.
-void Decoder::decode_places() {
-  expect(header_.first >= -kNever.count() && header_.first <= header_.last && header_.last <= kNever.count());
-  const char* time_low = columns_.all[kTimeLow].take(header_.records);
+void ColumnDecoder::State::decode_places(std::span<Event> events) {
+  const char* time_low = columns_.all[kTimeLow].take(events.size());
   Cursor time_high = columns_.all[kTimeHigh];
   Cursor lanes = columns_.all[kLane];
   Cursor schemas = columns_.all[kSchema];
-  const size_t lane_count = catalog_.lanes().size();
+  const size_t lane_count = lanes_.size();
   const size_t schema_count = tables_.size();
-  const Nanos last{header_.last};
-  Nanos time{header_.first};
-  for (Event& event : out_.events) {
+  const Nanos last = last_;
+  Nanos time = time_;
+  for (Event& event : events) {
     const uint64_t step = time_high.get() << 8 | static_cast<uint8_t>(*time_low++);
     const uint64_t lane_and_route = lanes.get();
     const uint64_t schema = schemas.get();
@@ -128,75 +163,96 @@ void Decoder::decode_places() {
     event.schema = SchemaId{static_cast<uint32_t>(schema)};
     event.route = static_cast<Route>(lane_and_route & 3);
   }
+  time_ = time;
+  columns_.all[kTimeHigh] = time_high;
+  columns_.all[kLane] = lanes;
+  columns_.all[kSchema] = schemas;
 }
 
-Decoder::Table& Decoder::start_using(SchemaId schema) {
+[[gnu::noinline]] ColumnDecoder::State::Table& ColumnDecoder::State::start_using(SchemaId schema) {
   const Schema& shape = catalog_.schema(schema);
   Table& table = *(tables_[raw(schema)] = std::make_unique<Table>());
   table.fields = shape.fields.size();
   table.span = shape.kind == EventKind::kSpan;
   expect(table.fields <= columns_.all.size() - next_column_);
-  for (uint8_t field = 0, count = static_cast<uint8_t>(table.fields); field < count; ++field) {
+  for (size_t field = 0; field < table.fields; ++field) {
     const Cursor cursor = columns_.all[next_column_++];
     const auto coding = static_cast<uint8_t>(*columns_.all[kCodings].take(1));
     if (has_tail(shape.fields[field].type)) {
       expect(coding == 0 || (coding <= table.fields && !has_tail(shape.fields[coding - 1U].type)));
-      if (coding != 0) slots_.resize(TextSlot::kCount);
+      if (coding != 0) last_texts_.resize(TextSlot::kCount);
       table.texts.push_back({cursor, field, coding});
     } else {
-      expect(Base{coding} <= Base::kLast);
-      if (Base{coding} == Base::kNextThread) table.next_thread = field;
-      table.numbers.push_back({cursor, 0, field, Base{coding}});
+      const Base base{coding};
+      expect(base <= Base::kLast);
+      if (base == Base::kNextThread) table.next_thread = field;
+      table.numbers.push_back({cursor, 0, base_of(base, ~Word{0}, 0), base_of(base, 0, ~Word{0}), field});
     }
   }
+  // Copying a text may write up to two words past its end.
+  table.max_words = table.fields + table.texts.size() * words_for(kMaxStringBytes) + 2;
   return table;
 }
 
 // Returns the new end of the tail.
-inline Word* Decoder::decode_text(Text& column, LaneId lane, Word* payload, Word* tail, const Word* limit) {
+inline Word* ColumnDecoder::State::decode_text(Text& column, LaneId lane, Word* payload, Word* tail) {
   uint64_t bytes = column.cursor.get();
-  if (column.key != 0) {
-    TextSlot& slot = slots_[TextSlot::of(payload[column.key - 1], lane)];
-    if (bytes == 0) {
-      payload[column.field] = slot.bytes;
-      const Word* const text = out_.words.data() + slot.first_word;
-      const size_t words = words_for(slot.bytes);
-      expect(words <= static_cast<size_t>(limit - tail));
-      // A word or two, for which a call would cost more.
-      for (size_t i = 0; i < words; ++i) tail[i] = text[i];
-      return tail + words;
-    }
-    slot = {static_cast<uint32_t>(tail - out_.words.data()), static_cast<uint32_t>(--bytes)};
+  LastText* last = column.key == 0 ? nullptr : &last_texts_[TextSlot::of(payload[column.key - 1], lane)];
+  if (last != nullptr && bytes == 0) {
+    payload[column.field] = bytes = last->bytes;
+    if (bytes > sizeof last->start) return copy_text(tail, last->text, bytes);
+    std::memcpy(tail, last->start.data(), sizeof last->start);
+    return tail + words_for(bytes);
   }
+  if (last != nullptr) --bytes;
+  expect(bytes <= kMaxStringBytes);
   payload[column.field] = bytes;
-  if (bytes == 0) return tail;
-  expect(bytes <= kMaxStringBytes && words_for(bytes) <= static_cast<size_t>(limit - tail));
-  tail[words_for(bytes) - 1] = 0;
-  std::memcpy(tail, column.cursor.take(bytes), bytes);
-  return tail + words_for(bytes);
+  const char* const text = column.cursor.take(bytes);
+  Word* const end = copy_text(tail, text, bytes);
+  if (last != nullptr) *last = {{tail[0], tail[1]}, text, bytes};
+  return end;
+}
+
+// Makes room for `more` words, and moves the payloads of the events before `next`. Returns where its own goes.
+[[gnu::noinline]] Word* ColumnDecoder::State::grow(DecodedBlock& out, const Event& next, const Word* used_until,
+                                                   size_t more) const {
+  const auto used = static_cast<size_t>(used_until - out.words.data());
+  expect(used <= words_left_);
+  // A piece needs about its share of the block's words.
+  const size_t share = words_left_ * out.events.size() / records_left_;
+  out.words.resize(std::min(words_left_, std::max(2 * used, share + share / 8)) + more);
+  Word* payload = out.words.data();
+  for (Event* event = out.events.data(); event != &next; ++event) {
+    event->payload = std::exchange(payload, payload + event->payload_words);
+  }
+  return payload;
 }
 
 // Threads, bounds and fields.
-void Decoder::decode_payloads() {
+void ColumnDecoder::State::decode_payloads(DecodedBlock& out) {
   constexpr auto kLimit = static_cast<uint64_t>(kNever.count());
   Cursor threads = columns_.all[kThread];
   Cursor errors = columns_.all[kError];
-  std::vector<LaneBase> lanes(catalog_.lanes().size());
-  Word* payload = out_.words.data();
-  const Word* const limit = payload + out_.words.size();
-  for (Event& event : out_.events) {
+  Word* payload = out.words.data();
+  const Word* limit = payload + out.words.size();
+  for (Event& event : out.events) {
     Table* known = tables_[raw(event.schema)].get();
     Table& table = known != nullptr ? *known : start_using(event.schema);
-    LaneBase& lane = lanes[raw(event.lane)];
+    if (table.max_words > static_cast<size_t>(limit - payload)) [[unlikely]] {
+      payload = grow(out, event, payload, table.max_words);
+      limit = out.words.data() + out.words.size();
+    }
+    LaneBase& lane = lanes_[raw(event.lane)];
     const Word thread = lane.tid + threads.get_change();
     const Word error = lane.error + errors.get_change();
-    expect(table.fields <= static_cast<size_t>(limit - payload));
     for (Number& column : table.numbers) {
-      payload[column.field] = column.previous =
-          base_of(column.base, column.previous, thread) + column.cursor.get_change();
+      const Word base = (column.previous & column.previous_mask) | (thread & column.thread_mask);
+      const Word value = base + column.cursor.get_change();
+      column.previous = value;
+      payload[column.field] = value;
     }
     Word* tail = payload + table.fields;
-    for (Text& column : table.texts) tail = decode_text(column, event.lane, payload, tail, limit);
+    for (Text& column : table.texts) tail = decode_text(column, event.lane, payload, tail);
     expect(error <= kLimit + 1 && (!table.span || payload[0] <= kLimit));
     lane = {table.next_thread == kMaxFields ? thread : payload[table.next_thread], error};
     event.error = Nanos{static_cast<int64_t>(error)};
@@ -204,20 +260,32 @@ void Decoder::decode_payloads() {
     event.payload_words = static_cast<uint16_t>(tail - payload);
     event.payload = std::exchange(payload, tail);
   }
+  const auto used = static_cast<size_t>(payload - out.words.data());
+  expect(used <= words_left_);
+  words_left_ -= used;
+  columns_.all[kThread] = threads;
+  columns_.all[kError] = errors;
 }
 
-}  // namespace
+ColumnDecoder::ColumnDecoder(const BlockHeader& header, std::string_view content, const Catalog& catalog)
+    : header_(header), content_(content), catalog_(catalog) {}
+
+ColumnDecoder::~ColumnDecoder() = default;
+
+bool ColumnDecoder::next(DecodedBlock& out, size_t max_records) {
+  try {
+    if (!state_) state_ = std::make_unique<State>(header_, content_, catalog_);
+    done_ = !state_->decode(out, max_records);
+    return true;
+  } catch (const protozero::exception&) {
+    done_ = true;
+    return false;
+  }
+}
 
 bool decode_columns(const BlockHeader& header, std::string_view content, const Catalog& catalog,
                     DecodedBlock& out) {
-  try {
-    Decoder decoder(header, content, catalog, out);
-    decoder.decode_places();
-    decoder.decode_payloads();
-    return true;
-  } catch (const protozero::exception&) {
-    return false;
-  }
+  return ColumnDecoder(header, content, catalog).next(out, kMaxBlockRecords);
 }
 
 bool count_by_lane(const BlockHeader& header, std::string_view content, const Catalog& catalog,

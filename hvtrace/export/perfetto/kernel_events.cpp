@@ -5,7 +5,6 @@
 namespace hvtrace::perfetto {
 namespace {
 
-constexpr uint32_t kMaxCpus = 1024;
 constexpr size_t kFullBundleBytes = size_t{64} << 10;
 
 enum BundleField : Tag { kCpu = 1, kEvent = 2, kLostEvents = 3 };
@@ -33,9 +32,17 @@ constexpr std::array<Known, 11> kKnown{{
     {"sched:sched_process_free", 240, "comm pid prio"},
 }};
 
-constexpr size_t kNextPidIndex = 5;
 
-void add_generic(Message& message, const Event& event, const Schema& schema) {
+void add_place(Message& message, Nanos time, Tid thread) {
+  message.add_integer(kTimestamp, timestamp_of(time));
+  message.add_integer(kThread, static_cast<uint32_t>(thread));
+}
+
+[[gnu::flatten, gnu::noinline]] void add_generic(ByteBuffer& bundle, const Event& event, const Schema& schema) {
+  Cursor cursor(bundle);
+  Message message(cursor, kEvent);
+  add_place(message, event.time, event.tid);
+  const Word* tail = event.payload + schema.fields.size();
   Message generic(message, kGeneric);
   add_text(generic, kEventName, schema.name);
   for (size_t i = 0; i < schema.fields.size(); ++i) {
@@ -43,7 +50,8 @@ void add_generic(Message& message, const Event& event, const Schema& schema) {
     Message value(generic, kField);
     add_text(value, kValueName, field.name);
     if (has_tail(field.type)) {
-      add_text(value, kStringValue, event, schema, i);
+      add_text(value, kStringValue, field.type, tail, event.payload[i]);
+      tail += words_for(event.payload[i]);
     } else if (const auto symbol =
                    field.symbols.empty() ? std::nullopt : field.symbol_for(event.payload[i])) {
       add_text(value, kStringValue, *symbol);
@@ -57,22 +65,19 @@ void add_generic(Message& message, const Event& event, const Schema& schema) {
 
 }  // namespace
 
-bool KernelEvents::takes(const Event& event) const {
-  const LaneSpec& lane = catalog_.lane(event.lane).spec;
-  return lane.kind == LaneKind::kCpu && lane.cpu < kMaxCpus && event.tid != kNoTid &&
-         catalog_.schema(event.schema).kind == EventKind::kInstant;
-}
-
 void KernelEvents::learn_schemas() {
   while (natives_.size() < catalog_.schemas().size()) {
     const Schema& shape = catalog_.schemas()[natives_.size()];
-    Native& native = natives_.emplace_back();
+    Native& native = natives_.emplace_back(Native{EventRole(shape), shape.fields.size()});
     for (const Known& known : kKnown) {
       if (known.name != shape.full_name()) continue;
       native.payload = known.payload;
       for (Tag tag = 1; const std::string_view name : split(known.fields, " ")) {
         const auto index = shape.find(name);
-        if (index) native.fields.emplace_back(tag, *index);
+        if (index) {
+          const uint64_t tails_before = shape.tail_mask() & ((uint64_t{1} << *index) - 1);
+          native.fields.push_back({tag, shape.fields[*index].type, *index, tails_before});
+        }
         if (!index && name != "-") native.payload = 0;
         ++tag;
       }
@@ -88,11 +93,10 @@ void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
     const ThreadName* known = catalog_.thread(catalog_.source_of(event.lane).machine, tid);
     return known != nullptr ? std::string_view(known->name) : std::string_view();
   };
-  Message events(bundle.events);
+  Cursor cursor(bundle.events);
   for (const bool note : {false, true}) {
-    Message message(events, kEvent);
-    message.add_integer(kTimestamp, timestamp_of(std::max(bundle.last_time, event.time - 1ns)));
-    message.add_integer(kThread, static_cast<uint32_t>(bundle.running));
+    Message message(cursor, kEvent);
+    add_place(message, std::max(bundle.last_time, event.time - 1ns), bundle.running);
     Message payload(message, note ? kGeneric : kSwitch);
     if (note) {
       payload.add_bytes(kEventName, "hvtrace_inferred_switch");
@@ -106,36 +110,43 @@ void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
   }
 }
 
-void KernelEvents::add(const Event& event) {
-  const Schema& schema = catalog_.schema(event.schema);
+[[gnu::flatten, gnu::noinline]] void KernelEvents::add_native(Bundle& bundle, const Event& event, const Native& native) {
+  const Word* const slots = event.payload;
+  Cursor cursor(bundle.events);
+  Message message(cursor, kEvent);
+  add_place(message, event.time, event.tid);
+  Message payload(message, native.payload);
+  for (const NativeField& field : native.fields) {
+    if (!has_tail(field.type)) {
+      payload.add_integer(field.tag, slots[field.index]);
+      continue;
+    }
+    const Word* text = slots + native.field_count;
+    for (uint64_t mask = field.tails_before; mask != 0; mask &= mask - 1) {
+      text += words_for(slots[std::countr_zero(mask)]);
+    }
+    add_text(payload, field.tag, field.type, text, slots[field.index]);
+  }
+}
+
+bool KernelEvents::add_if_instant(const Event& event) {
   if (raw(event.schema) >= natives_.size()) learn_schemas();
   const Native& native = natives_[raw(event.schema)];
+  if (native.role.kind != EventKind::kInstant) return false;
   if (raw(event.lane) >= bundles_.size()) bundles_.resize(raw(event.lane) + 1);
   Bundle& bundle = bundles_[raw(event.lane)];
-  if (native.payload == kSwitch) {
+  if (native.payload != 0 && native.role.switches) {
     if (bundle.running != kNoTid && bundle.running != event.tid) bridge_missing_switch(bundle, event);
-    bundle.running = Tid{static_cast<int32_t>(event.integer(native.fields[kNextPidIndex].second))};
+    bundle.running = native.role.switches->next_thread(event);
   }
   bundle.last_time = event.time;
-  {
-    Message events(bundle.events);
-    Message message(events, kEvent);
-    message.add_integer(kTimestamp, timestamp_of(event.time));
-    message.add_integer(kThread, static_cast<uint32_t>(event.tid));
-    if (native.payload == 0) {
-      add_generic(message, event, schema);
-    } else {
-      Message payload(message, native.payload);
-      for (const auto& [tag, index] : native.fields) {
-        if (has_tail(schema.fields[index].type)) {
-          add_text(payload, tag, event, schema, index);
-        } else {
-          payload.add_integer(tag, event.payload[index]);
-        }
-      }
-    }
+  if (native.payload != 0) {
+    add_native(bundle, event, native);
+  } else {
+    add_generic(bundle.events, event, catalog_.schema(event.schema));
   }
   if (bundle.events.size() >= kFullBundleBytes) flush(event.lane, bundle);
+  return true;
 }
 
 void KernelEvents::note_gap(LaneId lane) {
@@ -148,11 +159,12 @@ void KernelEvents::note_gap(LaneId lane) {
 
 void KernelEvents::flush(LaneId lane, Bundle& bundle) {
   if (bundle.events.empty()) return;
-  Message header(bundle.events);
-  header.add_integer(kCpu, catalog_.lane(lane).spec.cpu);
-  if (std::exchange(bundle.after_gap, false)) header.add_integer(kLostEvents, true);
-  packets_.add(catalog_.source_of(lane).machine,
-               [&](Message& body) { body.add_bytes(packet::kFtraceEvents, bundle.events.view()); });
+  packets_.add(catalog_.source_of(lane).machine, [&](Message& body) {
+    Message message(body, packet::kFtraceEvents);
+    message.add_fields(bundle.events.view());
+    message.add_integer(kCpu, catalog_.lane(lane).spec.cpu);
+    if (std::exchange(bundle.after_gap, false)) message.add_integer(kLostEvents, true);
+  });
   bundle.events.clear();
 }
 

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "model/event_roles.hpp"
 #include "export/perfetto/packets.hpp"
 #include "record/catalog.hpp"
 
@@ -12,19 +13,34 @@ class KernelEvents {
  public:
   KernelEvents(const Catalog& catalog, Packets& packets) : catalog_(catalog), packets_(packets) {}
 
-  // Whether the event belongs here, and not on a track.
-  bool takes(const Event& event) const;
-  void add(const Event& event);
+  // False if the event belongs on a track, and not here.
+  bool try_add(const Event& event) {
+    if (event.tid == kNoTid) return false;
+    const LaneSpec& lane = catalog_.lane(event.lane).spec;
+    return lane.kind == LaneKind::kCpu && lane.cpu < kMaxCpus && add_if_instant(event);
+  }
   // Records were lost on this lane, after those added so far.
   void note_gap(LaneId lane);
   void flush();
 
  private:
-  // Which field of the schema goes into which field of Perfetto's own message for this tracepoint.
-  struct Native {
-    Tag payload = 0;  // 0 if Perfetto has none.
-    std::vector<std::pair<Tag, size_t>> fields;
+  static constexpr uint32_t kMaxCpus = 1024;
+
+  struct NativeField {
+    Tag tag;
+    FieldType type;
+    size_t index;          // In the schema.
+    uint64_t tails_before;  // A bit for each field whose text lies before this one's.
   };
+
+  // How a schema's records go into Perfetto's own message for the tracepoint.
+  struct Native {
+    EventRole role;
+    size_t field_count;
+    Tag payload = 0;  // 0 if Perfetto has none.
+    std::vector<NativeField> fields{};
+  };
+
   struct Bundle {
     ByteBuffer events;
     bool after_gap = false;
@@ -32,6 +48,8 @@ class KernelEvents {
     Nanos last_time{};
   };
 
+  bool add_if_instant(const Event& event);
+  static void add_native(Bundle& bundle, const Event& event, const Native& native);
   void learn_schemas();
   void bridge_missing_switch(Bundle& bundle, const Event& event);
   void flush(LaneId lane, Bundle& bundle);

@@ -34,16 +34,14 @@ inline void add_text(Message& message, Tag tag, std::string_view bytes) {
   message.add_bytes(tag, valid_utf8(bytes));
 }
 
-// A string, or bytes in hexadecimal.
-inline void add_text(Message& message, Tag tag, const Event& event, const Schema& schema, size_t field) {
-  const std::string_view bytes = event.text(schema, field);
-  if (schema.fields[field].type == FieldType::kBytes) return message.add_bytes(tag, to_hex(bytes));
-  // A payload can be read in whole words. Odd padding only takes the longer way.
-  Word all = 0;
-  for (const Word word : std::span(reinterpret_cast<const Word*>(bytes.data()), words_for(bytes.size())))
-    all |= word;
-  if ((all & 0x8080808080808080) == 0) return message.add_bytes(tag, bytes);
-  add_text(message, tag, bytes);
+[[gnu::noinline]] inline std::string readable_text(std::string_view bytes, FieldType type) {
+  return type == FieldType::kBytes ? to_hex(bytes) : valid_utf8(bytes);
+}
+
+// A text from a payload's tail: a string, or bytes in hexadecimal.
+inline void add_text(Message& message, Tag tag, FieldType type, const Word* text, size_t bytes) {
+  if (type == FieldType::kString && message.add_if_short_ascii(tag, text, bytes)) return;
+  message.add_bytes(tag, readable_text({reinterpret_cast<const char*>(text), bytes}, type));
 }
 
 class Packets {
@@ -51,8 +49,8 @@ class Packets {
   // Each machine has one sequence. `fill` adds the payload.
   template <class Fill>
   void add(MachineId machine, Fill fill) {
-    Message trace(bytes_);
-    Message body(trace, 1);
+    Cursor cursor(bytes_);
+    Message body(cursor, 1);
     body.add_integer(packet::kSequenceId, raw(machine) + 1);
     if (machine != kHostMachine) body.add_integer(packet::kMachineId, raw(machine));
     fill(body);

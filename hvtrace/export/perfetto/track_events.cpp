@@ -41,10 +41,11 @@ void add_interned(Message& table, Tag tag, uint64_t iid, std::string_view text) 
   add_text(entry, 2, text);
 }
 
-void add_value(Message& annotation, const Event& event, const Schema& schema, size_t index) {
-  const Field& field = schema.fields[index];
+// `tail` is the next text of the payload.
+void add_value(Message& annotation, const Event& event, const Field& field, size_t index, const Word*& tail) {
   if (has_tail(field.type)) {
-    add_text(annotation, kString, event, schema, index);
+    add_text(annotation, kString, field.type, tail, event.payload[index]);
+    tail += words_for(event.payload[index]);
   } else if (const auto symbol =
                  field.symbols.empty() ? std::nullopt : field.symbol_for(event.payload[index])) {
     add_text(annotation, kString, *symbol);
@@ -59,15 +60,10 @@ void add_value(Message& annotation, const Event& event, const Schema& schema, si
   }
 }
 
-bool has_flow(const Event& event, const Schema& schema) {
-  const auto flow = schema.find(FieldType::kFlow);
-  return flow && event.payload[*flow] != 0;
-}
-
 }  // namespace
 
 template <class Fill>
-void TrackEvents::emit(Track track, Type type, Nanos time, Fill fill) {
+[[gnu::flatten, gnu::noinline]] void TrackEvents::emit(Track track, Type type, Nanos time, Fill fill) {
   packets_.add(track.machine, [&](Message& body) {
     body.add_integer(packet::kTimestamp, timestamp_of(time));
     Message message(body, packet::kTrackEvent);
@@ -87,10 +83,15 @@ void TrackEvents::add_bare_end(Track track, Nanos time) {
   emit(track, Type::kEnd, time, [](Message&) {});
 }
 
-void TrackEvents::intern(MachineId machine, SchemaId schema) {
+inline void TrackEvents::intern(MachineId machine, SchemaId schema) {
+  const bool known = raw(machine) < interned_.size() && raw(schema) < interned_[raw(machine)].size() &&
+                     interned_[raw(machine)][raw(schema)];
+  if (!known) intern_anew(machine, schema);
+}
+
+void TrackEvents::intern_anew(MachineId machine, SchemaId schema) {
   interned_.resize(catalog_.machines().size());
   std::vector<bool>& interned = interned_[raw(machine)];
-  if (raw(schema) < interned.size() && interned[raw(schema)]) return;
   const Schema& shape = catalog_.schema(schema);
   packets_.add(machine, [&](Message& body) {
     body.add_integer(packet::kSequenceFlags, interned.empty() ? kStateCleared : kNeedsState);
@@ -106,14 +107,16 @@ void TrackEvents::intern(MachineId machine, SchemaId schema) {
 
 void TrackEvents::annotate(Message& message, const Event& event) const {
   const Schema& schema = catalog_.schema(event.schema);
-  for (size_t i = 0; i < schema.fields.size(); ++i) {
-    if (schema.fields[i].type == FieldType::kFlow) {
+  const Word* tail = event.payload + schema.fields.size();
+  for (size_t i = 0; const Field& field : schema.fields) {
+    if (field.type == FieldType::kFlow) {
       if (event.payload[i] != 0) message.add_fixed64(kFlowId, event.payload[i]);
-    } else if (schema.fields[i].type != FieldType::kDuration) {
+    } else if (field.type != FieldType::kDuration) {
       Message annotation(message, kAnnotation);
       annotation.add_integer(kKeyIid, iid_of(event.schema, i));
-      add_value(annotation, event, schema, i);
+      add_value(annotation, event, field, i, tail);
     }
+    ++i;
   }
   if (event.error != 0ns) {
     Message annotation(message, kAnnotation);
@@ -192,16 +195,14 @@ void TrackEvents::add_derived(Track track, const char* category, const std::stri
   add_bare_end(track, end);
 }
 
-void TrackEvents::add(const Event& event) {
-  const Schema& schema = catalog_.schema(event.schema);
-  const MachineId machine = catalog_.source_of(event.lane).machine;
-  if (schema.kind == EventKind::kCounter) return add_counters(event);
-  if (schema.kind == EventKind::kEnd) return add_end(event);
-  const Track track = is_marker(schema) ? tracks_.markers(machine) : tracks_.own(event);
-  const bool mirrored = machine != kHostMachine && has_flow(event, schema);
+void TrackEvents::add(const Event& event, const EventRole& role) {
+  if (role.kind == EventKind::kCounter) return add_counters(event);
+  if (role.kind == EventKind::kEnd) return add_end(event);
+  const Track track = role.marker ? tracks_.markers(catalog_.source_of(event.lane).machine) : tracks_.own(event);
+  const bool mirrored = track.machine != kHostMachine && role.flow_of(event) != 0;
   add_on(track, event, false);
   if (mirrored) add_on(tracks_.mirror(event), event, true);
-  if (schema.kind == EventKind::kBegin) slices_.begin(StackId{raw(track.uuid)}, event.schema) = {mirrored};
+  if (role.kind == EventKind::kBegin) slices_.begin(StackId{raw(track.uuid)}, event.schema) = {mirrored};
 }
 
 }  // namespace hvtrace::perfetto

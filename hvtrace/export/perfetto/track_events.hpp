@@ -1,6 +1,7 @@
 // Slices, instants, counters and markers as Perfetto track events.
 #pragma once
 
+#include "model/event_roles.hpp"
 #include "model/slices.hpp"
 #include "export/perfetto/tracks.hpp"
 
@@ -11,7 +12,7 @@ class TrackEvents {
   TrackEvents(const Catalog& catalog, Packets& packets, Tracks& tracks)
       : catalog_(catalog), packets_(packets), tracks_(tracks) {}
 
-  void add(const Event& event);
+  void add(const Event& event, const EventRole& role);
   // A slice that is no record of the trace.
   void add_derived(Track track, const char* category, const std::string& name, Nanos start, Nanos end);
 
@@ -24,6 +25,7 @@ class TrackEvents {
   template <class Fill>
   void emit(Track track, Type type, Nanos time, Fill fill);
   void intern(MachineId machine, SchemaId schema);
+  void intern_anew(MachineId machine, SchemaId schema);
   void add_named(Track track, Type type, const Event& event, bool mirror);
   void add_on(Track track, const Event& event, bool mirror);
   void add_bare_end(Track track, Nanos time);

@@ -63,13 +63,6 @@ Track Tracks::process(const SourceInfo& source) {
   });
 }
 
-Track Tracks::own(const Event& event) {
-  if (raw(event.lane) >= recent_.size()) recent_.resize(catalog_.lanes().size());
-  Recent& recent = recent_[raw(event.lane)];
-  if (recent.tid != event.tid) recent = {event.tid, find_own(event)};
-  return recent.track;
-}
-
 Track Tracks::find_own(const Event& event) {
   const SourceInfo& source = catalog_.source_of(event.lane);
   if (!on_thread(event, source)) {

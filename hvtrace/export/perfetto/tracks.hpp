@@ -26,7 +26,12 @@ class Tracks {
   Tracks(const Catalog& catalog, Packets& packets) : catalog_(catalog), packets_(packets) {}
 
   // For slices and instants: the event's thread, or its lane.
-  Track own(const Event& event);
+  Track own(const Event& event) {
+    if (raw(event.lane) >= recent_.size()) recent_.resize(catalog_.lanes().size());
+    Recent& recent = recent_[raw(event.lane)];
+    if (recent.tid != event.tid) recent = {event.tid, find_own(event)};
+    return recent.track;
+  }
   // A stand-in on the host for a guest's thread or lane, because arrows cannot cross machines.
   Track mirror(const Event& event);
   Track counter(const Event& event, size_t field);

@@ -42,7 +42,7 @@ libhvtrace-reader 1 libhvtrace1 (>= @PROJECT_VERSION@)
 set(same "(= ${PROJECT_VERSION})")
 
 debian_package(hvtrace admin "The hvtrace command, its service, the DSP reader and the demo."
-  DEPENDS "hvtrace-agent ${same}, libhvtrace1 ${same}, passwd"
+  DEPENDS "hvtrace-agent ${same}, libhvtrace1 ${same}, libvirt0, passwd"
   RECOMMENDS "qemu-system-x86, busybox-static | busybox, kmod, pocl-opencl-icd | opencl-icd"
   SUGGESTS "libvirt-daemon-system, qemu-system-misc"
   CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/conffiles

@@ -1,14 +1,12 @@
 // Owners for libvirt's handles. libvirt's calls are safe from any thread.
 #pragma once
 
-#include <libvirt/libvirt.h>
-#include <libvirt/virterror.h>
-
 #include <cstdlib>
 #include <memory>
 #include <string>
 
 #include "base/handles.hpp"
+#include "vm/libvirt/functions.hpp"
 
 namespace hvtrace::libvirt {
 

@@ -6,9 +6,9 @@
 namespace hvtrace::import {
 namespace {
 
-// A round takes this much of one input, so the engine holds at most as much of each.
-constexpr size_t kRoundRecords = 8192;
-constexpr size_t kRoundWords = size_t{1} << 16;
+// The engine emits once it has been given this many bytes of events and payloads. It also holds the rest of
+// the last piece of each input.
+constexpr size_t kRoundBytes = size_t{512} << 10;
 
 // The engine counts what it writes. This adds what only the input knows: its losses, and how it was aligned.
 class Provenance final : public Sink {
@@ -102,31 +102,38 @@ class Feed {
       names_ends_ |= schema.kind == EventKind::kEnd && schema.name == Stage::kUnnamed;
     }
     map_vcpus();
-    stage_.spool.rewind();
-    advance();
+    runs_.resize(sources_.size());
+    // It is not read until the merge reaches it, so inputs that follow one another take no memory meanwhile.
+    if (!stage_.empty()) time_ = map_.time_of(reached_ = stage_.first());
   }
 
-  // Of its next record; kNever and 1 ns after the last.
+  // No later than its next record. After the last, 1 ns past kNever.
   Nanos time() const { return time_; }
 
-  // Returns how many records it gave the engine.
-  size_t submit_round() {
-    std::map<SourceId, Run> runs;
+  // Whether its next step changes what is known of a thread. The engine passes a name on at once, so it must
+  // emit the earlier records first.
+  bool names_threads_next() const { return next_naming() <= reached_; }
+
+  struct Submitted {
     size_t records = 0;
-    for (size_t words = 0; next_ != nullptr && records < kRoundRecords && words < kRoundWords; advance()) {
-      // A round ends where a thread changes its name or its process.
-      if (!name_threads(records == 0)) break;
-      const SourceId source = sources_[raw(stage_.lanes[raw(next_->record.lane)].source)];
-      add(runs[source], provenance_.origins[raw(source)]);
-      words += next_->payload.size();
-      ++records;
+    size_t bytes = 0;
+  };
+
+  // Gives the engine the names that now hold, and then the records of one piece, up to the next change of name.
+  Submitted step() {
+    Submitted submitted;
+    if (!std::exchange(started_, true)) {
+      stage_.sorted().rewind();
+    } else {
+      const auto count = static_cast<size_t>(name_threads() - left_.begin());
+      if (count > 0) submitted = {count, submit(left_.first(count))};
+      left_ = left_.subspan(count);
     }
-    for (auto& [source, run] : runs) {
-      const Word* payload = run.words.data();
-      for (Event& event : run.events) event.payload = std::exchange(payload, payload + event.payload_words);
-      engine_.submit_placed(source, std::move(run));
-    }
-    return records;
+    if (left_.empty() && !read_all_) left_ = stage_.sorted().next();
+    read_all_ = left_.empty();
+    if (!read_all_) reached_ = stamp_of(left_.front());
+    time_ = !read_all_ || names_threads_next() ? map_.time_of(reached_) : kNever + 1ns;
+    return submitted;
   }
 
  private:
@@ -139,29 +146,31 @@ class Feed {
     }
   }
 
-  void advance() {
-    next_ = stage_.spool.next();
-    time_ = next_ != nullptr ? map_.time_of(next_->record.stamp) : kNever + 1ns;
+  Stamp next_naming() const {
+    return named_ < stage_.namings.size() && started_ ? stage_.namings[named_].since : Stamp{INT64_MAX};
   }
 
-  // Gives the names that hold by the next record. False if one changes, and `may_change` is not set.
-  bool name_threads(bool may_change) {
-    for (; named_ < stage_.namings.size() && stage_.namings[named_].since <= next_->record.stamp; ++named_) {
-      const ThreadInfo& info = stage_.namings[named_].info;
+  // Gives the names that hold by the next record, and those of new threads in the rest of the piece. Returns
+  // the first record at which a known thread changes its name or its process.
+  std::span<const Event>::iterator name_threads() {
+    for (const Stamp last = left_.empty() ? reached_ : stamp_of(left_.back()); next_naming() <= last; ++named_) {
+      const auto& [since, info] = stage_.namings[named_];
       const MachineId machine = machines_[raw(info.machine)];
       const ThreadName* known = engine_.catalog().thread(machine, info.thread.tid);
-      if (known != nullptr && !may_change) return false;
+      if (known != nullptr && since > reached_) {
+        return std::ranges::lower_bound(left_, since, {}, stamp_of);
+      }
       // Another input may know the half that this one lacks.
       ThreadName thread = info.thread;
       if (known != nullptr && thread.pid == kNoPid) thread.pid = known->pid;
       if (known != nullptr && thread.name.empty()) thread.name = known->name;
       engine_.name_thread(machine, thread);
     }
-    return true;
+    return left_.end();
   }
 
   // Where a format lets an end go without a name, it gets that of the begin that it closes.
-  SchemaId name_end(const Staged& record) {
+  SchemaId name_end(const Event& record) {
     const Schema& schema = stage_.schemas[raw(record.schema)];
     const SchemaId own = shapes_[raw(record.schema)].id;
     if (schema.kind == EventKind::kBegin) open_.begin(record.lane, record.tid, record.schema);
@@ -175,43 +184,107 @@ class Feed {
     return named->second;
   }
 
-  void add(Run& run, Provenance::Origin& origin) {
-    const auto& [record, payload] = *next_;
-    const Shape& shape = shapes_[raw(record.schema)];
-    const size_t start = run.words.size();
-    run.words.insert(run.words.end(), payload.begin(), payload.end());
-    Word* const slots = run.words.data() + start;
-    if (shape.span) slots[0] = Value(map_.time_of(Int128{raw(record.stamp)} + slots[0]) - time_).slot;
+  // Returns how many bytes the engine now holds for them.
+  size_t submit(std::span<const Event> records) {
+    reached_ = stamp_of(records.back());
+    const std::optional<Nanos> shift = map_.plain_shift(stamp_of(records.front()), reached_);
+    std::vector<SourceId> touched;  // By the stage's ids.
+    if (runs_.size() == 1) {
+      touched.emplace_back();
+      runs_.front().events.assign(records.begin(), records.end());
+    } else {
+      for (const Event& record : records) {
+        const SourceId source = stage_.lanes[raw(record.lane)].source;
+        if (runs_[raw(source)].events.empty()) touched.push_back(source);
+        runs_[raw(source)].events.push_back(record);
+      }
+      std::ranges::sort(touched);
+    }
+    size_t bytes = 0;
+    for (const SourceId source : touched) {
+      Run run = std::exchange(runs_[raw(source)], {});
+      copy_payloads(run);
+      place(run, shift, provenance_.origins[raw(sources_[raw(source)])]);
+      bytes += run.events.size() * sizeof(Event) + run.words.size() * sizeof(Word);
+      engine_.submit_placed(sources_[raw(source)], std::move(run));
+    }
+    return bytes;
+  }
+
+  // Into the run's words, in order. Payloads that lie side by side are copied together.
+  static void copy_payloads(Run& run) {
+    const Word* start = run.events.front().payload;
+    const Word* end = start;
+    for (const Event& event : run.events) {
+      if (event.payload != end) {
+        run.words.insert(run.words.end(), start, end);
+        start = event.payload;
+      }
+      end = event.payload + event.payload_words;
+    }
+    run.words.insert(run.words.end(), start, end);
+  }
+
+  // Converts a record's duration and its fields that are times.
+  void convert_readings(const Shape& shape, Stamp stamp, Nanos time, Word* slots) const {
+    if (shape.span) slots[0] = Value(map_.time_of(Int128{raw(stamp)} + slots[0]) - time).slot;
     for (uint64_t mask = shape.time_mask; mask != 0; mask &= mask - 1) {
       Word& slot = slots[std::countr_zero(mask)];
       if (slot != 0) slot = Value(map_.time_of(Int128{static_cast<int64_t>(slot)})).slot;
     }
-    const Nanos added = map_.error_at(time_);
-    // Rounded up, an estimated bound changes seldom, and so costs little to store.
-    const Nanos error =
-        std::min(record.error + (added == 0ns ? 0ns : std::min(rounding_.add(added), kNever)), kNever);
-    if (raw(record.schema) > raw(Marker::kDetach)) {
-      origin.errors.add(error);
-      origin.max_error = std::max(origin.max_error, error);
+  }
+
+  // Gives the run's events the trace's times, bounds and ids, and their copied payloads.
+  void place(Run& run, std::optional<Nanos> shift, Provenance::Origin& origin) {
+    // Neighbours mostly have the same bound, so they are tallied together.
+    Nanos usual_error{};
+    uint64_t with_usual_error = 0;
+    const auto tally = [&] {
+      if (with_usual_error == 0) return;
+      origin.errors.add(usual_error, std::exchange(with_usual_error, 0));
+      origin.max_error = std::max(origin.max_error, usual_error);
+    };
+    Word* slots = run.words.data();
+    for (Event& event : run.events) {
+      const Shape& shape = shapes_[raw(event.schema)];
+      const Nanos time = shift ? event.time + *shift : map_.time_of(stamp_of(event));
+      if (shape.span || shape.time_mask != 0) convert_readings(shape, stamp_of(event), time, slots);
+      Nanos error = std::min(event.error, kNever);
+      // Rounded up, an estimated bound changes seldom, and so costs little to store.
+      if (const Nanos added = map_.error_at(time); added != 0ns) {
+        error = std::min(error + std::min(rounding_.add(added), kNever), kNever);
+      }
+      if (raw(event.schema) > raw(Marker::kDetach)) {
+        if (error != usual_error) tally();
+        usual_error = error;
+        ++with_usual_error;
+      }
+      event.schema = names_ends_ ? name_end(event) : shape.id;
+      event.lane = lanes_[raw(event.lane)];
+      event.time = time;
+      event.error = error;
+      event.payload = std::exchange(slots, slots + event.payload_words);
     }
-    run.events.push_back({time_, error, nullptr, lanes_[raw(record.lane)],
-                          names_ends_ ? name_end(record) : shape.id, record.tid,
-                          static_cast<uint16_t>(payload.size()), record.route});
+    tally();
   }
 
   Stage& stage_;
   const TimeMap& map_;
   MergeEngine& engine_;
   Provenance& provenance_;
-  // These five go by the stage's ids.
+  // These six go by the stage's ids.
   std::vector<MachineId> machines_;
   std::vector<SourceId> sources_;
   std::vector<LaneId> markers_;
   std::vector<LaneId> lanes_;
   std::vector<Shape> shapes_;
+  std::vector<Run> runs_;  // Empty between steps.
 
-  const Spool::Entry* next_ = nullptr;
-  Nanos time_{};
+  bool started_ = false;
+  bool read_all_ = false;
+  std::span<const Event> left_;  // Of the piece that was read last.
+  Stamp reached_{};              // Of the next record, or else of the last.
+  Nanos time_ = kNever + 1ns;
   size_t named_ = 0;
   ErrorTally rounding_;
   bool names_ends_ = false;
@@ -262,11 +335,18 @@ Catalog merge_files(const Alignment& alignment, Sink& sink,
     return *std::min_element(feeds.begin(), feeds.end(),
                              [](const Feed& a, const Feed& b) { return a.time() < b.time(); });
   };
-  for (uint64_t records = 0; earliest().time() <= kNever;) {
-    records += earliest().submit_round();
-    // Records at that very time may go too, or a long run of equal times would pile up.
-    if (earliest().time() <= kNever) engine.advance({std::min(earliest().time() + 1ns, kNever)});
-    if (on_progress) on_progress(records);
+  uint64_t records = 0;
+  size_t round_bytes = 0;
+  for (Feed* feed = &earliest(); feed->time() <= kNever; feed = &earliest()) {
+    if (round_bytes >= kRoundBytes || feed->names_threads_next()) {
+      // Records at that very time may go too, or a long run of equal times would pile up.
+      engine.advance({std::min(feed->time() + 1ns, kNever)});
+      round_bytes = 0;
+      if (on_progress) on_progress(records);
+    }
+    const Feed::Submitted submitted = feed->step();
+    records += submitted.records;
+    round_bytes += submitted.bytes;
   }
   engine.finish({engine.horizon()});
   return provenance.catalog();

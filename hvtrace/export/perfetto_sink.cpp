@@ -3,7 +3,6 @@
 #include "base/overloaded.hpp"
 #include "export/perfetto/kernel_events.hpp"
 #include "export/perfetto/vcpu_slices.hpp"
-#include "record/markers.hpp"
 
 namespace hvtrace {
 namespace {
@@ -30,13 +29,10 @@ class PerfettoSink final : public Consumer {
     vcpus_.update(events);
     for (const Event& event : events) {
       if (packets_.bytes().size() >= kFullBytes) write_out();
-      if (kernel_.takes(event)) {
-        kernel_.add(event);
-        continue;
-      }
-      const Schema& schema = catalog().schema(event.schema);
-      if (is_marker(schema) && schema.name == "lost") kernel_.note_gap(event.lane);
-      track_events_.add(event);
+      if (kernel_.try_add(event)) continue;
+      const EventRole& role = roles_.of(event);
+      if (role.marks_loss) kernel_.note_gap(event.lane);
+      track_events_.add(event, role);
     }
   }
 
@@ -125,6 +121,7 @@ class PerfettoSink final : public Consumer {
   }
 
   OutputFile file_;
+  EventRoles roles_{catalog()};
   Packets packets_;
   Tracks tracks_{catalog(), packets_};
   KernelEvents kernel_{catalog(), packets_};

@@ -1,6 +1,9 @@
 #include "export/text_sink.hpp"
 
-#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "base/text.hpp"
 #include "export/json_text.hpp"
@@ -9,8 +12,12 @@
 namespace hvtrace {
 namespace {
 
-constexpr size_t kFullTextBytes = size_t{256} << 10;
+constexpr size_t kFullTextBytes = size_t{64} << 10;
 constexpr int kRecentValueBits = 6;
+constexpr size_t kRecentThreads = 1024;
+// The pieces of a line apart from its fields, and those of one field, are fewer than these.
+constexpr size_t kPiecesOfLine = 24;
+constexpr size_t kPiecesOfField = 4;
 
 // A spreadsheet takes a cell that starts with one of these for a formula, even after spaces and in quotes.
 std::string csv_cell(std::string_view bytes) {
@@ -27,65 +34,139 @@ std::string_view name_of(Route route) { return route == Route::kLate ? "late" : 
 
 }  // namespace
 
-TextSink::TextSink(OutputFile file, TextFormat format) : file_(std::move(file)), format_(format) {
-  if (format == TextFormat::kCsv)
-    out_ << "ts,err,machine,source,kind,name,cpu,lane,pid,tid,dur,flow,route,args\n";
-}
+// Makes the lines. What is the same for every record of a schema, a lane or a thread is prepared once.
+class TextSink::Lines {
+ public:
+  Lines(const Catalog& catalog, TextFormat format) : catalog_(catalog), format_(format) {}
 
-void TextSink::define(const Definition& definition) {
-  if (const auto* schema = std::get_if<SchemaInfo>(&definition)) add_schema(schema->schema);
-  if (const auto* lane = std::get_if<LaneInfo>(&definition)) add_lane(*lane);
-  if (const auto* renamed = std::get_if<ThreadInfo>(&definition))
-    threads_[static_cast<size_t>(renamed->thread.tid) % kRecentThreads].tid.reset();
-}
+  void add_schema(const Schema& schema);
+  void add_lane(const LaneInfo& lane);
+  void forget_thread(Tid tid) { threads_[static_cast<size_t>(tid) % kRecentThreads].known = false; }
 
-void TextSink::add_schema(const Schema& schema) {
+  // Prints events until the buffer is full, and returns the rest.
+  std::span<const Event> print(std::span<const Event> events, ByteBuffer& out) {
+    return format_ == TextFormat::kText        ? print_as<TextFormat::kText>(events, out)
+           : format_ == TextFormat::kJsonLines ? print_as<TextFormat::kJsonLines>(events, out)
+                                               : print_as<TextFormat::kCsv>(events, out);
+  }
+
+ private:
+  enum class Form : uint8_t { kSigned, kUnsigned, kString, kSymbol, kDuration, kOther };
+
+  struct RecentValue {
+    std::optional<Word> value;
+    Snippet text;
+  };
+
+  struct FieldText {
+    Snippet key;  // With the separator before it.
+    Form form;
+    bool has_tail;
+    uint8_t index;
+    std::vector<RecentValue> recent{};  // For kSymbol: by a hash of the value.
+  };
+
+  struct SchemaText {
+    Snippet head;
+    std::vector<FieldText> fields;  // JSON has the duration and the flow beside the arguments, not among them.
+    size_t field_count = 0;
+    std::optional<size_t> flow;
+    bool span = false;
+  };
+
+  struct LaneText {
+    Snippet head;
+    Snippet place;
+    SourceId source{};
+  };
+
+  struct ThreadText {
+    bool known = false;
+    Tid tid = kNoTid;
+    SourceId source{};
+    Snippet text;
+  };
+
+  template <TextFormat Format>
+  std::span<const Event> print_as(std::span<const Event> events, ByteBuffer& out);
+  static LinePrinter printer_for(ByteBuffer& out, const Event& event, const SchemaText& schema);
+  const Snippet& thread_text(const Event& event, SourceId source);
+  std::string describe_thread(const Event& event) const;
+  const std::string& general_value(const Event& event, size_t index);
+  const Snippet& symbol_text(const Event& event, FieldText& field);
+  void remember_symbol(const Event& event, size_t index, RecentValue& recent);
+  void print_fields(LinePrinter& line, const Event& event, SchemaText& schema);
+  void print_arguments(LinePrinter& line, const Event& event, SchemaText& schema);
+  std::string arguments_cell(const Event& event, SchemaText& schema);
+
+  const Catalog& catalog_;
+  TextFormat format_;
+  std::vector<SchemaText> schemas_;
+  std::vector<LaneText> lanes_;
+  std::vector<ThreadText> threads_{kRecentThreads};  // By the low bits of the id.
+  ByteBuffer cell_;
+  std::string value_;
+};
+
+void TextSink::Lines::add_schema(const Schema& schema) {
   SchemaText& text = schemas_.emplace_back();
   const std::string kind(name_of(schema.kind));
+  const std::string name = schema.full_name();
   if (format_ == TextFormat::kText) {
-    text.head = " " + printable(schema.full_name()) + (schema.kind == EventKind::kInstant ? "" : " " + kind);
+    text.head = Snippet(" " + printable(name) + (schema.kind == EventKind::kInstant ? "" : " " + kind));
   } else if (format_ == TextFormat::kJsonLines) {
-    text.head = R"(,"kind":")" + kind + R"(","name":)" + json_string(schema.full_name());
+    text.head = Snippet(R"(,"kind":")" + kind + R"(","name":)" + json_string(name));
   } else {
-    text.head = "," + kind + "," + csv_cell(schema.full_name());
+    text.head = Snippet("," + kind + "," + csv_cell(name));
   }
-  for (const Field& field : schema.fields) {
-    text.fields.push_back(
-        {format_ == TextFormat::kText ? " " + printable(field.name) + "=" : json_string(field.name) + ":",
-         field.type, !has_tail(field.type) && !field.symbols.empty()});
-  }
+  text.field_count = schema.fields.size();
   text.flow = schema.find(FieldType::kFlow);
+  text.span = schema.kind == EventKind::kSpan;
+
+  for (size_t i = 0; i < schema.fields.size(); ++i) {
+    const Field& field = schema.fields[i];
+    const bool json = format_ != TextFormat::kText;
+    if (json && (i == text.flow || field.type == FieldType::kDuration)) continue;
+    const Form form = field.type == FieldType::kString                    ? Form::kString
+                      : field.type == FieldType::kDuration                ? Form::kDuration
+                      : !has_tail(field.type) && !field.symbols.empty()   ? Form::kSymbol
+                      : field.type == FieldType::kInt                     ? Form::kSigned
+                      : field.type == FieldType::kUint || field.type == FieldType::kFlow ? Form::kUnsigned
+                                                                          : Form::kOther;
+    const std::string key = json ? (text.fields.empty() ? "" : ",") + json_string(field.name) + ":"
+                                 : " " + printable(field.name) + "=";
+    text.fields.push_back({Snippet(key), form, has_tail(field.type), static_cast<uint8_t>(i)});
+  }
 }
 
-void TextSink::add_lane(const LaneInfo& lane) {
-  const SourceInfo& source = catalog().source(lane.source);
-  const std::string& machine = catalog().machine(source.machine).name;
+void TextSink::Lines::add_lane(const LaneInfo& lane) {
+  const SourceInfo& source = catalog_.source(lane.source);
+  const std::string& machine = catalog_.machine(source.machine).name;
   const std::string cpu = lane.spec.kind == LaneKind::kCpu ? std::to_string(lane.spec.cpu) : "";
   const bool queue = lane.spec.kind == LaneKind::kQueue;
-  LaneText& text = lanes_.emplace_back();
+  std::string head;
+  std::string place;
   if (format_ == TextFormat::kText) {
-    text.head = " " + printable(machine) + "/" + printable(source.name);
-    text.place = queue ? " [" + printable(lane.spec.name) + "]" : cpu.empty() ? "" : " [" + cpu + "]";
+    head = " " + printable(machine) + "/" + printable(source.name);
+    head += queue ? " [" + printable(lane.spec.name) + "]" : cpu.empty() ? "" : " [" + cpu + "]";
   } else if (format_ == TextFormat::kJsonLines) {
-    text.head = R"(,"machine":)" + json_string(machine) + R"(,"source":)" + json_string(source.name);
-    text.place = queue ? R"(,"lane":)" + json_string(lane.spec.name) : cpu.empty() ? "" : R"(,"cpu":)" + cpu;
+    head = R"(,"machine":)" + json_string(machine) + R"(,"source":)" + json_string(source.name);
+    place = queue ? R"(,"lane":)" + json_string(lane.spec.name) : cpu.empty() ? "" : R"(,"cpu":)" + cpu;
   } else {
-    text.head = "," + csv_cell(machine) + "," + csv_cell(source.name);
-    text.place = "," + cpu + "," + (queue ? csv_cell(lane.spec.name) : "");
+    head = "," + csv_cell(machine) + "," + csv_cell(source.name);
+    place = "," + cpu + "," + (queue ? csv_cell(lane.spec.name) : "");
   }
+  lanes_.push_back({Snippet(head), Snippet(place), lane.source});
 }
 
-const std::string& TextSink::thread_text(const Event& event) {
-  const SourceInfo& source = catalog().source_of(event.lane);
-  ThreadText& recent = threads_[static_cast<size_t>(event.tid) % kRecentThreads];
-  std::string& text = recent.text;
-  if (recent.tid == event.tid && recent.source == source.id) return text;
-  recent = {event.tid, source.id};
+[[gnu::noinline]] std::string TextSink::Lines::describe_thread(const Event& event) const {
+  std::string text;
   if (format_ == TextFormat::kText) {
     if (event.tid == kNoTid) return text;
     text += ' ';
-    if (const ThreadName* known = catalog().thread(source.machine, event.tid))
+    if (const ThreadName* known = catalog_.thread(catalog_.source_of(event.lane).machine, event.tid)) {
       append_escaped(text, known->name);
+    }
     text += '-';
     append_number(text, raw(event.tid));
     return text;
@@ -94,99 +175,137 @@ const std::string& TextSink::thread_text(const Event& event) {
     if (format_ == TextFormat::kCsv || id >= 0) text += format_ == TextFormat::kCsv ? "," : key;
     if (id >= 0) append_number(text, id);
   };
-  append_id(R"(,"pid":)", raw(catalog().pid_of(event)));
+  append_id(R"(,"pid":)", raw(catalog_.pid_of(event)));
   append_id(R"(,"tid":)", raw(event.tid));
   return text;
 }
 
-// As append_value() would, with short cuts for what is common.
-inline void TextSink::append_field(ByteBuffer& out, const Event& event, FieldText& field, size_t index) {
-  const Schema& schema = catalog().schema(event.schema);
-  const bool json = format_ != TextFormat::kText;
-  const Word slot = event.payload[index];
-  out << field.key;
-  if (field.symbolic) {
+inline const Snippet& TextSink::Lines::thread_text(const Event& event, SourceId source) {
+  ThreadText& recent = threads_[static_cast<size_t>(event.tid) % kRecentThreads];
+  if (!recent.known || recent.tid != event.tid || recent.source != source) [[unlikely]]
+    recent = {true, event.tid, source, Snippet(describe_thread(event))};
+  return recent.text;
+}
+
+// Prints any field, slowly. Valid until the next call.
+[[gnu::noinline]] const std::string& TextSink::Lines::general_value(const Event& event, size_t index) {
+  value_.clear();
+  append_value(value_, event, catalog_.schema(event.schema), index, format_ != TextFormat::kText);
+  return value_;
+}
+
+[[gnu::noinline]] void TextSink::Lines::remember_symbol(const Event& event, size_t index, RecentValue& recent) {
+  recent = {event.payload[index], Snippet(general_value(event, index))};
+}
+
+inline const Snippet& TextSink::Lines::symbol_text(const Event& event, FieldText& field) {
+  if (field.recent.empty()) [[unlikely]]
     field.recent.resize(size_t{1} << kRecentValueBits);
-    auto& [value, text] = field.recent[slot * 0x9e3779b97f4a7c15U >> (64 - kRecentValueBits)];
-    if (std::exchange(value, slot) != slot) text.clear();
-    if (text.empty()) append_value(text, event, schema, index, json);
-    out << text;
-  } else if (field.type == FieldType::kInt) {
-    out << event.integer(index);
-  } else if (field.type == FieldType::kUint) {
-    out << slot;
-  } else if (field.type != FieldType::kString || !print_if_plain(out, event.text(schema, index))) {
-    value_.clear();
-    append_value(value_, event, schema, index, json);
-    out << value_;
+  const Word value = event.payload[field.index];
+  RecentValue& recent = field.recent[value * 0x9e3779b97f4a7c15U >> (64 - kRecentValueBits)];
+  if (recent.value != value) [[unlikely]]
+    remember_symbol(event, field.index, recent);
+  return recent.text;
+}
+
+inline LinePrinter TextSink::Lines::printer_for(ByteBuffer& out, const Event& event, const SchemaText& schema) {
+  return {out, kPiecesOfLine + kPiecesOfField * schema.field_count, event.payload_words * sizeof(Word)};
+}
+
+// As append_value() would, with short cuts for what is common.
+[[gnu::always_inline]] inline void TextSink::Lines::print_fields(LinePrinter& line, const Event& event, SchemaText& schema) {
+  const Word* const slots = event.payload;
+  const Word* tail = slots + schema.field_count;
+  for (FieldText& field : schema.fields) {
+    const Word slot = slots[field.index];
+    const Form form = field.form;
+    line << field.key;
+    if (form == Form::kSigned) {
+      line << static_cast<int64_t>(slot);
+    } else if (form == Form::kString && line.quoted_if_plain(tail, slot)) {
+      tail += words_for(slot);
+    } else if (form == Form::kSymbol) {
+      line << symbol_text(event, field);
+    } else if (form == Form::kUnsigned) {
+      line << slot;
+    } else {
+      line.any_text(general_value(event, field.index));
+      if (form == Form::kDuration) line << "ns";
+      if (field.has_tail) tail += words_for(slot);
+    }
   }
 }
 
-// As a JSON object. The duration and the flow have keys of their own, beside it.
-void TextSink::append_arguments(ByteBuffer& out, const Event& event) {
-  SchemaText& text = schemas_[raw(event.schema)];
-  char separator = '{';
-  for (size_t i = 0; i < text.fields.size(); ++i) {
-    if (i == text.flow || text.fields[i].type == FieldType::kDuration) continue;
-    append_field(out << std::exchange(separator, ','), event, text.fields[i], i);
-  }
-  out << (separator == '{' ? "{}" : "}");
+// As a JSON object.
+[[gnu::always_inline]] inline void TextSink::Lines::print_arguments(LinePrinter& line, const Event& event, SchemaText& schema) {
+  print_fields(line << '{', event, schema);
+  line << '}';
 }
 
-void TextSink::append_text(const Event& event) {
-  SchemaText& text = schemas_[raw(event.schema)];
-  const LaneText& lane = lanes_[raw(event.lane)];
-  print_seconds(out_, event.time);
-  if (event.error != 0ns) out_ << " ±" << event.error.count() << "ns";
-  out_ << lane.head << lane.place << thread_text(event) << text.head;
-  for (size_t i = 0; FieldText & field : text.fields) {
-    append_field(out_, event, field, i++);
-    if (field.type == FieldType::kDuration) out_ << "ns";
-  }
-  if (event.route != Route::kOrdered) out_ << " (" << name_of(event.route) << ')';
-}
-
-void TextSink::append_json(const Event& event) {
-  const SchemaText& text = schemas_[raw(event.schema)];
-  const LaneText& lane = lanes_[raw(event.lane)];
-  out_ << R"({"ts":)" << event.time.count() << R"(,"err":)" << event.error.count();
-  out_ << lane.head << text.head << lane.place << thread_text(event);
-  if (catalog().schema(event.schema).kind == EventKind::kSpan)
-    out_ << R"(,"dur":)" << event.duration().count();
-  if (text.flow && event.payload[*text.flow] != 0) out_ << R"(,"flow":)" << event.payload[*text.flow];
-  if (event.route != Route::kOrdered) out_ << ",\"" << name_of(event.route) << "\":true";
-  append_arguments(out_ << R"(,"args":)", event);
-  out_ << '}';
-}
-
-void TextSink::append_csv(const Event& event) {
-  const SchemaText& text = schemas_[raw(event.schema)];
-  const LaneText& lane = lanes_[raw(event.lane)];
-  out_ << event.time.count() << ',' << event.error.count();
-  out_ << lane.head << text.head << lane.place << thread_text(event) << ',';
-  if (catalog().schema(event.schema).kind == EventKind::kSpan) out_ << event.duration().count();
-  out_ << ',';
-  if (text.flow && event.payload[*text.flow] != 0) out_ << event.payload[*text.flow];
-  out_ << ',' << (event.route == Route::kOrdered ? "" : name_of(event.route)) << ',';
+std::string TextSink::Lines::arguments_cell(const Event& event, SchemaText& schema) {
   cell_.clear();
-  append_arguments(cell_, event);
-  out_ << csv_cell(cell_.view());
+  LinePrinter cell = printer_for(cell_, event, schema);
+  print_arguments(cell, event, schema);
+  cell.done();
+  return csv_cell(cell_.view());
+}
+
+template <TextFormat Format>
+std::span<const Event> TextSink::Lines::print_as(std::span<const Event> events, ByteBuffer& out) {
+  for (; !events.empty() && out.size() < kFullTextBytes; events = events.subspan(1)) {
+    const Event& event = events.front();
+    SchemaText& schema = schemas_[raw(event.schema)];
+    const LaneText& lane = lanes_[raw(event.lane)];
+    const Snippet& thread = thread_text(event, lane.source);
+    const bool on_side = event.route != Route::kOrdered;
+    LinePrinter line = printer_for(out, event, schema);
+
+    if constexpr (Format == TextFormat::kText) {
+      line.seconds(event.time);
+      if (event.error != 0ns) line << " ±" << event.error.count() << "ns";
+      print_fields(line << lane.head << thread << schema.head, event, schema);
+      if (on_side) (line << " (").any_text(name_of(event.route)) << ')';
+    } else if constexpr (Format == TextFormat::kJsonLines) {
+      line << R"({"ts":)" << event.time.count() << R"(,"err":)" << event.error.count();
+      line << lane.head << schema.head << lane.place << thread;
+      if (schema.span) line << R"(,"dur":)" << event.duration().count();
+      if (schema.flow && event.payload[*schema.flow] != 0) line << R"(,"flow":)" << event.payload[*schema.flow];
+      if (on_side) (line << ",\"").any_text(name_of(event.route)) << "\":true";
+      print_arguments(line << R"(,"args":)", event, schema);
+      line << '}';
+    } else {
+      line << event.time.count() << ',' << event.error.count();
+      line << lane.head << schema.head << lane.place << thread << ',';
+      if (schema.span) line << event.duration().count();
+      line << ',';
+      if (schema.flow && event.payload[*schema.flow] != 0) line << event.payload[*schema.flow];
+      line << ',';
+      if (on_side) line.any_text(name_of(event.route));
+      (line << ',').any_text(arguments_cell(event, schema));
+    }
+    (line << '\n').done();
+  }
+  return events;
+}
+
+TextSink::TextSink(OutputFile file, TextFormat format)
+    : file_(std::move(file)), lines_(std::make_unique<Lines>(catalog(), format)) {
+  if (format == TextFormat::kCsv) {
+    out_ << "ts,err,machine,source,kind,name,cpu,lane,pid,tid,dur,flow,route,args\n";
+  }
+}
+
+TextSink::~TextSink() = default;
+
+void TextSink::define(const Definition& definition) {
+  if (const auto* schema = std::get_if<SchemaInfo>(&definition)) lines_->add_schema(schema->schema);
+  if (const auto* lane = std::get_if<LaneInfo>(&definition)) lines_->add_lane(*lane);
+  if (const auto* renamed = std::get_if<ThreadInfo>(&definition)) lines_->forget_thread(renamed->thread.tid);
 }
 
 void TextSink::consume(std::span<const Event> events) {
-  for (const Event& event : events) {
-    switch (format_) {
-      case TextFormat::kText:
-        append_text(event);
-        break;
-      case TextFormat::kJsonLines:
-        append_json(event);
-        break;
-      case TextFormat::kCsv:
-        append_csv(event);
-        break;
-    }
-    out_ << '\n';
+  while (!events.empty()) {
+    events = lines_->print(events, out_);
     if (out_.size() >= kFullTextBytes) flush();
   }
 }

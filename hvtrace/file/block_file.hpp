@@ -27,6 +27,7 @@ class BlockFile {
   bool read(const IndexEntry& block, std::string& content);
   // The block that was last read or found intact, header and all.
   std::string_view stored() const { return stored_; }
+  void free_buffer() { std::string().swap(stored_); }
 
  private:
   bool read_at(uint64_t offset, void* into, size_t bytes) const;

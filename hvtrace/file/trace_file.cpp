@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "file/column_decoder.hpp"
 #include "base/error.hpp"
 #include "base/pool.hpp"
 #include "file/definition_codec.hpp"
@@ -13,6 +14,13 @@ namespace hvtrace {
 
 using hvt::BlockType;
 using hvt::IndexEntry;
+
+namespace {
+
+// With their payloads, this many stay in the second-level cache from the decoder to the last sink.
+constexpr size_t kPieceRecords = 2048;
+
+}  // namespace
 
 // One pass over the file. Side blocks are opened when the stream reaches their first time and dropped when
 // they run out, so memory follows how many of them overlap, not how many there are.
@@ -35,6 +43,8 @@ class TraceFile::Replay {
       checkpoint_ = find_checkpoint();
     } else if (!unsent_.empty()) {
       weave();
+    } else if (decoder_) {
+      take_piece();
     } else if (next_block_ < blocks().size()) {
       take(blocks()[next_block_++]);
     } else if (!weave_side_before(Nanos::max())) {
@@ -44,6 +54,9 @@ class TraceFile::Replay {
       send_context();
       for (const SourceInfo& source : catalog_.sources()) out_.define(trace_.catalog_.status(source.id));
       out_.finish();
+      // A merge keeps many files open, and reads only some at a time.
+      trace_.file_.free_buffer();
+      std::string().swap(trace_.content_);
       return false;
     }
     out_.send();
@@ -71,24 +84,35 @@ class TraceFile::Replay {
       next_block_ = blocks().size();
     } else if (type == BlockType::kNames || (type == BlockType::kClocks && window_.from == -kNever)) {
       define(block);
-    } else if (&block == checkpoint_ && decode(block)) {
+    } else if (&block == checkpoint_ && trace_.read_events(block, fresh_piece())) {
       if (believed(block, decoded_->events.empty() || decoded_->events.back().time < window_.from))
         open_.update(decoded_->events);
     } else if (copier_ != nullptr && copy(block)) {
       return;
-    } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) && decode(block) &&
-               !decoded_->events.empty() &&
-               believed(block, decoded_->events.front().time >= ordered_until_)) {
-      ordered_until_ = decoded_->events.back().time;
-      unsent_ = take_window(decoded_->events, builds_context);
+    } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
+               believed(block, trace_.file_.read(block, content_))) {
+      decoder_.emplace(block.header, content_, catalog_);
+      decoding_ = &block;
+      builds_context_ = builds_context;
     }
   }
 
-  // Batches may still point into the previous block, so each gets memory of its own.
-  bool decode(const IndexEntry& block) {
+  // Decodes the next part of the block of events that take() opened.
+  void take_piece() {
+    const bool in_order = decoder_->next(fresh_piece(), kPieceRecords) &&
+                          (decoded_->events.empty() || decoded_->events.front().time >= ordered_until_);
+    if (believed(*decoding_, in_order) && !decoded_->events.empty()) {
+      ordered_until_ = decoded_->events.back().time;
+      unsent_ = take_window(decoded_->events, builds_context_);
+    }
+    if (!in_order || decoder_->done()) decoder_.reset();
+  }
+
+  // Batches may still point into the previous piece, so each gets memory of its own.
+  hvt::DecodedBlock& fresh_piece() {
     decoded_.reset();
     decoded_ = spare_blocks_.take();
-    return trace_.read_events(block, *decoded_);
+    return *decoded_;
   }
 
   // Sinks rely on the order, so a block that breaks it is damaged, whatever its checksum says.
@@ -218,6 +242,10 @@ class TraceFile::Replay {
   const IndexEntry* checkpoint_ = nullptr;
   size_t next_block_ = 0;
   Nanos ordered_until_ = Nanos::min();
+  const IndexEntry* decoding_ = nullptr;
+  bool builds_context_ = false;  // Whether that block does.
+  std::string content_;          // Of that block.
+  std::optional<hvt::ColumnDecoder> decoder_;
   Pool<hvt::DecodedBlock> spare_blocks_{4};
   std::shared_ptr<hvt::DecodedBlock> decoded_;
   std::span<const Event> unsent_;  // Of decoded_.

@@ -42,7 +42,8 @@ class TraceFile {
   void replay(Sink& sink, const Window& window = {});
   // The same, but with each block that needs no change left whole.
   void replay_blocks(BlockSink& sink, const Window& window);
-  // As replay(), in steps, each of which gives the sink a bounded number of events. The last returns false.
+  // As replay(), in steps, each of which gives the sink a bounded number of events. The first gives it
+  // the catalog alone, and the last returns false.
   std::function<bool()> start_replay(Sink& sink, const Window& window = {});
 
   // Checks every block's checksum.

@@ -82,15 +82,12 @@ Mentions find_mentions(Stage& stage, std::string_view field) {
   };
   // An end mentions what its begin did.
   StagedSlices<std::optional<uint64_t>> open(stage);
-  stage.spool.rewind();
-  while (const Spool::Entry* entry = stage.spool.next()) {
-    const Staged& record = entry->record;
+  const auto take = [&](const Event& record) {
     const Schema& schema = stage.schemas[raw(record.schema)];
     std::optional<uint64_t> hash;
     if (const auto index = indices[raw(record.schema)]) {
-      const Event event{.payload = entry->payload.data()};
-      const bool no_flow = schema.fields[*index].type == FieldType::kFlow && event.payload[*index] == 0;
-      const std::string value = no_flow ? "" : query::argument_of(event, schema, *index).to_string();
+      const bool no_flow = schema.fields[*index].type == FieldType::kFlow && record.payload[*index] == 0;
+      const std::string value = no_flow ? "" : query::argument_of(record, schema, *index).to_string();
       if (!value.empty()) hash = std::hash<std::string>()(value);
     }
     if (schema.kind == EventKind::kBegin) open.begin(record.lane, record.tid, record.schema) = hash;
@@ -99,10 +96,15 @@ Mentions find_mentions(Stage& stage, std::string_view field) {
       if (slice != nullptr && !hash) hash = slice->note;
     }
     const Word length =
-        schema.kind == EventKind::kSpan ? std::min<Word>(entry->payload[0], kNever.count()) : 0;
+        schema.kind == EventKind::kSpan ? std::min<Word>(record.payload[0], kNever.count()) : 0;
     if (hash)
-      note(*hash, record.stamp,
-           Stamp{std::min(raw(record.stamp) + static_cast<int64_t>(length), kNever.count())});
+      note(*hash, stamp_of(record),
+           Stamp{std::min(raw(stamp_of(record)) + static_cast<int64_t>(length), kNever.count())});
+  };
+  SortedRecords& records = stage.sorted();
+  records.rewind();
+  for (auto piece = records.next(); !piece.empty(); piece = records.next()) {
+    for (const Event& record : piece) take(record);
   }
   return mentions;
 }

@@ -13,6 +13,9 @@ namespace {
 // In the file the stamp is counted from the one before it in the run.
 constexpr size_t kHeadWords = 4;
 constexpr size_t kFrameWords = 8192;
+// next() gives at most this much.
+constexpr size_t kPieceRecords = 4096;
+constexpr size_t kPieceWords = size_t{1} << 14;
 
 struct FrameHeader {
   uint32_t stored_bytes;
@@ -135,7 +138,7 @@ void Spool::rewind() {
   std::make_heap(waiting_.begin(), waiting_.end(), std::greater());
 }
 
-const Spool::Entry* Spool::next() {
+const Spool::Entry* Spool::next_entry() {
   if (current_ && advance(readers_[*current_])) {
     const std::pair key{readers_[*current_].entry.record.stamp, *current_};
     if (waiting_.empty() || key < waiting_.front()) return &readers_[*current_].entry;
@@ -149,6 +152,19 @@ const Spool::Entry* Spool::next() {
   waiting_.pop_back();
   current_ = earliest;
   return &readers_[earliest].entry;
+}
+
+std::span<const Event> Spool::next() {
+  piece_.clear();
+  while (piece_.size() < kPieceRecords && piece_.words() < kPieceWords) {
+    const Entry* entry = next_entry();
+    if (entry == nullptr) break;
+    const auto& [record, payload] = *entry;
+    piece_.push({Nanos{raw(record.stamp)}, record.error, payload.data(), record.lane, record.schema, record.tid,
+                 static_cast<uint16_t>(payload.size()), record.route});
+  }
+  if (piece_.empty()) piece_ = {};
+  return piece_.events();
 }
 
 }  // namespace hvtrace::import

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "base/handles.hpp"
-#include "import/input.hpp"
-#include "record/event.hpp"
+#include "import/sorted_records.hpp"
 
 struct ZSTD_CCtx_s;
 struct ZSTD_DCtx_s;
@@ -26,13 +25,8 @@ struct Staged {
 // An external merge sort. A full buffer is sorted and appended, compressed, to a temporary file; it continues
 // the last run if it can, so an input in order makes one run. Reading holds one frame of each run.
 // Equal times keep their order. The file is in $TMPDIR or /var/tmp, and has no name.
-class Spool {
+class Spool final : public SortedRecords {
  public:
-  struct Entry {
-    Staged record;
-    std::span<const Word> payload;
-  };
-
   explicit Spool(size_t buffer_bytes = size_t{32} << 20);
 
   // Throws Error if the temporary file cannot be written.
@@ -40,12 +34,15 @@ class Spool {
   // Ends the adding, and frees the buffer.
   void seal();
 
-  // Starts reading from the first record. Needs seal().
-  void rewind();
-  // Null after the last. Valid until the next call.
-  const Entry* next();
+  // These need seal().
+  void rewind() override;
+  std::span<const Event> next() override;
 
  private:
+  struct Entry {
+    Staged record;
+    std::span<const Word> payload;
+  };
   struct Key {
     Stamp stamp;
     size_t start;  // In words_.
@@ -66,6 +63,7 @@ class Spool {
   void spill();
   void write_frame(std::vector<Word>& frame);
   bool advance(Reader& reader);
+  const Entry* next_entry();
 
   size_t buffer_words_;
   std::vector<Word> words_;
@@ -80,6 +78,7 @@ class Spool {
   std::vector<Reader> readers_;
   std::vector<std::pair<Stamp, size_t>> waiting_;  // A heap of readers, the earliest first.
   std::optional<size_t> current_;                  // The reader whose entry was given out.
+  EventBuffer piece_;
 };
 
 }  // namespace hvtrace::import

@@ -107,11 +107,22 @@ Stamp Stage::keep_in_order(uint32_t writer, LaneId lane, Stamp stamp) {
 }
 
 void Stage::add(const Staged& record, std::span<const Word> payload) {
-  spool.add(record, payload);
+  spool_.add(record, payload);
   first_ = std::min(first_, record.stamp);
   last_ = std::max(last_, record.stamp);
   if (raw(record.schema) <= raw(Marker::kDetach)) return;
   if (++records_ % 8192 == 0 && on_progress) on_progress();
+}
+
+void Stage::expect(uint64_t records, Stamp first, Stamp last) {
+  records_ += records;
+  first_ = std::min(first_, first);
+  last_ = std::max({last_, first, last});
+}
+
+void Stage::forget_thread_names() {
+  threads_.clear();
+  namings.clear();
 }
 
 void Stage::add_values(const Staged& record, std::span<const Value> values) {
@@ -184,7 +195,7 @@ void Stage::reject(const std::string& where, const std::string& why) {
 }
 
 void Stage::seal() {
-  spool.seal();
+  spool_.seal();
   if (empty() && rejected_ > 0) throw Error("no record could be read; " + rejections_.front());
   if (empty()) warn("it has no records");
   for (const std::string& rejection : rejections_) warn(rejection + "; it is left out");

@@ -1,6 +1,7 @@
 // Where an importer puts one input's records, in any order, until all inputs are read and can be aligned.
 #pragma once
 
+#include <memory>
 #include <map>
 #include <unordered_map>
 
@@ -81,10 +82,20 @@ class Stage {
   // Counts a record as malformed. The first few are reported, with `where` they were: "line 12".
   void reject(const std::string& where, const std::string& why);
 
+  // For an input that is already in order, in place of add(). It says what its blocks hold with expect(), and
+  // names its threads as it is read, so it must forget their names when it starts again.
+  void read_in_place(std::unique_ptr<SortedRecords> records) { in_place_ = std::move(records); }
+  void expect(uint64_t records, Stamp first, Stamp last);
+  void forget_thread_names();
+
   // Ends the adding. Throws Error if nothing could be read.
   void seal();
 
-  uint64_t records() const { return records_; }  // Markers aside.
+  // Needs seal().
+  SortedRecords& sorted() { return in_place_ ? *in_place_ : spool_; }
+
+  // For an input that is read in place these go by its index, which includes markers and the ends of spans.
+  uint64_t records() const { return records_; }
   bool empty() const { return first_ > last_; }
   Stamp first() const { return first_; }
   Stamp last() const { return last_; }
@@ -99,7 +110,6 @@ class Stage {
   std::vector<Schema> schemas;
   std::vector<Naming> namings;  // In order of time, once sealed.
   std::vector<VcpuInfo> vcpus;  // Their threads are those of the first machine.
-  Spool spool;
   std::function<void()> on_progress;  // Called every few thousand records.
 
  private:
@@ -113,6 +123,8 @@ class Stage {
 
   InputOptions options_;
   Warn warn_;
+  Spool spool_;
+  std::unique_ptr<SortedRecords> in_place_;
   std::map<std::tuple<MachineId, Pid, std::string>, SourceId> sources_by_name_;
   std::map<std::tuple<SourceId, int64_t, LaneKind, uint32_t, std::string>, LaneId> lanes_by_spec_;
   std::unordered_map<std::string, SchemaId> schemas_by_key_;

@@ -36,6 +36,13 @@ Nanos TimeMap::time_of(Int128 stamp) const {
                  (scaled + (scaled < 0 ? -piece.ticks : piece.ticks) / 2) / piece.ticks);
 }
 
+std::optional<Nanos> TimeMap::plain_shift(Stamp first, Stamp last) const {
+  if (pieces_.size() != 1 || pieces_.front().nanos != pieces_.front().ticks) return std::nullopt;
+  const Nanos start = time_of(first);
+  if (start == -kNever || time_of(last) == kNever) return std::nullopt;
+  return start - Nanos{raw(first)};
+}
+
 double TimeMap::period() const {
   Int128 nanos = 0;
   Int128 ticks = 0;

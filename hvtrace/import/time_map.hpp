@@ -1,6 +1,7 @@
 // Turns one input's stamps into times on the trace's clock.
 #pragma once
 
+#include <optional>
 #include <memory>
 #include <vector>
 
@@ -29,6 +30,8 @@ class TimeMap {
   // Clamped to [-kNever, kNever].
   Nanos time_of(Int128 stamp) const;
   Nanos time_of(Stamp stamp) const { return time_of(Int128{raw(stamp)}); }
+  // What time_of() adds to each stamp from `first` to `last`, if that is all it does to them.
+  std::optional<Nanos> plain_shift(Stamp first, Stamp last) const;
   // Of a time that time_of() gave; 0 if the map was given, not estimated.
   Nanos error_at(Nanos time) const { return bounds_ ? estimate_error(time) : 0ns; }
 

@@ -168,7 +168,9 @@ TEST(Spool, SortsStablyThroughManyRuns) {
   spool.seal();
   spool.rewind();
   std::vector<std::pair<int64_t, Word>> read;
-  while (const auto* entry = spool.next()) read.emplace_back(raw(entry->record.stamp), entry->payload[0]);
+  for (auto piece = spool.next(); !piece.empty(); piece = spool.next()) {
+    for (const Event& record : piece) read.emplace_back(record.time.count(), record.payload[0]);
+  }
   std::sort(expected.begin(), expected.end());
   EXPECT_EQ(read, expected);
 }

@@ -1,7 +1,7 @@
 #include "merge/merge_files.hpp"
 
-#include "import/staged_slices.hpp"
 #include "engine/engine.hpp"
+#include "import/staged_slices.hpp"
 
 namespace hvtrace::import {
 namespace {
@@ -119,7 +119,8 @@ class Feed {
     size_t bytes = 0;
   };
 
-  // Gives the engine the names that now hold, and then the records of one piece, up to the next change of name.
+  // Gives the engine the names that now hold, and then the records of one piece, up to the next change of
+  // name.
   Submitted step() {
     Submitted submitted;
     if (!std::exchange(started_, true)) {
@@ -153,7 +154,8 @@ class Feed {
   // Gives the names that hold by the next record, and those of new threads in the rest of the piece. Returns
   // the first record at which a known thread changes its name or its process.
   std::span<const Event>::iterator name_threads() {
-    for (const Stamp last = left_.empty() ? reached_ : stamp_of(left_.back()); next_naming() <= last; ++named_) {
+    for (const Stamp last = left_.empty() ? reached_ : stamp_of(left_.back()); next_naming() <= last;
+         ++named_) {
       const auto& [since, info] = stage_.namings[named_];
       const MachineId machine = machines_[raw(info.machine)];
       const ThreadName* known = engine_.catalog().thread(machine, info.thread.tid);

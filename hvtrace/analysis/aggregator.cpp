@@ -70,7 +70,8 @@ void Aggregator::consume(std::span<const Event> events) {
       open_.begin(stack_of(catalog(), event), event.schema).assign(event);
       continue;
     }
-    const auto* slice = kind == EventKind::kEnd ? open_.end(stack_of(catalog(), event), event.schema).slice : nullptr;
+    const auto* slice =
+        kind == EventKind::kEnd ? open_.end(stack_of(catalog(), event), event.schema).slice : nullptr;
     if (slice != nullptr) {
       add(slice->note.get(), &event);
     } else {

@@ -18,10 +18,10 @@ SliceSplit::SliceSplit(const Catalog& catalog, const SliceInfo& slice, bool sche
 void SliceSplit::advance(Nanos time) {
   for (time = std::min(time, end_); done_ < time;) {
     const bool on_device = device_until_ > done_ && (state_ == ThreadState::kAsleep || !scheduled_);
-    const Part part = on_device                 ? kDevice
-                      : !scheduled_             ? kUnknown
+    const Part part = on_device                       ? kDevice
+                      : !scheduled_                   ? kUnknown
                       : state_ == ThreadState::kOnCpu ? kRunning
-                                                : kWaiting;
+                                                      : kWaiting;
     const Stretch stretch{done_, on_device ? std::min(time, device_until_) : time, part};
     parts_[part] += stretch.end - stretch.start;
     done_ = stretch.end;
@@ -58,7 +58,8 @@ void SliceSplit::add(const ThreadChange& change) {
 void SliceSplit::add(const Event& event, const EventRole& role) {
   if (event.time > end_ || !request_.update(event, role)) return;
   advance(event.time);
-  device_until_ = std::max(device_until_, event.time + (role.kind == EventKind::kSpan ? event.duration() : 0ns));
+  device_until_ =
+      std::max(device_until_, event.time + (role.kind == EventKind::kSpan ? event.duration() : 0ns));
 }
 
 }  // namespace hvtrace::analysis

@@ -50,9 +50,10 @@ std::vector<SliceInfo> Survey::slowest() const {
 }
 
 Inquiry::Inquiry(const Catalog& whole, const Survey& survey)
-    : threads_(catalog, [this](const ThreadChange& change) {
-        for (SliceSplit& split : splits) split.add(change);
-      }),
+    : threads_(catalog,
+               [this](const ThreadChange& change) {
+                 for (SliceSplit& split : splits) split.add(change);
+               }),
       vcpus_(catalog, [this, split_by_kvm = has_kvm_events(whole)](VcpuInterval interval) {
         if (interval.state == VcpuState::kHypervisor && !split_by_kvm) interval.state = VcpuState::kInGuest;
         for (SliceSplit& split : splits) split.add(interval);

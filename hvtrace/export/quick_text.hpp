@@ -162,7 +162,9 @@ class LinePrinter {
   template <class Digits>
   [[gnu::always_inline]] void without_leading_zeros(Digits digits) {
     constexpr Digits kLast = Digits{1} << 8 * (sizeof(Digits) - 1);
-    const auto zeros = static_cast<size_t>(std::countr_zero<Digits>((digits & static_cast<Digits>(in_each_byte(0x0f))) | kLast)) / 8;
+    const auto zeros = static_cast<size_t>(std::countr_zero<Digits>(
+                           (digits & static_cast<Digits>(in_each_byte(0x0f))) | kLast)) /
+                       8;
     store(digits >> 8 * zeros, sizeof(Digits) - zeros);
   }
 

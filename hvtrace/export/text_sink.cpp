@@ -68,7 +68,8 @@ class TextSink::Lines {
 
   struct SchemaText {
     Snippet head;
-    std::vector<FieldText> fields;  // JSON has the duration and the flow beside the arguments, not among them.
+    std::vector<FieldText>
+        fields;  // JSON has the duration and the flow beside the arguments, not among them.
     size_t field_count = 0;
     std::optional<size_t> flow;
     bool span = false;
@@ -127,12 +128,12 @@ void TextSink::Lines::add_schema(const Schema& schema) {
     const Field& field = schema.fields[i];
     const bool json = format_ != TextFormat::kText;
     if (json && (i == text.flow || field.type == FieldType::kDuration)) continue;
-    const Form form = field.type == FieldType::kString                    ? Form::kString
-                      : field.type == FieldType::kDuration                ? Form::kDuration
-                      : !has_tail(field.type) && !field.symbols.empty()   ? Form::kSymbol
-                      : field.type == FieldType::kInt                     ? Form::kSigned
+    const Form form = field.type == FieldType::kString                                   ? Form::kString
+                      : field.type == FieldType::kDuration                               ? Form::kDuration
+                      : !has_tail(field.type) && !field.symbols.empty()                  ? Form::kSymbol
+                      : field.type == FieldType::kInt                                    ? Form::kSigned
                       : field.type == FieldType::kUint || field.type == FieldType::kFlow ? Form::kUnsigned
-                                                                          : Form::kOther;
+                                                                                         : Form::kOther;
     const std::string key = json ? (text.fields.empty() ? "" : ",") + json_string(field.name) + ":"
                                  : " " + printable(field.name) + "=";
     text.fields.push_back({Snippet(key), form, has_tail(field.type), static_cast<uint8_t>(i)});
@@ -194,7 +195,8 @@ inline const Snippet& TextSink::Lines::thread_text(const Event& event, SourceId 
   return value_;
 }
 
-[[gnu::noinline]] void TextSink::Lines::remember_symbol(const Event& event, size_t index, RecentValue& recent) {
+[[gnu::noinline]] void TextSink::Lines::remember_symbol(const Event& event, size_t index,
+                                                        RecentValue& recent) {
   recent = {event.payload[index], Snippet(general_value(event, index))};
 }
 
@@ -208,12 +210,14 @@ inline const Snippet& TextSink::Lines::symbol_text(const Event& event, FieldText
   return recent.text;
 }
 
-inline LinePrinter TextSink::Lines::printer_for(ByteBuffer& out, const Event& event, const SchemaText& schema) {
+inline LinePrinter TextSink::Lines::printer_for(ByteBuffer& out, const Event& event,
+                                                const SchemaText& schema) {
   return {out, kPiecesOfLine + kPiecesOfField * schema.field_count, event.payload_words * sizeof(Word)};
 }
 
 // As append_value() would, with short cuts for what is common.
-[[gnu::always_inline]] inline void TextSink::Lines::print_fields(LinePrinter& line, const Event& event, SchemaText& schema) {
+[[gnu::always_inline]] inline void TextSink::Lines::print_fields(LinePrinter& line, const Event& event,
+                                                                 SchemaText& schema) {
   const Word* const slots = event.payload;
   const Word* tail = slots + schema.field_count;
   for (FieldText& field : schema.fields) {
@@ -237,7 +241,8 @@ inline LinePrinter TextSink::Lines::printer_for(ByteBuffer& out, const Event& ev
 }
 
 // As a JSON object.
-[[gnu::always_inline]] inline void TextSink::Lines::print_arguments(LinePrinter& line, const Event& event, SchemaText& schema) {
+[[gnu::always_inline]] inline void TextSink::Lines::print_arguments(LinePrinter& line, const Event& event,
+                                                                    SchemaText& schema) {
   print_fields(line << '{', event, schema);
   line << '}';
 }
@@ -269,7 +274,8 @@ std::span<const Event> TextSink::Lines::print_as(std::span<const Event> events, 
       line << R"({"ts":)" << event.time.count() << R"(,"err":)" << event.error.count();
       line << lane.head << schema.head << lane.place << thread;
       if (schema.span) line << R"(,"dur":)" << event.duration().count();
-      if (schema.flow && event.payload[*schema.flow] != 0) line << R"(,"flow":)" << event.payload[*schema.flow];
+      if (schema.flow && event.payload[*schema.flow] != 0)
+        line << R"(,"flow":)" << event.payload[*schema.flow];
       if (on_side) (line << ",\"").any_text(name_of(event.route)) << "\":true";
       print_arguments(line << R"(,"args":)", event, schema);
       line << '}';

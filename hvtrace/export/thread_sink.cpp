@@ -88,7 +88,8 @@ void ThreadSink::consume(std::span<const Event> events) {
     Item item{event, schema, schema.kind, {thread.pid, thread.rows.front().tid}};
     if (schema.kind == EventKind::kSpan)
       item.place = place_span(thread, event.time, event.time + event.duration());
-    if (schema.kind == EventKind::kBegin) slices_.begin(stack_at(item.place.pid, item.place.tid), event.schema);
+    if (schema.kind == EventKind::kBegin)
+      slices_.begin(stack_at(item.place.pid, item.place.tid), event.schema);
     if (const auto flow = schema.find(FieldType::kFlow)) item.flow_id = event.payload[*flow];
     // Both formats tie flows to slices only.
     if (item.flow_id != 0 && (schema.kind == EventKind::kBegin || schema.kind == EventKind::kSpan)) {

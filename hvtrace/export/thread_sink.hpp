@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "model/flows.hpp"
 #include "base/output_file.hpp"
+#include "model/flows.hpp"
 #include "record/catalog.hpp"
 #include "record/sink.hpp"
 

@@ -37,7 +37,7 @@ struct Cursor {
     next = after;
     return value;
   }
-  [[gnu::always_inline]]  Word get_change() { return static_cast<Word>(protozero::decode_zigzag64(get())); }
+  [[gnu::always_inline]] Word get_change() { return static_cast<Word>(protozero::decode_zigzag64(get())); }
   const char* take(uint64_t bytes) {
     expect(bytes <= static_cast<uint64_t>(end - next));
     return std::exchange(next, next + bytes);
@@ -213,9 +213,10 @@ inline Word* ColumnDecoder::State::decode_text(Text& column, LaneId lane, Word* 
   return end;
 }
 
-// Makes room for `more` words, and moves the payloads of the events before `next`. Returns where its own goes.
-[[gnu::noinline]] Word* ColumnDecoder::State::grow(DecodedBlock& out, const Event& next, const Word* used_until,
-                                                   size_t more) const {
+// Makes room for `more` words, and moves the payloads of the events before `next`. Returns where its own
+// goes.
+[[gnu::noinline]] Word* ColumnDecoder::State::grow(DecodedBlock& out, const Event& next,
+                                                   const Word* used_until, size_t more) const {
   const auto used = static_cast<size_t>(used_until - out.words.data());
   expect(used <= words_left_);
   // A piece needs about its share of the block's words.

@@ -14,8 +14,8 @@ class ColumnDecoder {
   ColumnDecoder(const BlockHeader& header, std::string_view content, const Catalog& catalog);
   ~ColumnDecoder();
 
-  // Replaces the events of `out` with the next ones, at most `max_records`. False if the content is malformed,
-  // or names a lane or schema that the catalog lacks; the decoder is then done.
+  // Replaces the events of `out` with the next ones, at most `max_records`. False if the content is
+  // malformed, or names a lane or schema that the catalog lacks; the decoder is then done.
   bool next(DecodedBlock& out, size_t max_records);
   bool done() const { return done_; }
 

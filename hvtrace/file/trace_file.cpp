@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <list>
 
-#include "file/column_decoder.hpp"
 #include "base/error.hpp"
 #include "base/pool.hpp"
+#include "file/column_decoder.hpp"
 #include "file/definition_codec.hpp"
 #include "file/open_state.hpp"
 #include "record/batch_builder.hpp"

@@ -160,8 +160,8 @@ std::span<const Event> Spool::next() {
     const Entry* entry = next_entry();
     if (entry == nullptr) break;
     const auto& [record, payload] = *entry;
-    piece_.push({Nanos{raw(record.stamp)}, record.error, payload.data(), record.lane, record.schema, record.tid,
-                 static_cast<uint16_t>(payload.size()), record.route});
+    piece_.push({Nanos{raw(record.stamp)}, record.error, payload.data(), record.lane, record.schema,
+                 record.tid, static_cast<uint16_t>(payload.size()), record.route});
   }
   if (piece_.empty()) piece_ = {};
   return piece_.events();

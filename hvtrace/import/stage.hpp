@@ -1,8 +1,8 @@
 // Where an importer puts one input's records, in any order, until all inputs are read and can be aligned.
 #pragma once
 
-#include <memory>
 #include <map>
+#include <memory>
 #include <unordered_map>
 
 #include "import/draft.hpp"
@@ -108,8 +108,8 @@ class Stage {
   std::vector<Source> sources;
   std::vector<LaneInfo> lanes;
   std::vector<Schema> schemas;
-  std::vector<Naming> namings;  // In order of time, once sealed.
-  std::vector<VcpuInfo> vcpus;  // Their threads are those of the first machine.
+  std::vector<Naming> namings;        // In order of time, once sealed.
+  std::vector<VcpuInfo> vcpus;        // Their threads are those of the first machine.
   std::function<void()> on_progress;  // Called every few thousand records.
 
  private:

@@ -1,8 +1,8 @@
 // Turns one input's stamps into times on the trace's clock.
 #pragma once
 
-#include <optional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "clock/clock_map.hpp"

@@ -1,4 +1,5 @@
-// What an event means to the trackers. This is the one place that knows the scheduler's and KVM's events by name.
+// What an event means to the trackers. This is the one place that knows the scheduler's and KVM's events by
+// name.
 #pragma once
 
 #include <optional>

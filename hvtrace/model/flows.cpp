@@ -28,7 +28,11 @@ std::optional<Nanos> FlowTracker::start_of(uint64_t flow) const {
 }
 
 RequestTracker::RequestTracker(const Catalog& catalog, MachineId machine, Tid tid, Nanos start, uint64_t flow)
-    : catalog_(catalog), thread_(thread_key(machine, tid)), start_(start), own_flow_(flow), helping_(catalog) {
+    : catalog_(catalog),
+      thread_(thread_key(machine, tid)),
+      start_(start),
+      own_flow_(flow),
+      helping_(catalog) {
   if (flow != 0) linked_.insert(flow);
 }
 

@@ -167,8 +167,8 @@ class SliceTracker {
 
   [[gnu::noinline]] Stack& find_or_add(StackId id) {
     if (stacks_.size() >= sweep_at_) {
-      std::erase_if(stacks_,
-                    [](const auto& entry) { return entry.second.depth == 0 && entry.second.cut_off.empty(); });
+      std::erase_if(
+          stacks_, [](const auto& entry) { return entry.second.depth == 0 && entry.second.cut_off.empty(); });
       recent_ = {};
       sweep_at_ = 2 * stacks_.size() + 1024;
     }

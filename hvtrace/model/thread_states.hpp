@@ -1,4 +1,5 @@
-// The one tracker of thread states: whether each thread runs, could run or sleeps, by its machine's scheduler.
+// The one tracker of thread states: whether each thread runs, could run or sleeps, by its machine's
+// scheduler.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,5 @@
-// The one tracker of vCPU states: what each virtual CPU was doing, from the host's scheduler and KVM events alone.
+// The one tracker of vCPU states: what each virtual CPU was doing, from the host's scheduler and KVM events
+// alone.
 #pragma once
 
 #include <functional>

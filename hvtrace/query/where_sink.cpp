@@ -27,7 +27,8 @@ Judge::Verdict Judge::judge(const Event& event) {
     note.begins_before = begins_++;
     return {passes};
   }
-  const auto* slice = kind == EventKind::kEnd ? open_.end(stack_of(catalog_, event), event.schema).slice : nullptr;
+  const auto* slice =
+      kind == EventKind::kEnd ? open_.end(stack_of(catalog_, event), event.schema).slice : nullptr;
   if (slice == nullptr) return {condition_.matches({catalog_, event})};
   const Event begin = slice->note.begin.get();
   const bool begin_passes = slice->note.passed || condition_.matches({catalog_, begin, &event});

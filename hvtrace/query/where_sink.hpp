@@ -14,7 +14,8 @@ class Judge {
  public:
   struct Verdict {
     bool passes = false;
-    // The held begin that passes with this end, which is valid until the next call, and how many begins came before it.
+    // The held begin that passes with this end, which is valid until the next call, and how many begins came
+    // before it.
     std::optional<Event> begin{};
     uint64_t begins_before = 0;
   };
@@ -61,7 +62,9 @@ class WhereSink final : public Sink {
 
  private:
   std::span<const Event> choose(std::span<const Event> events);
-  bool known_to_pass(uint64_t begin) const { return begin < passing_begins_.size() && passing_begins_[begin]; }
+  bool known_to_pass(uint64_t begin) const {
+    return begin < passing_begins_.size() && passing_begins_[begin];
+  }
   void release(Event begin, uint64_t begins_before);
 
   Catalog catalog_;

@@ -90,7 +90,7 @@ class Reader::State final : public Consumer {
 
   std::function<bool()> step_;
   bool more_ = true;
-  std::vector<std::string> names_;  // By schema.
+  std::vector<std::string> names_;       // By schema.
   SliceTracker<Nanos> open_{catalog()};  // With the time of each begin.
   EventBuffer buffer_;
   std::span<const Event> left_;

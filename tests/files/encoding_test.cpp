@@ -76,7 +76,8 @@ TEST(PerfettoMessage, IsWhatTheLibraryWrites) {
 
 TEST(ColumnDecoder, GivesTheSameEventsInPiecesOfAnySize) {
   Catalog catalog;
-  const Schema schema{"t", "e", {}, {{"comm", FieldType::kString}, {"pid"}, {"n"}, {"s", FieldType::kString}}};
+  const Schema schema{
+      "t", "e", {}, {{"comm", FieldType::kString}, {"pid"}, {"n"}, {"s", FieldType::kString}}};
   for (const Definition& definition :
        std::vector<Definition>{MachineInfo{}, SourceInfo{}, LaneInfo{}, SchemaInfo{{}, schema}}) {
     catalog.apply(definition);

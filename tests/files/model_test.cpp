@@ -21,7 +21,15 @@ namespace {
 class Model : public testing::Test {
  protected:
   // The markers' schemas come first.
-  enum Kind : uint32_t { kBeginA = raw(Marker::kDetach) + 1, kEndA, kBeginB, kEndB, kPoint, kSwitch, kWaking };
+  enum Kind : uint32_t {
+    kBeginA = raw(Marker::kDetach) + 1,
+    kEndA,
+    kBeginB,
+    kEndB,
+    kPoint,
+    kSwitch,
+    kWaking
+  };
   enum Lane : uint32_t { kThreadLane, kCpu0, kCpu1 };
 
   static std::vector<Definition> definitions() {
@@ -40,7 +48,8 @@ class Model : public testing::Test {
                                    {"t", "point", {}, fields},
                                    {"sched", "sched_switch", {}, {{"next_pid"}, {"prev_state"}}},
                                    {"sched", "sched_waking", {}, {{"pid"}, {"target_cpu"}}}});
-    for (uint32_t id = 0; const Schema& schema : schemas) all.emplace_back(SchemaInfo{SchemaId{id++}, schema});
+    for (uint32_t id = 0; const Schema& schema : schemas)
+      all.emplace_back(SchemaInfo{SchemaId{id++}, schema});
     return all;
   }
 
@@ -184,8 +193,9 @@ TEST_F(Model, AThreadRunsSleepsAndIsWoken) {
   EventRoles roles(catalog);
   for (const Event& event : events.events()) threads.update(event, roles.of(event));
   using enum ThreadState;
-  EXPECT_EQ(changes, (std::vector<Change>{
-                         {0, kOnCpu, 0}, {2, kAsleep, 0}, {3, kRunnable, 0}, {4, kOnCpu, 1}, {5, kRunnable, 1}}));
+  EXPECT_EQ(changes,
+            (std::vector<Change>{
+                {0, kOnCpu, 0}, {2, kAsleep, 0}, {3, kRunnable, 0}, {4, kOnCpu, 1}, {5, kRunnable, 1}}));
 }
 
 TEST(FlowTracker, KeepsTheStartOfAFlowThatGoesOnAndForgetsTheOthers) {

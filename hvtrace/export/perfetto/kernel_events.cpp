@@ -32,13 +32,13 @@ constexpr std::array<Known, 11> kKnown{{
     {"sched:sched_process_free", 240, "comm pid prio"},
 }};
 
-
 void add_place(Message& message, Nanos time, Tid thread) {
   message.add_integer(kTimestamp, timestamp_of(time));
   message.add_integer(kThread, static_cast<uint32_t>(thread));
 }
 
-[[gnu::flatten, gnu::noinline]] void add_generic(ByteBuffer& bundle, const Event& event, const Schema& schema) {
+[[gnu::flatten, gnu::noinline]] void add_generic(ByteBuffer& bundle, const Event& event,
+                                                 const Schema& schema) {
   Cursor cursor(bundle);
   Message message(cursor, kEvent);
   add_place(message, event.time, event.tid);
@@ -110,7 +110,8 @@ void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
   }
 }
 
-[[gnu::flatten, gnu::noinline]] void KernelEvents::add_native(Bundle& bundle, const Event& event, const Native& native) {
+[[gnu::flatten, gnu::noinline]] void KernelEvents::add_native(Bundle& bundle, const Event& event,
+                                                              const Native& native) {
   const Word* const slots = event.payload;
   Cursor cursor(bundle.events);
   Message message(cursor, kEvent);

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "model/event_roles.hpp"
 #include "export/perfetto/packets.hpp"
+#include "model/event_roles.hpp"
 #include "record/catalog.hpp"
 
 namespace hvtrace::perfetto {
@@ -29,7 +29,7 @@ class KernelEvents {
   struct NativeField {
     Tag tag;
     FieldType type;
-    size_t index;          // In the schema.
+    size_t index;           // In the schema.
     uint64_t tails_before;  // A bit for each field whose text lies before this one's.
   };
 

@@ -119,8 +119,8 @@ class Message {
     cursor_.at_ = std::copy(bytes.begin(), bytes.end(), cursor_.at_);
   }
 
-  // Adds a short string that can be read in whole words, as those of a payload can. False, with nothing added,
-  // if it is long or is not ASCII. Padding that is not zero may also give false.
+  // Adds a short string that can be read in whole words, as those of a payload can. False, with nothing
+  // added, if it is long or is not ASCII. Padding that is not zero may also give false.
   bool add_if_short_ascii(Tag tag, const uint64_t* text, size_t bytes) {
     if (bytes >= 0x80) return false;
     cursor_.reserve(kMaxFieldBytes + 0x80);

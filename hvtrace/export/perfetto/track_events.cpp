@@ -198,7 +198,8 @@ void TrackEvents::add_derived(Track track, const char* category, const std::stri
 void TrackEvents::add(const Event& event, const EventRole& role) {
   if (role.kind == EventKind::kCounter) return add_counters(event);
   if (role.kind == EventKind::kEnd) return add_end(event);
-  const Track track = role.marker ? tracks_.markers(catalog_.source_of(event.lane).machine) : tracks_.own(event);
+  const Track track =
+      role.marker ? tracks_.markers(catalog_.source_of(event.lane).machine) : tracks_.own(event);
   const bool mirrored = track.machine != kHostMachine && role.flow_of(event) != 0;
   add_on(track, event, false);
   if (mirrored) add_on(tracks_.mirror(event), event, true);

@@ -1,9 +1,9 @@
 // Slices, instants, counters and markers as Perfetto track events.
 #pragma once
 
+#include "export/perfetto/tracks.hpp"
 #include "model/event_roles.hpp"
 #include "model/slices.hpp"
-#include "export/perfetto/tracks.hpp"
 
 namespace hvtrace::perfetto {
 
@@ -36,7 +36,7 @@ class TrackEvents {
   const Catalog& catalog_;
   Packets& packets_;
   Tracks& tracks_;
-  std::vector<std::vector<bool>> interned_;   // By machine, then schema.
+  std::vector<std::vector<bool>> interned_;  // By machine, then schema.
   // By track. Perfetto nests without a limit, so no begin may be given up.
   SliceTracker<OpenSlice> slices_{catalog_, SIZE_MAX};
 };

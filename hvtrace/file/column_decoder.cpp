@@ -6,9 +6,9 @@
 #include "record/markers.hpp"
 
 namespace hvtrace::hvt {
-namespace {
+namespace decoding {
 
-void expect(bool holds) {
+static void expect(bool holds) {
   if (!holds) [[unlikely]]
     throw protozero::end_of_buffer_exception{};
 }
@@ -64,13 +64,18 @@ struct Columns {
 };
 
 // Copies a text into a payload's tail, and pads it with zeros. Returns the new end of the tail.
-Word* copy_text(Word* tail, const char* text, size_t bytes) {
+static Word* copy_text(Word* tail, const char* text, size_t bytes) {
   tail[bytes / sizeof(Word)] = 0;
   std::memcpy(tail, text, bytes);
   return tail + words_for(bytes);
 }
 
-}  // namespace
+}  // namespace decoding
+
+using decoding::Columns;
+using decoding::copy_text;
+using decoding::Cursor;
+using decoding::expect;
 
 class ColumnDecoder::State {
  public:

@@ -77,6 +77,12 @@ Cost cost_of(const Words& command, const std::string& output) {
           static_cast<uint64_t>(usage.ru_maxrss) << 10};
 }
 
+double rate_of(const Words& command, uint64_t events, size_t runs) {
+  std::vector<double> rates(runs);
+  for (double& rate : rates) rate = millions_a_second(events, cost_of(command).cpu);
+  return median(rates);
+}
+
 Counts count_records(const std::string& trace) {
   TraceFile file(trace);
   RecordCounter counter;

@@ -34,6 +34,9 @@ struct Cost {
 // Runs a program with its standard output in a file. Throws Error if it fails.
 Cost cost_of(const Words& command, const std::string& output = "/dev/null");
 
+// Millions of events a second of processor time: the median of so many runs, printing to /dev/null.
+double rate_of(const Words& command, uint64_t events, size_t runs);
+
 struct Counts {
   uint64_t records = 0;  // Read back from the file. Markers do not count.
   uint64_t missing = 0;  // Produced and not written, by the ledgers.

@@ -1,4 +1,6 @@
-// The merge engine beside babeltrace2's muxer: the same records, to a sink that only counts them.
+// Merging: the engine alone, from chunks in memory to a sink that only counts; and the command, from files to
+// a file, beside babeltrace2 on the same events.
+#include <filesystem>
 #include <random>
 
 #include "base/machine_clock.hpp"
@@ -6,6 +8,9 @@
 #include "bench/measure.hpp"
 #include "engine/engine.hpp"
 #include "engine/heap.hpp"
+#include "file/trace_file.hpp"
+#include "file/trace_writer.hpp"
+#include "record/batch_builder.hpp"
 
 namespace hvtrace::test {
 namespace {
@@ -32,41 +37,6 @@ void generate(size_t lanes, const std::function<void(const Sample&)>& take) {
     time += Nanos{10 + random() % 181};
     take({random() % lanes, time, {i, random() >> 48}});
   }
-}
-
-// One packet a stream, and nothing in an event but its time and its fields.
-void write_ctf(const TempFolder& folder, size_t lanes) {
-  std::vector<std::vector<Word>> streams(lanes);
-  generate(lanes, [&](const Sample& sample) {
-    std::vector<Word>& words = streams[sample.lane];
-    words.insert(words.end(), {raw(as_ticks(sample.time)), sample.fields[0], sample.fields[1]});
-  });
-  for (size_t lane = 0; lane < lanes; ++lane) {
-    write_file(folder / ("lane" + std::to_string(lane)),
-               {reinterpret_cast<const char*>(streams[lane].data()), streams[lane].size() * sizeof(Word)});
-  }
-  write_file(folder / "metadata", R"(/* CTF 1.8 */
-typealias integer { size = 64; align = 8; signed = false; } := u64;
-trace { major = 1; minor = 8; byte_order = le; };
-clock { name = host; freq = 1000000000; };
-typealias integer { size = 64; align = 8; signed = false; map = clock.host.value; } := time;
-stream { event.header := struct { time timestamp; }; };
-event { name = "bench:event"; fields := struct { u64 number; u64 size; }; };
-)");
-}
-
-double measure_babeltrace() {
-  const TempFolder ctf;
-  const TempFolder work;
-  write_ctf(ctf, 16);
-  cost_of({"babeltrace2", ctf.path(), "-c", "sink.utils.counter", "-p", "step=+0"}, work / "counts");
-  const std::string counts = read_file(work / "counts").value_or("");
-  require(counts.find(" " + std::to_string(kRecords) + " Event messages") != std::string::npos,
-          "babeltrace2 did not count every event: " + counts);
-  std::vector<double> rates(3);
-  for (double& rate : rates)
-    rate = millions_a_second(kRecords, cost_of({"babeltrace2", ctf.path(), "-o", "dummy"}).cpu);
-  return median(rates);
 }
 
 struct NullSink final : Consumer {
@@ -141,8 +111,6 @@ class Rounds {
 
 void merge(benchmark::State& state, Clock clock) {
   measure(state, [&] {
-    // With 16 lanes, whatever hvtrace has.
-    static const double peer = measure_babeltrace();
     keep_freed_memory();
     const Rounds rounds(static_cast<size_t>(state.range(0)), clock);
     std::vector<double> rates;
@@ -156,7 +124,6 @@ void merge(benchmark::State& state, Clock clock) {
       if (!sink.checks) rates.push_back(millions_a_second(kRecords, took));
     }
     state.counters["hvtrace"] = median(rates);
-    state.counters["peer"] = peer;
   });
 }
 
@@ -172,6 +139,88 @@ BENCHMARK_CAPTURE(merge, , Clock::kCounter)
     ->Arg(16)
     ->Arg(1024)
     ->Apply(repeated<1>);
+
+// One packet, and nothing in an event but its time and its fields.
+void write_ctf(const std::string& folder, const std::vector<Sample>& samples) {
+  std::vector<Word> words;
+  for (const Sample& sample : samples) {
+    words.insert(words.end(), {raw(as_ticks(sample.time)), sample.fields[0], sample.fields[1]});
+  }
+  std::filesystem::create_directory(folder);
+  write_file(folder + "/stream", {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(Word)});
+  write_file(folder + "/metadata", R"(/* CTF 1.8 */
+typealias integer { size = 64; align = 8; signed = false; } := u64;
+trace { major = 1; minor = 8; byte_order = le; };
+clock { name = host; freq = 1000000000; absolute = true; };
+typealias integer { size = 64; align = 8; signed = false; map = clock.host.value; } := time;
+stream { event.header := struct { time timestamp; }; };
+event { name = "bench:event"; fields := struct { u64 number; u64 size; }; };
+)");
+}
+
+void write_hvt(const std::string& path, int32_t pid, const std::vector<Sample>& samples) {
+  TraceWriter file{OutputFile(path)};
+  BatchBuilder writer(file);
+  writer.define(TraceInfo{.start = kStart, .wall_clock_at_start = 1'700'000'000s});
+  writer.define(MachineInfo{kHostMachine, "host"});
+  writer.define(SourceInfo{.name = "app" + std::to_string(pid), .pid = Pid{pid}});
+  writer.define(LaneInfo{});
+  writer.define(SchemaInfo{{}, {"bench", "event", EventKind::kInstant, {{"number"}, {"size"}}}});
+  for (const Sample& sample : samples) {
+    const Event event{sample.time, 0ns, sample.fields.data(), {}, {}, Tid{pid}, 2, Route::kOrdered};
+    writer.write({&event, 1});
+  }
+  const Ledger ledger{.produced = samples.size(), .written = samples.size()};
+  writer.define(SourceStatus{.ledger = ledger, .ending = Ending::kStopped});
+  writer.finish();
+}
+
+struct OrderCheck final : Consumer {
+  void consume(std::span<const Event> events) override {
+    for (const Event& event : events) in_place += event.payload[0] == records++ ? 1U : 0U;
+  }
+
+  uint64_t records = 0;
+  uint64_t in_place = 0;
+};
+
+// Each tool reads the same events from 16 traces in its own format. hvtrace writes a compressed .hvt file.
+// The figure for babeltrace2 is the better one, in which it writes nothing; a counter has it writing CTF.
+void merge_traces(benchmark::State& state) {
+  measure(state, [&] {
+    constexpr size_t kTraces = 16;
+    const TempFolder folder;
+    Words merge_arguments{"merge", "-o", folder / "all.hvt"};
+    Words babeltrace{"babeltrace2"};
+    {
+      std::vector<std::vector<Sample>> traces(kTraces);
+      generate(kTraces, [&](const Sample& sample) { traces[sample.lane].push_back(sample); });
+      for (int32_t pid = 100; const std::vector<Sample>& samples : traces) {
+        const std::string name = folder / std::to_string(++pid);
+        write_ctf(babeltrace.emplace_back(name), samples);
+        write_hvt(name + ".hvt", pid, samples);
+        merge_arguments.insert(merge_arguments.end(), {"-i", name + ".hvt"});
+      }
+    }
+
+    state.counters["hvtrace"] = rate_of(Words{built("bin/hvtrace")} + merge_arguments, kRecords, 5);
+    OrderCheck check;
+    TraceFile(folder / "all.hvt").replay(check);
+    require(check.records == kRecords && check.in_place == kRecords, "the merge lost or misplaced records");
+    if (const std::string release = released("bin/hvtrace"); !release.empty()) {
+      state.counters["release_1.0"] = rate_of(Words{release} + merge_arguments, kRecords, 3);
+    }
+
+    cost_of(babeltrace + Words{"-c", "sink.utils.counter", "-p", "step=+0"}, folder / "counts");
+    const std::string counts = read_file(folder / "counts").value_or("");
+    require(counts.find(" " + std::to_string(kRecords) + " Event messages") != std::string::npos,
+            "babeltrace2 did not count every event: " + counts);
+    state.counters["peer"] = rate_of(babeltrace + Words{"-o", "dummy"}, kRecords, 3);
+    state.counters["peer_writing_ctf"] =
+        rate_of(babeltrace + Words{"-o", "ctf", "-w", folder / "all"}, kRecords, 1);
+  });
+}
+BENCHMARK(merge_traces)->Name("merge_16_files")->Apply(repeated<1>);
 
 }  // namespace
 }  // namespace hvtrace::test

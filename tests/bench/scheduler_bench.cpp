@@ -209,16 +209,17 @@ void dump(benchmark::State& state) {
   measure(state, [&] {
     const Pair& pair = crowd();
     const TempFolder folder;
-    const auto rate_of = [&](const Words& command) {
+    const auto checked_rate = [&](const Words& command) {
       cost_of(command, folder / "text");
       require(count_event_lines(folder / "text") == pair.events,
               command.front() + " did not print every event");
-      std::vector<double> rates(3);
-      for (double& rate : rates) rate = millions_a_second(pair.events, cost_of(command).cpu);
-      return median(rates);
+      return rate_of(command, pair.events, 5);
     };
-    state.counters["hvtrace"] = rate_of({built("bin/hvtrace"), "dump", pair.hvt});
-    state.counters["peer"] = rate_of({"trace-cmd", "report", "-i", pair.dat});
+    state.counters["hvtrace"] = checked_rate({built("bin/hvtrace"), "dump", pair.hvt});
+    if (const std::string release = released("bin/hvtrace"); !release.empty()) {
+      state.counters["release_1.0"] = checked_rate({release, "dump", pair.hvt});
+    }
+    state.counters["peer"] = checked_rate({"trace-cmd", "report", "-i", pair.dat});
   });
 }
 BENCHMARK(dump)->Apply(repeated<1>);
@@ -226,10 +227,16 @@ BENCHMARK(dump)->Apply(repeated<1>);
 void perfetto(benchmark::State& state) {
   measure(state, [&] {
     const Pair& pair = crowd();
-    const TempFolder folder;
-    const Cost cost = cost_of({built("bin/hvtrace"), "export", pair.hvt, "-o", folder / "t.pftrace"});
-    require(count_perfetto_events(folder / "t.pftrace") == pair.events, "the export lacks events");
-    state.counters["hvtrace"] = millions_a_second(pair.events, cost.cpu);
+    const auto checked_rate = [&](const std::string& program) {
+      const TempFolder folder;
+      const double rate = rate_of({program, "export", pair.hvt, "-o", folder / "t.pftrace"}, pair.events, 1);
+      require(count_perfetto_events(folder / "t.pftrace") == pair.events, "the export lacks events");
+      return rate;
+    };
+    state.counters["hvtrace"] = checked_rate(built("bin/hvtrace"));
+    if (const std::string release = released("bin/hvtrace"); !release.empty()) {
+      state.counters["peer"] = checked_rate(release);
+    }
   });
 }
 BENCHMARK(perfetto)->Name("perfetto/crowd")->Apply(repeated<5>);

@@ -88,6 +88,10 @@ void export_slices(benchmark::State& state) {
     const Cost cost =
         run_in_bounded_memory(state, {"export", trace_of(kHugeRecords), "-o", folder / "null.pftrace"});
     state.counters["hvtrace"] = millions_a_second(kHugeRecords, cost.cpu);
+    if (const std::string release = released("bin/hvtrace"); !release.empty()) {
+      state.counters["peer"] = rate_of(
+          {release, "export", trace_of(kHugeRecords), "-o", folder / "null.pftrace"}, kHugeRecords, 1);
+    }
   });
 }
 BENCHMARK(export_slices)->Name("perfetto/slices")->Apply(repeated<1>);

@@ -341,8 +341,10 @@ Catalog merge_files(const Alignment& alignment, Sink& sink,
   size_t round_bytes = 0;
   for (Feed* feed = &earliest(); feed->time() <= kNever; feed = &earliest()) {
     if (round_bytes >= kRoundBytes || feed->names_threads_next()) {
-      // Records at that very time may go too, or a long run of equal times would pile up.
-      engine.advance({std::min(feed->time() + 1ns, kNever)});
+      // Records at that very time wait for their equals, so that ties go by source. They go now if a name is
+      // about to change, or if a long run of equal times would pile up.
+      const bool with_equals = feed->names_threads_next() || feed->time() <= engine.horizon();
+      engine.advance({std::min(feed->time() + (with_equals ? 1ns : 0ns), kNever)});
       round_bytes = 0;
       if (on_progress) on_progress(records);
     }

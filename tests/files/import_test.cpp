@@ -1,6 +1,8 @@
 #include <random>
 
+#include "file/trace_writer.hpp"
 #include "import/spool.hpp"
+#include "record/batch_builder.hpp"
 #include "samples.hpp"
 #include "scratch.hpp"
 
@@ -37,6 +39,39 @@ TEST_F(Import, JsonLinesComeBackAsTheyWere) {
   EXPECT_EQ(merge("--input a").status("host/kernel").ledger.lost, 9U);
   EXPECT_EQ(output("hvtrace dump t.hvt --format jsonl"), kLines);
   EXPECT_EQ(output("hvtrace merge -o u.hvt --input t.hvt && hvtrace dump u.hvt --format jsonl"), kLines);
+}
+
+TEST_F(Import, OurOwnTracesAreMergedInPlaceWithTheirNamesAtTheRightTimes) {
+  constexpr int64_t kRecords = 9000;
+  for (const int32_t tid : {1, 2}) {
+    TraceWriter file{OutputFile(folder / (std::to_string(tid) + ".hvt"))};
+    BatchBuilder out(file);
+    out.define(MachineInfo{kHostMachine, "host"});
+    out.define(SourceInfo{.name = "app" + std::to_string(tid)});
+    out.define(LaneInfo{});
+    out.define(SchemaInfo{{}, {"t", "e", EventKind::kInstant, {{"id"}}}});
+    for (Word id = 0; id < kRecords; ++id) {
+      if (id % 3000 == 0) {
+        out.flush();
+        out.define(ThreadInfo{{}, {Tid{tid}, Pid{tid}, "from" + std::to_string(id)}});
+      }
+      const Event event{id * 10us, 0ns, &id, {}, {}, Tid{tid}, 1};
+      out.write({&event, 1});
+    }
+    out.define(ThreadInfo{{}, {Tid{tid}, Pid{tid}, "last"}});
+    out.define(
+        SourceStatus{.ledger = {.produced = kRecords, .written = kRecords}, .ending = Ending::kStopped});
+    out.finish();
+  }
+  // With --match, each input is read twice.
+  for (const std::string alignment : {"--offset 5us", "--match id"}) {
+    const std::string names = output("TMPDIR=/nowhere hvtrace merge -o t.txt -i 1.hvt -i 2.hvt " + alignment +
+                                     " && grep -o '[a-z0-9]*-2 ' t.txt | uniq -c | tr -s ' \\n' ' '");
+    EXPECT_EQ(names, " 3000 from0-2 3000 from3000-2 3000 last-2 ") << alignment;
+  }
+  const Trace trace = merge("-i 1.hvt -i 2.hvt --offset 0");
+  ASSERT_EQ(std::ssize(trace.records), 2 * kRecords);
+  EXPECT_EQ(trace.status("host/app2").ledger.written, uint64_t{kRecords});
 }
 
 TEST_F(Import, TextAsPeopleSaveItReadsAlikeAndBadLinesAreNumbered) {

@@ -37,23 +37,6 @@ TEST(LinePrinter, PrintsNumbersAsTheLibraryDoes) {
   }
 }
 
-TEST(LinePrinter, QuotesOnlyStringsThatNeedNoEscape) {
-  for (size_t size = 1; size <= 17; ++size) {
-    for (int byte = 0; byte < 256; ++byte) {
-      std::string text(size, 'a');
-      text[static_cast<size_t>(byte) * 7 % size] = static_cast<char>(byte);
-      std::array<Word, 3> words{};
-      std::memcpy(words.data(), text.data(), size);
-      ByteBuffer out;
-      LinePrinter line(out, 1, sizeof words);
-      const bool plain = byte >= ' ' && byte < 0x7f && byte != '"' && byte != '\\';
-      ASSERT_EQ(line.quoted_if_plain(words.data(), size), plain) << byte;
-      line.done();
-      ASSERT_EQ(out.view(), plain ? '"' + text + '"' : "");
-    }
-  }
-}
-
 TEST(PerfettoMessage, IsWhatTheLibraryWrites) {
   ByteBuffer got;
   std::string expected;

@@ -22,7 +22,11 @@ TEST(QuickText, PrintsAStringAsItIsOnlyIfNoByteNeedsEscaping) {
         const std::string_view text(padded.data(), length);
         const bool plain = byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
         ByteBuffer out;
-        ASSERT_EQ(print_if_plain(out, text), plain) << length << " " << at << " " << byte;
+        std::array<Word, 4> words{};
+        std::memcpy(words.data(), padded.data(), padded.size());
+        LinePrinter line(out, 1, sizeof words);
+        ASSERT_EQ(line.quoted_if_plain(words.data(), length), plain) << length << " " << at << " " << byte;
+        line.done();
         ASSERT_EQ(out.view(), plain ? json_string(text) : "");
       }
     }
@@ -31,8 +35,10 @@ TEST(QuickText, PrintsAStringAsItIsOnlyIfNoByteNeedsEscaping) {
 
 TEST(QuickText, PrintsNumbersAtTheirLimits) {
   ByteBuffer out;
-  out << INT64_MIN << ' ' << int64_t{-1} << ' ' << uint64_t{UINT32_MAX} + 1 << ' ' << UINT64_MAX << ' ';
-  print_seconds(out, -5ns);
+  LinePrinter line(out, 16, 0);
+  line << INT64_MIN << ' ' << int64_t{-1} << ' ' << uint64_t{UINT32_MAX} + 1 << ' ' << UINT64_MAX << ' ';
+  line.seconds(-5ns);
+  line.done();
   EXPECT_EQ(out.view(), "-9223372036854775808 -1 4294967296 18446744073709551615 -0.000000005");
 }
 
@@ -73,7 +79,7 @@ TEST(PerfettoMessage, IsWhatProtozeroWritesAtEveryWidthOfLength) {
     ByteBuffer ours;
     std::string theirs;
     {
-      perfetto::Message top(ours);
+      perfetto::Cursor top(ours);
       protozero::pbf_writer their_top(theirs);
       perfetto::Message outer(top, 327);
       protozero::pbf_writer their_outer(their_top, 327);

@@ -32,7 +32,7 @@ hvtrace_library(test_world simulation/world.cpp USES hvtrace_engine)
 hvtrace_test(unit-tests
   simulation/simulation_test.cpp
   unit/clock_test.cpp unit/engine_test.cpp unit/file_test.cpp unit/names_test.cpp unit/transport_test.cpp
-  unit/export_test.cpp unit/vcpu_test.cpp
+  unit/export_test.cpp unit/task_test.cpp unit/vcpu_test.cpp
   USES test_world hvtrace_export GTest::gmock ${HVTRACE_RAPIDCHECK})
 
 if(HVTRACE_SANITIZED)

@@ -8,6 +8,7 @@
 #include <asio/signal_set.hpp>
 #include <asio/steady_timer.hpp>
 
+#include "base/assert.hpp"
 #include "base/error.hpp"
 
 namespace hvtrace {
@@ -80,9 +81,48 @@ EventLoop::Handle time(asio::io_context& io, Nanos delay, EventLoop::Callback ca
   return subscribe(std::make_shared<Waiter<asio::steady_timer>>(io), std::move(callback), start, repeat);
 }
 
+// A task that is suspended in until(). It lives in that task's frame, so cancelling the task ends the wait.
+struct WaitingTask {
+  struct Suspend : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> suspended) const { task->coroutine = suspended; }
+    WaitingTask* task;
+  };
+
+  WaitingTask(std::vector<WaitingTask*>& waiting, const std::function<bool()>& condition)
+      : all(waiting), done(condition) {
+    all.push_back(this);
+  }
+  WaitingTask(const WaitingTask&) = delete;
+  ~WaitingTask() { std::erase(all, this); }
+
+  std::vector<WaitingTask*>& all;
+  const std::function<bool()>& done;
+  std::coroutine_handle<> coroutine;
+  bool expired = false;
+};
+
+Task<> pass_exception_to(EventLoop& loop, Task<> task) {
+  try {
+    co_await task;
+  } catch (...) {
+    loop.post([error = std::current_exception()] { std::rethrow_exception(error); });
+  }
+}
+
 }  // namespace
 
 struct EventLoop::Context {
+  // False if no task can go on.
+  bool resume_one() {
+    const auto can_go_on = [](const WaitingTask* task) { return task->expired || task->done(); };
+    const auto found = std::find_if(waiting.begin(), waiting.end(), can_go_on);
+    if (found == waiting.end()) return false;
+    (*found)->coroutine.resume();
+    return true;
+  }
+
+  std::vector<WaitingTask*> waiting;
+  bool running = false;
   asio::io_context io{1};
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{io.get_executor()};
 };
@@ -117,12 +157,45 @@ EventLoop::Handle EventLoop::every(Nanos period, Callback callback) {
 
 void EventLoop::post(Callback callback) { asio::post(context_->io, std::move(callback)); }
 
+Task<bool> EventLoop::until(std::function<bool()> done, Nanos limit) {
+  if (done()) co_return true;
+  WaitingTask task(context_->waiting, done);
+  Handle deadline;
+  if (limit != kNever) deadline = after(limit, [&task] { task.expired = true; });
+  co_await WaitingTask::Suspend{{}, &task};
+  co_return !task.expired || done();
+}
+
+Task<> EventLoop::sleep(Nanos delay) {
+  co_await until([] { return false; }, delay);
+}
+
+Task<> EventLoop::spawn(Task<> task) {
+  Task<> spawned = pass_exception_to(*this, std::move(task));
+  spawned.start();
+  return spawned;
+}
+
+Task<bool> EventLoop::unless(std::function<bool()> cancelled, Task<> task) {
+  // A local variable, so that it is cancelled before the caller goes on.
+  Task<> own = std::move(task);
+  own.start();
+  co_await until([&] { return !own.running() || cancelled(); });
+  if (own.running()) co_return false;
+  own.result();
+  co_return true;
+}
+
 bool EventLoop::run_until(const std::function<bool()>& done, Nanos limit) {
+  HVTRACE_ASSERT(!context_->running);
+  context_->running = true;
+  const std::unique_ptr<Context, void (*)(Context*)> leave(
+      context_.get(), [](Context* context) { context->running = false; });
   bool expired = false;
   const Handle deadline = limit == kNever ? nullptr : after(limit, [&] { expired = true; });
   while (!done()) {
     if (expired) return false;
-    context_->io.run_one();
+    if (!context_->resume_one()) context_->io.run_one();
   }
   return true;
 }

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <memory>
 
+#include "base/task.hpp"
 #include "base/units.hpp"
 
 namespace hvtrace {
@@ -33,8 +34,24 @@ class EventLoop {
   // Runs `callback` on the loop's thread. Any thread may call this.
   void post(Callback callback);
 
-  // Runs callbacks until `done` holds (true) or `limit` has passed (false). Their exceptions pass through.
+  // Waits until `done` holds (true) or `limit` has passed (false). `done` is asked after every callback, so
+  // keep it cheap. Tasks go on between callbacks, never inside one, in the order in which they began to wait.
+  Task<bool> until(std::function<bool()> done, Nanos limit = kNever);
+  Task<> sleep(Nanos delay);
+  // Starts a task that nobody awaits. Its exception comes out of the loop, as a callback's does.
+  Task<> spawn(Task<> task);
+  // Awaits the task, but cancels it and gives false if `cancelled` holds first.
+  Task<bool> unless(std::function<bool()> cancelled, Task<> task);
+
+  // These two run the loop, so they are for a program's top level: never for a callback or a task. The
+  // exceptions of callbacks pass through. The first returns as until() does.
   bool run_until(const std::function<bool()>& done, Nanos limit = kNever);
+  template <class Result>
+  Result run(Task<Result> task) {
+    task.start();
+    run_until([&] { return !task.running(); });
+    return task.result();
+  }
 
  private:
   struct Context;

@@ -10,3 +10,8 @@ add_subdirectory(recorder)
 add_subdirectory(service)
 add_subdirectory(demo)
 add_subdirectory(cli)
+
+# GCC takes a source in a unity build for a header, and then objects to the lambdas in a coroutine's frame.
+foreach(layer machines vm recorder service)
+  target_compile_options(hvtrace_${layer} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endforeach()

@@ -1,5 +1,5 @@
-add_executable(hvtrace agg.cpp agg_output.cpp demo.cpp doctor.cpp dsp_options.cpp dump.cpp feed.cpp
-  filter_options.cpp info.cpp keeper.cpp list.cpp main.cpp merge.cpp progress.cpp record.cpp recording.cpp
+add_executable(hvtrace agg.cpp agg_output.cpp demo.cpp doctor.cpp dump.cpp
+  filter_options.cpp info.cpp list.cpp main.cpp merge.cpp progress.cpp record.cpp recording.cpp
   recording_options.cpp report.cpp serve.cpp sessions.cpp status.cpp storage_options.cpp summary.cpp
   trace_part.cpp)
 target_link_libraries(hvtrace PRIVATE

@@ -18,7 +18,7 @@ struct AggArguments {
   bool json = false;
   bool live = false;
   bool no_kernel = false;
-  RecordingConfig plan;
+  RecordCommand record_command;
 };
 
 // A misspelt field would otherwise give an empty answer.
@@ -48,13 +48,13 @@ int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
   }
   // Markers pass every filter at the source.
   FilterSink filter(arguments.part.patterns, true, aggregator);
-  RecordingConfig& plan = arguments.plan;
-  plan.extra_sink = &filter;
-  plan.wish.sources.patterns = arguments.part.patterns;
-  plan.wish.sources.kernel = !arguments.no_kernel;
+  RecordCommand& record_command = arguments.record_command;
+  record_command.extra_sink = &filter;
+  record_command.recording.session.sources.patterns = arguments.part.patterns;
+  record_command.recording.session.sources.kernel = !arguments.no_kernel;
   EventLoop loop;
   Interruption interruption(loop);
-  const int status = record(loop, interruption, plan);
+  const int status = record(loop, interruption, record_command);
   for (const std::string& sentence : unknown_arguments(aggregator.aggregation(), aggregator.catalog()))
     warn(sentence);
   show(aggregator, arguments.json);
@@ -62,9 +62,9 @@ int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
 }
 
 int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregator) {
-  const RecordingConfig& plan = arguments.plan;
-  if (!plan.wish.vms.empty() || !plan.command.empty() || plan.duration != kNever || plan.opencl ||
-      arguments.no_kernel) {
+  const RecordCommand& record_command = arguments.record_command;
+  if (!record_command.recording.session.vms.empty() || !record_command.foreground.command.empty() ||
+      record_command.recording.duration != kNever || record_command.opencl || arguments.no_kernel) {
     throw UsageError(
         "-d, --vm, --no-kernel, --opencl and a command are for recording; give --live in place of the file");
   }
@@ -94,7 +94,7 @@ int aggregate(AggArguments& arguments) {
 
 void add_agg(Command program) {
   const auto arguments = std::make_shared<AggArguments>();
-  RecordingConfig& plan = arguments->plan;
+  RecordCommand& record_command = arguments->record_command;
   const auto add_groupings = [&by = arguments->by](const std::string& text) {
     for (analysis::Grouping& grouping : analysis::parse_groupings(text)) by.push_back(std::move(grouping));
   };
@@ -113,12 +113,13 @@ void add_agg(Command program) {
       .flag("--live", arguments->live,
             "Aggregate until Ctrl-C, for a time, or while the command after -- runs")
       .option(
-          "-d,--duration", "DURATION", [&](auto& text) { plan.duration = parse_duration(text); },
+          "-d,--duration", "DURATION",
+          [&](auto& text) { record_command.recording.duration = parse_duration(text); },
           "Stop after this long");
-  add_vm_options(command, plan.wish.vms, plan.wish.libvirt_uri)
+  add_vm_options(command, record_command.recording.session.vms, record_command.recording.session.libvirt_uri)
       .flag("--no-kernel", arguments->no_kernel, "Leave out all kernels' events")
-      .flag("--opencl", plan.opencl, "Trace the command's OpenCL calls and devices")
-      .trailing(plan.command)
+      .flag("--opencl", record_command.opencl, "Trace the command's OpenCL calls and devices")
+      .trailing(record_command.foreground.command)
       .run([arguments] { return aggregate(*arguments); });
 }
 

@@ -30,7 +30,7 @@ std::vector<std::string> outputs_for(const std::filesystem::path& path) {
           std::filesystem::path(path).replace_extension(".pftrace")};
 }
 
-int record_guest(EventLoop& loop, Interruption& interruption, RecordingConfig& plan, uint32_t requests) {
+int record_guest(EventLoop& loop, Interruption& interruption, RecordCommand& command, uint32_t requests) {
   // Without the layer, fail before the download.
   opencl_layer_setting();
   inform("building the guest (the first time, this downloads Debian's kernel)");
@@ -42,32 +42,34 @@ int record_guest(EventLoop& loop, Interruption& interruption, RecordingConfig& p
          (guest.uses_kvm() ? "KVM" : "emulation (TCG)"));
   if (const auto caller = sudo_caller()) guest.share_port(kRequestPort, *caller);
 
-  plan.wish.vms = {"demo=unix:" + guest.agent_socket()};
-  plan.command = {find_part("demo-server"), guest.socket_of(kRequestPort), std::to_string(requests)};
+  command.recording.session.vms = {"demo=unix:" + guest.agent_socket()};
+  command.recording.session.precise_sync = true;
+  command.foreground.command = {find_part("demo-server"), guest.socket_of(kRequestPort),
+                                std::to_string(requests)};
   // Or PoCL would compile the kernel again during the first request.
-  plan.environment = {"POCL_WORK_GROUP_SPECIALIZATION=0"};
-  plan.opencl = true;
-  return record(loop, interruption, plan);
+  command.foreground.environment = {"POCL_WORK_GROUP_SPECIALIZATION=0"};
+  command.opencl = true;
+  return record(loop, interruption, command);
 }
 
-int record_dsp(EventLoop& loop, Interruption& interruption, RecordingConfig& plan, uint32_t blocks) {
+int record_dsp(EventLoop& loop, Interruption& interruption, RecordCommand& command, uint32_t blocks) {
   const QemuDsp dsp([&] { interruption.check(); });
   inform("recording " + format_count(blocks) + " blocks of audio on an emulated RISC-V core, with one reset");
   if (const auto caller = sudo_caller()) dsp.share_memory(*caller);
-  plan.dsp.rings = {dsp.trace_region()};
-  plan.command = {find_part("demo-audio"), dsp.memory(), std::to_string(blocks)};
-  return record(loop, interruption, plan);
+  command.recording.dsp.rings = {dsp.trace_region()};
+  command.foreground.command = {find_part("demo-audio"), dsp.memory(), std::to_string(blocks)};
+  return record(loop, interruption, command);
 }
 
 int run_demo(const DemoArguments& arguments) {
-  RecordingConfig plan{.outputs = outputs_for(arguments.output), .standalone = true};
+  RecordCommand command{{outputs_for(arguments.output)}, {.standalone = true}};
   // Before the wait for a guest, find out whether they can be written.
-  static_cast<void>(Outputs(plan.outputs));
+  static_cast<void>(Outputs(command.recording.outputs));
   EventLoop loop;
   Interruption interruption(loop);
   const int status =
-      (arguments.dsp ? record_dsp : record_guest)(loop, interruption, plan, arguments.requests);
-  if (status == 0) inform("open " + plan.outputs.back() + " at https://ui.perfetto.dev");
+      (arguments.dsp ? record_dsp : record_guest)(loop, interruption, command, arguments.requests);
+  if (status == 0) inform("open " + command.recording.outputs.back() + " at https://ui.perfetto.dev");
   return status;
 }
 

@@ -74,7 +74,7 @@ std::string check_opencl() {
 
 void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
   const bool reachable = list.check(vm.name() + ": channel", Need::kRequired, [&] {
-    vm.dial();
+    loop.run(vm.dial());
     return "it opens";
   });
   std::optional<AgentQuery> agent;
@@ -97,7 +97,7 @@ void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
       return "the agent can trace its kernel";
     });
   }
-  const Pid process = vm.process();
+  const Pid process = loop.run(vm.process());
   if (!reachable && process == kNoPid) return;
   list.check(vm.name() + ": vCPUs", Need::kOptional, [&] {
     const size_t count = std::max(find_vcpu_threads(process).size(), vm.known_vcpus().size());
@@ -115,15 +115,15 @@ void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
 }
 
 // An agent has one host at a time, so the service must ask its own guests. Returns the other VMs.
-std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const VmConfig& choice) {
-  service::Listings known{.unknown_vms = choice.addresses};
+std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const VmConfig& config) {
+  service::Listings known{.unknown_vms = config.addresses};
   list.check("service", Need::kOptional, [&] {
-    known = service::ask_for_listings(loop, service::connect_or_throw(), choice.addresses);
+    known = service::ask_for_listings(loop, service::connect_or_throw(), config.addresses);
     return "it answers";
   });
   for (const auto& machine : known.machines) {
     if (machine.first == "host") continue;
-    list.check(machine.first + ": agent", choice.addresses.empty() ? Need::kOptional : Need::kRequired, [&] {
+    list.check(machine.first + ": agent", config.addresses.empty() ? Need::kOptional : Need::kRequired, [&] {
       for (const wire::Listing& source : machine.second) {
         if (!source.problem.empty()) throw Error(source.problem);
       }
@@ -133,7 +133,7 @@ std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const V
   return known.unknown_vms;
 }
 
-int run_doctor(const VmConfig& choice) {
+int run_doctor(const VmConfig& config) {
   EventLoop loop;
   Checklist list;
   list.check("privileges", Need::kOptional, [] {
@@ -145,12 +145,13 @@ int run_doctor(const VmConfig& choice) {
     list.check("KVM", Need::kOptional, check_kvm_events);
   }
   list.check("libvirt", Need::kOptional,
-             [&] { return libvirt::Hypervisor(loop, choice.libvirt_uri, nullptr).uri(); });
+             [&] { return loop.run(libvirt::Hypervisor(loop, nullptr).connect(config.libvirt_uri)); });
   list.check("OpenCL", Need::kOptional, check_opencl);
-  for (const std::string& address : check_service(list, loop, choice)) {
+  for (const std::string& address : check_service(list, loop, config)) {
     std::optional<VmFinder> finder;
     const bool found = list.check(address.substr(0, address.find_first_of("=:")), Need::kRequired, [&] {
-      if (finder.emplace(loop, VmConfig{{address}, choice.libvirt_uri}).vms().empty()) {
+      loop.run(finder.emplace(loop).find({{address}, config.libvirt_uri}));
+      if (finder->vms().empty()) {
         throw Error("it is not running; start it with `virsh start`");
       }
       return "found";
@@ -163,11 +164,11 @@ int run_doctor(const VmConfig& choice) {
 }  // namespace
 
 void add_doctor(Command program) {
-  const auto choice = std::make_shared<VmConfig>();
+  const auto config = std::make_shared<VmConfig>();
   Command command = program.subcommand("doctor", "Check what works here, and say how to mend the rest");
-  add_vm_options(command, choice->addresses, choice->libvirt_uri)
+  add_vm_options(command, config->addresses, config->libvirt_uri)
       .example("sudo hvtrace doctor --vm web1")
-      .run([choice] { return run_doctor(*choice); });
+      .run([config] { return run_doctor(*config); });
 }
 
 }  // namespace hvtrace::cli

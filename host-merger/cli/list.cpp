@@ -17,11 +17,12 @@ namespace {
 constexpr Nanos kDiscoveryTime = 1100ms;
 
 struct ListArguments {
-  VmConfig choice;
+  VmConfig vms;
   std::string pattern = "*";
 };
 
-std::string format(const std::string& machine, const Inventory& inventory, const std::string& pattern) {
+std::string format_listing(const std::string& machine, const Inventory& inventory,
+                           const std::string& pattern) {
   const EventFilter filter(EventFilter::for_machine({pattern}, machine));
   std::string text;
   for (const wire::Listing& source : inventory.sources) {
@@ -44,27 +45,28 @@ std::string ask_host(EventLoop& loop, const ListArguments& arguments) {
   loop.run_until([] { return false; }, kDiscoveryTime);
   collector.list();
   loop.run_until([&] { return host.complete; });
-  return format("host", host, arguments.pattern);
+  return format_listing("host", host, arguments.pattern);
 }
 
 int run_list(const ListArguments& arguments) {
   EventLoop loop;
-  VmConfig rest = arguments.choice;
+  VmConfig rest = arguments.vms;
   std::string text;
   // The programs that run are connected to the service, and so are its guests.
   if (Fd socket = service::connect()) {
     const service::Listings known = service::ask_for_listings(loop, std::move(socket), rest.addresses);
     for (const auto& [machine, sources] : known.machines)
-      text += format(machine, {sources}, arguments.pattern);
+      text += format_listing(machine, {sources}, arguments.pattern);
     rest.addresses = known.unknown_vms;
   } else {
     text = ask_host(loop, arguments);
   }
-  const VmFinder finder(loop, rest);
+  VmFinder finder(loop);
+  loop.run(finder.find(rest));
   for (const std::string& which : finder.absent()) warn("no VM that matches '" + which + "' is running");
   for (size_t i = 0; i < finder.vms().size(); ++i) {
     Vm& vm = *finder.vms()[i];
-    text += format(vm.name(), AgentQuery(loop, vm).inventory, arguments.pattern);
+    text += format_listing(vm.name(), AgentQuery(loop, vm).inventory, arguments.pattern);
   }
   if (text.empty()) warn("no event matches '" + arguments.pattern + "'");
   OutputFile("-").write(text);
@@ -76,7 +78,7 @@ int run_list(const ListArguments& arguments) {
 void add_list(Command program) {
   const auto arguments = std::make_shared<ListArguments>();
   Command command = program.subcommand("list", "Show the sources that can be recorded now, and their events");
-  add_vm_options(command, arguments->choice.addresses, arguments->choice.libvirt_uri)
+  add_vm_options(command, arguments->vms.addresses, arguments->vms.libvirt_uri)
       .example("sudo hvtrace list 'sched:*'")
       .argument("PATTERN", arguments->pattern, "A glob over [machine/]category:name")
       .run([arguments] { return run_list(*arguments); });

@@ -1,5 +1,6 @@
 #include "base/error.hpp"
 #include "cli/commands.hpp"
+#include "cli/recording.hpp"
 #include "cli/recording_options.hpp"
 
 namespace hvtrace::cli {
@@ -7,29 +8,23 @@ namespace {
 
 struct RecordArguments {
   RecordingOptions options;
-  std::vector<std::string> command;
-  bool opencl = false;
-  bool live = false;
-  bool standalone = false;
-  std::string format = "text";
+  RecordCommand command;
   std::string sync = "auto";
 };
 
 int run_record(RecordArguments& arguments) {
-  if (arguments.opencl && arguments.command.empty()) {
+  RecordCommand& command = arguments.command;
+  if (command.opencl && command.foreground.command.empty()) {
     throw UsageError("--opencl needs a program to run, as in `hvtrace record --opencl -- clpeak`");
   }
-  if (arguments.options.outputs.empty() && !arguments.live) arguments.options.outputs = {"trace.hvt"};
-  RecordingConfig plan = arguments.options.plan(StorageMode::kStream);
-  plan.command = arguments.command;
-  plan.opencl = arguments.opencl;
-  plan.live = arguments.live;
-  plan.live_format = arguments.format;
-  plan.standalone = arguments.standalone;
-  plan.exact_sync = arguments.sync == "auto";
+  if (arguments.options.outputs.empty() && !command.live) arguments.options.outputs = {"trace.hvt"};
+  command.recording = arguments.options.config(StorageMode::kStream);
+  command.recording.session.precise_sync = arguments.sync == "precise";
+  command.foreground.exact_sync = arguments.sync != "measured";
+
   EventLoop loop;
   Interruption interruption(loop);
-  return record(loop, interruption, plan);
+  return record(loop, interruption, command);
 }
 
 }  // namespace
@@ -44,15 +39,16 @@ void add_record(Command program) {
       .example("sudo hvtrace record --vm web1 --snapshot-on 'dur > 50ms' --after 1s")
       .option("-o,--output", "FILE", arguments->options.outputs,
               "Where to write; the extension is the format [trace.hvt]")
-      .flag("--live", arguments->live, "Print the merged stream")
-      .choice("--format", "text|jsonl", arguments->format, "For --live [text]")
-      .flag("--opencl", arguments->opencl, "Trace the command's OpenCL calls and devices")
-      .flag("--standalone", arguments->standalone, "Do not use the service, even if it runs")
-      .trailing(arguments->command);
+      .flag("--live", arguments->command.live, "Print the merged stream")
+      .choice("--format", "text|jsonl", arguments->command.live_format, "For --live [text]")
+      .flag("--opencl", arguments->command.opencl, "Trace the command's OpenCL calls and devices")
+      .flag("--standalone", arguments->command.foreground.standalone,
+            "Do not use the service, even if it runs")
+      .trailing(arguments->command.foreground.command);
   arguments->options.add_to(command);
   command
-      .choice("--sync", "auto|measured", arguments->sync,
-              "Whether to use KVM's TSC offset where it can be read [auto]")
+      .choice("--sync", "auto|precise|measured", arguments->sync,
+              "precise samples guests' clocks densely; measured does not use KVM's TSC offset [auto]")
       .run([arguments] { return run_record(*arguments); });
 }
 

@@ -58,45 +58,51 @@ wire::DeviceSpec parse_device(const std::string& text) {
 void RecordingOptions::add_to(Command& command) {
   command
       .option(
-          "-d,--duration", "DURATION", [&](auto& text) { plan_.duration = parse_at_least(text, 1ms); },
+          "-d,--duration", "DURATION", [&](auto& text) { config_.duration = parse_at_least(text, 1ms); },
           "Stop after this long")
       .group("Sources");
-  add_vm_options(command, plan_.wish.vms, plan_.wish.libvirt_uri)
-      .flag("--install-agent", plan_.wish.install_agent,
+  add_vm_options(command, config_.session.vms, config_.session.libvirt_uri)
+      .flag("--install-agent", config_.session.install_agent,
             "Bring the agent in through qemu-guest-agent; taints the domain")
       .option(
-          "--device", "SPEC", [&](auto& text) { plan_.wish.sources.devices.push_back(parse_device(text)); },
+          "--device", "SPEC",
+          [&](auto& text) { config_.session.sources.devices.push_back(parse_device(text)); },
           "NAME=PATTERN,ts=FIELD,rate=19.2MHz[,bits=32]: tracepoints that carry a device's ticks")
       .repeatable()
       .flag("--no-kernel", no_kernel_, "Leave out all kernels' events");
-  add_dsp_options(command, plan_.dsp);
+  command
+      .option("--dsp", "PATH[@OFFSET]", config_.dsp.rings,
+              "A DSP's trace ring: a file, UIO device or PCI resource")
+      .option("--dsp-log", "PATH[,KEY=VALUE]", config_.dsp.logs,
+              "A DSP's text log; the keys are name, rate, bits, baud, via and pattern");
   command.group("Events")
-      .option("-e,--event", "PATTERN", plan_.wish.sources.patterns,
+      .option("-e,--event", "PATTERN", config_.session.sources.patterns,
               "A glob over [machine/]category:name; ! excludes [default]")
       .option(
-          "--buffer", "SIZE", [&](auto& text) { plan_.wish.sources.buffer_bytes = parse_buffer(text); },
+          "--buffer", "SIZE", [&](auto& text) { config_.session.sources.buffer_bytes = parse_buffer(text); },
           "For each CPU and each thread [4MiB]");
-  add_filter_options(command, plan_.wish.sources);
+  add_filter_options(command, config_.session.sources);
   storage_.add_to(command);
   command.group("Time")
       .choice("--clock", "continuous|absolute", clock_, "Whether the host's sleep counts [continuous]")
       .option(
-          "--max-delay", "DURATION", [&](auto& text) { plan_.wish.max_delay = parse_at_least(text, 300ms); },
+          "--max-delay", "DURATION",
+          [&](auto& text) { config_.session.max_delay = parse_at_least(text, 300ms); },
           "How long one source may hold up the others [2s]")
       .choice("--late", "keep|drop", late_, "Records that come after that [keep]");
 }
 
-RecordingConfig RecordingOptions::plan(StorageMode usual) const {
-  RecordingConfig plan = plan_;
-  plan.outputs = outputs;
-  plan.storage = storage_.plan(usual, !outputs.empty());
-  plan.wish.sources.kernel = !no_kernel_;
+RecordingConfig RecordingOptions::config(StorageMode usual) const {
+  RecordingConfig config = config_;
+  config.outputs = outputs;
+  config.storage = storage_.config(usual, !outputs.empty());
+  config.session.sources.kernel = !no_kernel_;
   // Triggers also see what --where leaves out.
-  if (plan.storage.stop_on.empty() && plan.storage.snapshot_on.empty())
-    plan.wish.sources.where = plan.storage.where;
-  plan.wish.absolute_clock = clock_ == "absolute";
-  plan.wish.drop_late = late_ == "drop";
-  return plan;
+  if (config.storage.stop_on.empty() && config.storage.snapshot_on.empty())
+    config.session.sources.where = config.storage.where;
+  config.session.absolute_clock = clock_ == "absolute";
+  config.session.drop_late = late_ == "drop";
+  return config;
 }
 
 }  // namespace hvtrace::cli

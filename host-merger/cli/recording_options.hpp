@@ -1,8 +1,8 @@
 // The options that `record` and `start` share.
 #pragma once
 
-#include "cli/recording.hpp"
 #include "cli/storage_options.hpp"
+#include "recorder/recording_config.hpp"
 
 namespace hvtrace::cli {
 
@@ -10,12 +10,12 @@ class RecordingOptions {
  public:
   void add_to(Command& command);
   // With `usual` unless an option chooses the mode. Throws UsageError.
-  RecordingConfig plan(StorageMode usual) const;
+  RecordingConfig config(StorageMode usual) const;
 
   std::vector<std::string> outputs;
 
  private:
-  RecordingConfig plan_;
+  RecordingConfig config_;
   StorageOptions storage_;
   bool no_kernel_ = false;
   std::string clock_ = "continuous";

@@ -1,15 +1,17 @@
 #include <sys/resource.h>
 
 #include "cli/commands.hpp"
-#include "cli/recording.hpp"
 #include "cli/vm_options.hpp"
+#include "recorder/interruption.hpp"
 #include "service/server.hpp"
 
 namespace hvtrace::cli {
 namespace {
 
 struct ServeArguments {
-  service::HubOptions hub;
+  VmConfig vms;
+  bool install_agent = false;
+  std::string sync = "auto";
   std::string group = "hvtrace";
 };
 
@@ -26,9 +28,10 @@ int run_serve(const ServeArguments& arguments) {
   EventLoop loop;
   const Interruption interruption(loop);
   const std::string folder = service::own_folder();
-  service::Server server(loop, folder, arguments.group, arguments.hub);
+  service::Server server(loop, folder, arguments.group, arguments.sync == "precise");
+  loop.run(server.add_own_vms(arguments.vms, arguments.install_agent));
   inform("serving in " + folder);
-  server.run([&] { return interruption.signal() != 0; });
+  loop.run(server.run([&] { return interruption.signal() != 0; }));
   return 0;
 }
 
@@ -37,12 +40,12 @@ int run_serve(const ServeArguments& arguments) {
 void add_serve(Command program) {
   const auto arguments = std::make_shared<ServeArguments>();
   Command command = program.subcommand("serve", "Run the service, which sessions and recordings then share");
-  add_vm_options(command, arguments->hub.vms.addresses, arguments->hub.vms.libvirt_uri)
+  add_vm_options(command, arguments->vms.addresses, arguments->vms.libvirt_uri)
       .example("sudo hvtrace serve --vm '*'")
-      .flag("--install-agent", arguments->hub.install_agent,
+      .flag("--install-agent", arguments->install_agent,
             "Bring the agent in through qemu-guest-agent; taints the domain")
-      .option("--group", "NAME", arguments->group, "Whose members get kernel and guest data [hvtrace]")
-      .run([arguments] { return run_serve(*arguments); });
+      .option("--group", "NAME", arguments->group, "Whose members get kernel and guest data [hvtrace]");
+  add_sync_option(command, arguments->sync).run([arguments] { return run_serve(*arguments); });
 }
 
 }  // namespace hvtrace::cli

@@ -3,10 +3,11 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/filter_options.hpp"
-#include "cli/keeper.hpp"
 #include "cli/recording_options.hpp"
+#include "cli/vm_options.hpp"
 #include "export/outputs.hpp"
 #include "service/client.hpp"
+#include "service/keeper.hpp"
 #include "storage/excerpt.hpp"
 
 namespace hvtrace::cli {
@@ -18,7 +19,7 @@ using service::Verb;
 service::Answer give(const Order& order, int passed = -1) {
   EventLoop loop;
   service::Connection connection(loop, service::connect_or_throw());
-  return std::get<service::Answer>(connection.ask(order, passed).message);
+  return std::get<service::Answer>(loop.run(connection.ask(order, passed)).message);
 }
 
 Command session_command(Command& program, const std::string& verb, const std::string& summary,
@@ -28,30 +29,39 @@ Command session_command(Command& program, const std::string& verb, const std::st
   return command;
 }
 
-int start(const std::string& name, RecordingOptions& options, bool has_options) {
+struct StartArguments {
+  std::string name;
+  RecordingOptions options;
+  std::string sync = "auto";
+};
+
+int start(const StartArguments& arguments, bool has_options) {
+  const auto& [name, options, sync] = arguments;
   service::check_session_name(name);
-  RecordingConfig plan = options.plan(options.outputs.empty() ? StorageMode::kRing : StorageMode::kStream);
-  if (plan.outputs.empty()) plan.storage.snapshot_path = name + ".hvt";
+  RecordingConfig config =
+      options.config(options.outputs.empty() ? StorageMode::kRing : StorageMode::kStream);
+  if (config.outputs.empty()) config.storage.snapshot_path = name + ".hvt";
+  config.session.precise_sync = sync == "precise";
   const service::Answer answer = give({name, has_options ? Verb::kReplace : Verb::kResume});
   if (answer.outcome != service::Outcome::kNoSuchSession) {
     service::take(answer);
     if (!has_options) return 0;
   }
-  return start_keeper(name, plan);
+  return service::start_keeper(name, config);
 }
 
 void add_start(Command& program) {
-  const auto arguments = std::make_shared<std::pair<std::string, RecordingOptions>>();
+  const auto arguments = std::make_shared<StartArguments>();
   Command command = session_command(
       program, "start", "Start a session of the service, or with no options start a stopped one again",
-      arguments->first);
+      arguments->name);
   command.example("hvtrace start flight --size 64MiB --snapshot-on 'dur > 50ms' --after 1s")
       .example("hvtrace start disk -e 'db*/block:*' -o disk.hvt --rotate 10min")
-      .option("-o,--output", "FILE", arguments->second.outputs,
+      .option("-o,--output", "FILE", arguments->options.outputs,
               "Where to write. With none, the mode is ring");
-  arguments->second.add_to(command);
-  command.run(
-      [arguments, command] { return start(arguments->first, arguments->second, command.has_options()); });
+  arguments->options.add_to(command);
+  add_sync_option(command, arguments->sync);
+  command.run([arguments, command] { return start(*arguments, command.has_options()); });
 }
 
 void add_update(Command& program) {

@@ -36,7 +36,7 @@ std::string status_json(const service::Status& status) {
                                {"backlog_bytes", session.backlog_bytes},
                                {"note", session.last_note}});
   }
-  for (const service::MachineStatus& machine : status.machines)
+  for (const MachineStatus& machine : status.machines)
     all["machines"].push_back(
         {{"name", machine.name}, {"state", machine.state}, {"sources", machine.sources}});
   return all.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
@@ -57,7 +57,7 @@ std::string status_text(const service::Status& status) {
                         joined(session.outputs), printable(session.last_note)});
   }
   std::vector<std::vector<std::string>> machines{{"machine", "state", "sources"}};
-  for (const service::MachineStatus& machine : status.machines)
+  for (const MachineStatus& machine : status.machines)
     machines.push_back({printable(machine.name), machine.state, format_count(machine.sources)});
   return fmt::format("service {}, up for {}\n\n", raw(status.pid), format_duration(status.uptime)) +
          (status.sessions.empty() ? "no sessions\n" : format_table(sessions, "lllrrrrlll")) +
@@ -67,7 +67,7 @@ std::string status_text(const service::Status& status) {
 int run_status(bool json) {
   EventLoop loop;
   service::Connection connection(loop, service::connect_or_throw());
-  const auto status = std::get<service::Status>(connection.demand(service::AskStatus{}).message);
+  const auto status = std::get<service::Status>(loop.run(connection.demand(service::AskStatus{})).message);
   OutputFile("-").write((json ? status_json : status_text)(status));
   return 0;
 }

@@ -26,49 +26,49 @@ void StorageOptions::parse_rotation(const std::string& text) {
   if (unit == "m" || unit.empty())
     throw UsageError("'" + text + "' could be a size or a time; write it as 10MiB or 10min");
   if (std::string_view("bBkKMgG").find(unit.back()) != std::string_view::npos) {
-    plan_.rotate_bytes = parse_storage_size(text);
+    config_.rotate_bytes = parse_storage_size(text);
   } else {
-    plan_.rotate_time = parse_duration(text);
-    require(plan_.rotate_time >= 100ms, "that is too short; give at least 100ms");
+    config_.rotate_time = parse_duration(text);
+    require(config_.rotate_time >= 100ms, "that is too short; give at least 100ms");
   }
 }
 
 void StorageOptions::add_to(Command& command) {
   const auto parse_limit = [this](const std::string& text) {
-    plan_.size = parse_storage_size(text);
+    config_.size = parse_storage_size(text);
     has_size_ = true;
   };
-  command.option("--where", "EXPR", plan_.where, "Keep only the events for which this holds")
+  command.option("--where", "EXPR", config_.where, "Keep only the events for which this holds")
       .group("What is kept")
       .choice("--mode", "stream|fill|ring", mode_, "All; up to --size; or the newest --size [stream]")
       .option("--size", "SIZE", parse_limit, "For fill and ring [256MiB]")
       .option(
           "--rotate", "SIZE|DURATION", [this](auto& text) { parse_rotation(text); },
           "Start a new numbered file this often")
-      .option("--stop-on", "EXPR", plan_.stop_on,
+      .option("--stop-on", "EXPR", config_.stop_on,
               "Stop at the first event, on any machine, for which this holds")
-      .option("--snapshot-on", "EXPR", plan_.snapshot_on,
+      .option("--snapshot-on", "EXPR", config_.snapshot_on,
               "Write the ring to a numbered file at each, as on SIGUSR1")
       .option(
-          "--after", "DURATION", [this](auto& text) { plan_.after = parse_duration(text); },
+          "--after", "DURATION", [this](auto& text) { config_.after = parse_duration(text); },
           "Go on this long first [0]");
 }
 
-StorageConfig StorageOptions::plan(StorageMode usual, bool has_outputs) const {
-  StorageConfig plan = plan_;
+StorageConfig StorageOptions::config(StorageMode usual, bool has_outputs) const {
+  StorageConfig config = config_;
   const bool ring =
       mode_ == "ring" ||
-      (mode_.empty() && (!plan.snapshot_on.empty() || (usual == StorageMode::kRing && !plan.rotates())));
-  plan.mode = ring ? StorageMode::kRing : mode_ == "fill" ? StorageMode::kFill : StorageMode::kStream;
-  const bool stream = plan.mode == StorageMode::kStream;
-  require(ring || plan.snapshot_on.empty(), "--snapshot-on needs a ring; use --mode ring");
+      (mode_.empty() && (!config.snapshot_on.empty() || (usual == StorageMode::kRing && !config.rotates())));
+  config.mode = ring ? StorageMode::kRing : mode_ == "fill" ? StorageMode::kFill : StorageMode::kStream;
+  const bool stream = config.mode == StorageMode::kStream;
+  require(ring || config.snapshot_on.empty(), "--snapshot-on needs a ring; use --mode ring");
   require(!stream || !has_size_, "--size needs a mode; add --mode fill or --mode ring, or use --rotate");
-  require(stream || !plan.rotates(), "--rotate is for --mode stream; leave one of them out");
-  require(plan.after == 0ns || !plan.stop_on.empty() || !plan.snapshot_on.empty(),
+  require(stream || !config.rotates(), "--rotate is for --mode stream; leave one of them out");
+  require(config.after == 0ns || !config.stop_on.empty() || !config.snapshot_on.empty(),
           "--after needs a trigger; add --stop-on or --snapshot-on");
-  require(has_outputs || (plan.mode == usual && !plan.rotates()),
+  require(has_outputs || (config.mode == usual && !config.rotates()),
           "--mode and --rotate need a file; add -o FILE");
-  return plan;
+  return config;
 }
 
 }  // namespace hvtrace::cli

@@ -10,12 +10,12 @@ class StorageOptions {
  public:
   void add_to(Command& command);
   // A mode of `usual` needs no output. Throws UsageError for options that contradict each other.
-  StorageConfig plan(StorageMode usual, bool has_outputs) const;
+  StorageConfig config(StorageMode usual, bool has_outputs) const;
 
  private:
   void parse_rotation(const std::string& text);
 
-  StorageConfig plan_;
+  StorageConfig config_;
   std::string mode_;
   bool has_size_ = false;
 };

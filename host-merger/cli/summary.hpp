@@ -6,6 +6,7 @@
 
 #include "record/catalog.hpp"
 #include "record/sink.hpp"
+#include "recorder/ledger_notes.hpp"
 
 namespace hvtrace::cli {
 
@@ -24,8 +25,5 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows, std:
 
 // A row for each source: records, losses, error bound, clock and ending.
 std::string source_table(const Catalog& catalog);
-
-// A sentence for each way in which records are missing, or their times are in doubt.
-std::vector<std::string> ledger_notes(const Catalog& catalog);
 
 }  // namespace hvtrace::cli

@@ -12,4 +12,9 @@ inline Command& add_vm_options(Command& command, std::vector<std::string>& vms, 
       .option("-c,--connect", "URI", uri, "Which libvirt, as for virsh");
 }
 
+// For `start` and `serve`. `record` has one more choice.
+inline Command& add_sync_option(Command& command, std::string& sync) {
+  return command.choice("--sync", "auto|precise", sync, "precise samples guests' clocks densely [auto]");
+}
+
 }  // namespace hvtrace::cli

@@ -27,23 +27,25 @@ AgentLink::AgentLink(EventLoop& loop, Dialer dial, Listener& listener)
       heard_(absolute_now()),
       hello_pause_(kHelloPause),
       timer_(loop.every(kCheckPeriod, [this] { check(); })) {
-  this->dial();
+  nudge();
 }
 
 AgentLink::~AgentLink() { send(wire::Bye{}); }
 
-bool AgentLink::dial() {
+Task<> AgentLink::dial() {
   try {
+    Fd stream = co_await dial_();
     channel_.emplace(
-        loop_, dial_(), [this](const wire::Frame& frame) { on_frame(frame); }, [this] { on_closed(); });
+        loop_, std::move(stream), [this](const wire::Frame& frame) { on_frame(frame); },
+        [this] { on_closed(); });
   } catch (const Error& error) {
     problem_ = error.what();
-    return false;
+    if (agent_ != wire::AgentId{}) listener_.on_broken(Ending::kVanished, "the connection ended");
+    co_return;
   }
   problem_.clear();
   dialled_ = absolute_now();
   say_hello();
-  return true;
 }
 
 void AgentLink::send_payload(std::string_view payload) {
@@ -94,8 +96,8 @@ void AgentLink::nudge() {
   if (expelled_) return;
   if (channel_) {
     say_hello();
-  } else if (!dial() && agent_ != wire::AgentId{}) {
-    listener_.on_broken(Ending::kVanished, "the connection ended");
+  } else if (!dialing_.running()) {
+    dialing_ = loop_.spawn(dial());
   }
 }
 

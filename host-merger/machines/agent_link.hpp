@@ -11,7 +11,7 @@
 namespace hvtrace {
 
 // Opens a stream towards an agent. Throws Error, with the cause and the remedy.
-using Dialer = std::function<Fd()>;
+using Dialer = std::function<Task<Fd>()>;
 
 class AgentLink {
  public:
@@ -37,9 +37,9 @@ class AgentLink {
   CycleReading send_timed(const wire::Ping& ping);
   // Forgets the agent, so that the next greeting is a new one.
   void restart();
-  // The same at once, even after the agent has broken the protocol.
+  // Forgets the agent and greets it again at once, even after it has broken the protocol.
   void start_anew();
-  // Tries now what it would otherwise try soon.
+  // Dials or greets now, instead of at the next check.
   void nudge();
 
   bool greeted() const { return greeted_; }
@@ -50,7 +50,7 @@ class AgentLink {
   const std::string& problem() const { return problem_; }
 
  private:
-  bool dial();
+  Task<> dial();
   void say_hello();
   void on_frame(const wire::Frame& frame);
   void on_greeting(const wire::Greeting& greeting);
@@ -76,6 +76,7 @@ class AgentLink {
   Nanos hello_pause_;
   std::string problem_;
   EventLoop::Handle timer_;
+  Task<> dialing_;
 };
 
 }  // namespace hvtrace

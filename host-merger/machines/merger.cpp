@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/assert.hpp"
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
@@ -10,6 +11,8 @@ namespace hvtrace {
 namespace {
 
 constexpr Nanos kRoundPeriod = 100ms;
+// How often it looks whether a round is due.
+constexpr Nanos kTickPeriod = 10ms;
 // Merging waits this long for the round's answers, so that it does not delay their clock samples.
 constexpr Nanos kRoundPatience = 50ms;
 // What a crash can cost, beyond the records that still wait for the horizon.
@@ -39,7 +42,6 @@ HostTime host_time() {
 
 Merger::Merger(EventLoop& loop, const MergerOptions& options, Requests requests, Sink& sink)
     : loop_(loop),
-      options_(options),
       requests_(std::move(requests)),
       sink_(sink),
       engine_(options.merge, sink, host_time(), read_clock(CLOCK_REALTIME)),
@@ -48,14 +50,18 @@ Merger::Merger(EventLoop& loop, const MergerOptions& options, Requests requests,
       collector_(
           loop, [this](wire::Report report) { on_host_report(std::move(report)); }, options.source_socket) {
   engine_.describe_machine(engine_.add_machine("host"), this_system());
-  host_.emplace(engine_, allowances_, kHostMachine, kHostClock, continuous_now());
 }
 
 Merger::~Merger() = default;
 
+Guest* Merger::find_guest(const std::string& name) {
+  const auto found =
+      std::find_if(guests_.begin(), guests_.end(), [&](const Guest& guest) { return guest.name() == name; });
+  return found == guests_.end() ? nullptr : &*found;
+}
+
 Guest& Merger::add_guest(const std::string& name, Dialer dial) {
-  const auto is_namesake = [&](const Guest& guest) { return guest.name() == name; };
-  if (name == "host" || std::any_of(guests_.begin(), guests_.end(), is_namesake))
+  if (name == "host" || find_guest(name) != nullptr)
     throw UsageError("two machines are named '" + name + "'; rename one with --vm NAME=VM");
   const std::vector<MachineInfo>& machines = catalog().machines();
   const auto earlier = std::find_if(machines.begin(), machines.end(),
@@ -81,6 +87,7 @@ Guest& Merger::add_guest(const std::string& name, Dialer dial) {
 
 void Merger::remove_guest(const Guest& guest) {
   const auto found = std::find_if(guests_.begin(), guests_.end(), [&](auto& one) { return &one == &guest; });
+  HVTRACE_ASSERT(found != guests_.end());
   found->detach(Ending::kStopped, {});
   activity_.forget(guest.machine());
   guests_.erase(found);
@@ -105,7 +112,8 @@ void Merger::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emula
   if (catalog().vcpus().size() != known) limit_kvm_events();
 }
 
-// To the VMs that are recorded, unless there are none, or the threads of one are not known.
+// Restricts KVM events to the recorded VMs' vCPU threads. Uses no filter if there are none, or if any are
+// unknown.
 void Merger::limit_kvm_events() {
   std::vector<Tid> threads;
   for (const Guest& guest : guests_) {
@@ -116,14 +124,6 @@ void Merger::limit_kvm_events() {
     if (threads.size() == before && !guest.idle()) return collector_.limit_kvm_events(std::nullopt);
   }
   collector_.limit_kvm_events(threads.empty() ? std::nullopt : std::optional(threads));
-}
-
-bool Merger::await(Guest& guest, Nanos patience) {
-  return loop_.run_until([&] { return guest.synchronized(); }, patience);
-}
-
-Nanos Merger::horizon() const {
-  return engine_.horizon() - (options_.merge.absolute_clock ? host_time().asleep : 0ns);
 }
 
 void Merger::on_host_report(wire::Report report) {
@@ -147,63 +147,72 @@ void Merger::wake() {
   host_.emplace(engine_, allowances_, kHostMachine, kHostClock, continuous_now());
 }
 
-void Merger::start_guests(Patience patience) {
+void Merger::ask_guests() {
   choose_guests();
-  std::vector<const Guest*> asked;
   for (Guest& guest : guests_) {
     std::optional<wire::Start> request = requests_(guest.name());
-    if (request && guest.start(std::move(*request))) asked.push_back(&guest);
+    if (request && guest.start(std::move(*request))) asked_at_[guest.machine()] = absolute_now();
   }
-  const auto starting = [](const Guest* guest) {
-    return guest->attached() && !guest->confirmed() && !guest->is_paused();
+}
+
+// Guests are found by name each time, because one may be removed during the wait.
+Task<> Merger::await_guests(std::vector<std::string> names, Nanos since, Patience patience) {
+  std::erase_if(names, [&](const std::string& name) {
+    const Guest* guest = find_guest(name);
+    return guest == nullptr || asked_at_[guest->machine()] < since;
+  });
+  const auto starting = [this](const std::string& name) {
+    const Guest* guest = find_guest(name);
+    return guest != nullptr && guest->attached() && !guest->confirmed() && !guest->is_paused();
   };
-  loop_.run_until([&] { return std::none_of(asked.begin(), asked.end(), starting); },
-                  patience == Patience::kShort ? kShortStartPatience : kStartPatience);
-  for (const Guest* guest : asked) {
-    const std::string unconfirmed =
-        guest->name() + ": its agent did not confirm the start; check that the guest runs";
-    if (starting(guest) && patience == Patience::kInsisting) throw Error(unconfirmed);
-    if (starting(guest)) warn(unconfirmed);
-    if (!guest->refusal().empty()) throw Error(guest->name() + ": " + guest->refusal());
+  const Nanos limit = patience == Patience::kShort ? kShortStartPatience : kStartPatience;
+  co_await loop_.until([&] { return std::none_of(names.begin(), names.end(), starting); }, limit);
+  for (const std::string& name : names) {
+    const std::string unconfirmed = name + ": its agent did not confirm the start; check that the guest runs";
+    if (starting(name) && patience == Patience::kInsisting) throw Error(unconfirmed);
+    if (starting(name)) warn(unconfirmed);
+    const Guest* guest = find_guest(name);
+    if (guest != nullptr && !guest->refusal().empty()) throw Error(name + ": " + guest->refusal());
   }
 }
 
-void Merger::start_host() {
-  host_started_.reset();
-  host_stopped_ = false;
-  collector_.start(requests_("host").value_or(wire::Start{.patterns = {"!*"}, .kernel = false}));
-  loop_.run_until([&] { return host_started_.has_value(); });
-  if (!host_started_->error.empty()) throw Error(host_started_->error);
-  for (const std::string& warning : host_started_->warnings) warn(warning);
-}
-
-void Merger::start(Patience patience) {
-  wake();
-  // Guests are slower to start, and the host's kernel events would pile up meanwhile.
-  start_guests(patience);
-  start_host();
+Task<> Merger::start_host() {
+  HVTRACE_ASSERT(host_.has_value());
+  wire::Start request = requests_("host").value_or(wire::Start{.patterns = {"!*"}, .kernel = false});
+  request.serial = ++host_serial_;
+  collector_.start(request);
+  co_await loop_.until([this] { return host_started_.serial == host_serial_; });
+  if (!host_started_.error.empty()) throw Error(host_started_.error);
+  for (const std::string& warning : host_started_.warnings) warn(warning);
   sink_.flush();
-  if (next_round_) return;
+  if (next_round_) co_return;
   begin_round();
-  next_round_ = loop_.every(10ms, [this] { tick(); });
+  next_round_ = loop_.every(kTickPeriod, [this] { tick(); });
 }
 
-std::vector<wire::Listing> Merger::list(Guest* guest) {
-  if (guest == nullptr) {
+Task<std::vector<wire::Listing>> Merger::list(std::string machine) {
+  const Turns::Turn turn = co_await listing_.take();
+  const auto inventory = [&]() -> Inventory* {
+    Guest* guest = find_guest(machine);
+    return machine == "host" ? &host_inventory_ : guest != nullptr ? &guest->inventory() : nullptr;
+  };
+  if (machine == "host") {
     host_inventory_ = {};
     collector_.list();
-  } else {
+  } else if (Guest* guest = find_guest(machine)) {
     guest->list();
   }
-  Inventory& inventory = guest == nullptr ? host_inventory_ : guest->inventory();
-  if (!loop_.run_until([&] { return inventory.complete; }, kListPatience))
-    throw Error((guest == nullptr ? "host" : guest->name()) +
-                ": no agent answered; check that the guest runs");
-  return std::exchange(inventory, {.complete = true}).sources;
+  co_await loop_.until([&] { return inventory() == nullptr || inventory()->complete; }, kListPatience);
+  if (inventory() == nullptr || !inventory()->complete)
+    throw Error(machine + ": no agent answered; check that the guest runs");
+  std::vector<wire::Listing> sources = std::exchange(inventory()->sources, {});
+  co_return sources;
 }
 
 void Merger::tick() {
-  if (round_deadline_) return;
+  const bool behind = sink_is_behind();
+  collector_.hold(behind);
+  if (behind || round_deadline_) return;
   const Nanos since = absolute_now() - round_began_;
   if (since >= kRoundPeriod - 5ms || engine_.filling()) {
     begin_round();
@@ -240,43 +249,40 @@ void Merger::end_round() {
   on_round();
 }
 
-void Merger::collect_rest() {
+Task<> Merger::collect_rest() {
   next_round_.reset();
   round_deadline_.reset();
   for (Guest& guest : guests_) guest.stop();
   host_stopped_ = false;
+  collector_.hold(false);
   collector_.stop();
   const auto delivering = [](const Guest& guest) { return guest.attached() && !guest.is_paused(); };
   const auto done = [&] { return host_stopped_ && std::none_of(guests_.begin(), guests_.end(), delivering); };
-  // As long as records keep coming.
+  // The wait goes on for as long as records keep coming.
   const Nanos deadline = absolute_now() + kStartPatience;
-  for (uint64_t seen = UINT64_MAX; engine_.chunks_submitted() != seen && absolute_now() < deadline;) {
+  uint64_t seen = UINT64_MAX;
+  while (!done() && engine_.chunks_submitted() != seen && absolute_now() < deadline) {
     seen = engine_.chunks_submitted();
-    if (loop_.run_until(done, kStopPatience)) break;
+    co_await loop_.until(done, kStopPatience);
   }
-  loop_.run_until([&] { return host_stopped_; });
+  co_await loop_.until([this] { return host_stopped_; });
   for (Guest& guest : guests_)
     guest.detach(Ending::kVanished, guest.is_paused() ? "paused at the end" : "no answer at the end");
 }
 
-void Merger::pause() {
-  if (!host_) return;
-  collect_rest();
+Task<> Merger::pause() {
+  if (!host_) co_return;
+  co_await collect_rest();
   host_->end(Ending::kStopped, continuous_now());
   host_.reset();
-  // Records may still wait for clock samples that will not come.
+  // Records may still wait for clock samples that will not come. The engine gives up on those in time.
   const Nanos ended = continuous_now();
-  const auto drained = [&] {
+  engine_.advance(host_time());
+  while ((engine_.held_bytes() > 0 || engine_.horizon() <= ended) &&
+         continuous_now() - ended < kStopPatience) {
+    co_await loop_.sleep(kTickPeriod);
     engine_.advance(host_time());
-    return engine_.held_bytes() == 0 && engine_.horizon() > ended;
-  };
-  const EventLoop::Handle again = loop_.every(10ms, [] {});
-  loop_.run_until(drained, kStopPatience);
-}
-
-void Merger::stop() {
-  collect_rest();
-  engine_.finish(host_time());
+  }
 }
 
 }  // namespace hvtrace

@@ -1,8 +1,10 @@
-// The host's collector and any guests, merged into a sink in rounds.
+// Merges the host's collector and any guests into one stream, in rounds.
 #pragma once
 
 #include <list>
+#include <map>
 
+#include "base/turns.hpp"
 #include "collector/collector.hpp"
 #include "collector/name_reaper.hpp"
 #include "machines/guest.hpp"
@@ -16,67 +18,73 @@ struct MergerOptions {
   std::string source_socket;  // Empty for a new one in the usual place.
 };
 
-// With a guest that does not confirm a request.
+// What to do about a guest that does not confirm a request.
 enum class Patience : uint8_t {
-  kInsisting,  // Long, and then it is an error.
-  kShort,      // It is a warning, so that one guest cannot keep the others from being recorded.
+  kInsisting,  // Wait for a minute, and then fail.
+  kShort,      // Wait for seconds, and then warn, so that the other machines are recorded.
 };
 
 // What a machine is to record now, by its name. Nothing leaves a guest idle.
 using Requests = std::function<std::optional<wire::Start>(const std::string& machine)>;
 
-// start(), pause(), stop() and list() run the loop, so they are not for its callbacks; in between the caller
-// runs it. A sink's errors come out of the loop.
+// It begins paused: programs and agents are connected, but nothing is recorded and no round runs. To record,
+// call wake(), ask_guests() and start_host(). The last two also change what is recorded, with no gap.
 class Merger {
  public:
   Merger(EventLoop& loop, const MergerOptions& options, Requests requests, Sink& sink);
   ~Merger();
 
-  // A guest added after start() joins when its agent answers. Throws UsageError if the name is taken.
+  // A guest that is added while rounds run joins when its agent answers. Throws UsageError if the name is
+  // taken.
   Guest& add_guest(const std::string& name, Dialer dial);
   void remove_guest(const Guest& guest);
   void map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated);
-  // Has each guest attach, or go idle, as the requests now say. start() does this too.
-  void choose_guests();
-  // Runs the loop until the guest's agent has answered and its clock is known. False after `patience`.
-  bool await(Guest& guest, Nanos patience);
 
-  // Starts, or changes what is recorded, with no gap. Returns once the host and each attached guest whose
-  // request is new have confirmed. Throws Error, the first time with the sink untouched.
-  void start(Patience patience = Patience::kInsisting);
-  // Collects the rest, and leaves every source idle until the next start().
-  void pause();
-  // Collects the rest and finishes the sink.
-  void stop();
-  // After a pause, brings the horizon up to now.
+  // Ends a pause, and brings the horizon up to now.
   void wake();
+  // Has each guest attach and measure its clock, or go idle, as the requests now say.
+  void choose_guests();
+  // The same, and sends each guest its request if that has changed.
+  void ask_guests();
+  // Waits until those of the named guests that were asked at or after `since`, on the absolute clock, have
+  // confirmed. Throws Error if one refuses.
+  Task<> await_guests(std::vector<std::string> names, Nanos since, Patience patience);
+  // Gives the host's collector its request, and has rounds run. Throws Error, and then the collector goes on
+  // as before. One call at a time.
+  Task<> start_host();
+  // Collects the rest, and leaves every source idle. Nothing may be started meanwhile.
+  Task<> pause();
+
   void set_max_delay(Nanos delay) { engine_.set_max_delay(delay); }
-  // Of the host, if `guest` is null. Throws Error if the guest's agent does not answer.
-  std::vector<wire::Listing> list(Guest* guest);
+  void set_precise_sync(bool precise) { context_.precise_sync = precise; }
+  // What a machine can record. Throws Error if a guest's agent does not answer.
+  Task<std::vector<wire::Listing>> list(std::string machine);
 
   const std::string& socket_path() const { return collector_.socket_path(); }
-  // On the trace's clock. The sink has had every ordered record before it.
-  Nanos horizon() const;
+  // On the host's continuous clock. The sink has had every ordered record before it.
+  Nanos horizon() const { return engine_.horizon(); }
   const MergeEngine& engine() const { return engine_; }
   const Catalog& catalog() const { return engine_.catalog(); }
   std::list<Guest>& guests() { return guests_; }
+  // Null if there is none of that name.
+  Guest* find_guest(const std::string& name);
 
-  // After each round's records and ledgers have gone to the sink.
+  // Called after each round's records and ledgers have gone to the sink.
   std::function<void()> on_round = [] {};
+  // While this holds, no round begins, and records wait in their sources' buffers.
+  std::function<bool()> sink_is_behind = [] { return false; };
 
  private:
   void on_host_report(wire::Report report);
   void limit_kvm_events();
-  void start_guests(Patience patience);
-  void start_host();
-  void collect_rest();
+  Task<> collect_rest();
+
   void tick();
   void begin_round();
   void end_round_if_done();
   void end_round();
 
   EventLoop& loop_;
-  MergerOptions options_;
   Requests requests_;
   Sink& sink_;
   MergeEngine engine_;
@@ -87,16 +95,19 @@ class Merger {
   std::optional<MachineFeed> host_;  // Empty during a pause.
   Collector collector_;
   std::list<Guest> guests_;
+  std::map<MachineId, Nanos> asked_at_;  // When each guest last got a new request.
 
-  std::optional<wire::Started> host_started_;
+  uint64_t host_serial_ = 0;
+  wire::Started host_started_;  // The latest answer.
   Inventory host_inventory_{.complete = true};
+  Turns listing_{loop_};
   bool host_flushing_ = false;
   bool host_stopped_ = false;
   bool sampled_between_ = false;
   uint64_t round_ = 0;
   Nanos round_began_{};
   Nanos sink_flushed_{};
-  EventLoop::Handle next_round_;      // Set while it runs.
+  EventLoop::Handle next_round_;      // Set while rounds run.
   EventLoop::Handle round_deadline_;  // Set while a round is open.
 };
 

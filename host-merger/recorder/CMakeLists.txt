@@ -1,3 +1,3 @@
-hvtrace_library(hvtrace_recorder hub.cpp session_filter.cpp view.cpp vm_pool.cpp
-  USES hvtrace_vm hvtrace_storage)
-target_link_libraries(hvtrace_recorder PUBLIC hvtrace_service)
+hvtrace_library(hvtrace_recorder dsp_helpers.cpp ledger_notes.cpp recorder.cpp recording.cpp session.cpp
+  session_filter.cpp standalone.cpp storage_thread.cpp view.cpp vm_pool.cpp
+  USES hvtrace_vm hvtrace_storage PRIVATELY fmt::fmt)

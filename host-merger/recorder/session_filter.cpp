@@ -61,10 +61,12 @@ SessionFilter::Machine& SessionFilter::machine(const Catalog& catalog, MachineId
 }
 
 bool SessionFilter::shows(const Catalog& catalog, const SourceInfo& source) {
+  if (passes_all_) return true;
   return shows(catalog.machine(source.machine).name) && machine(catalog, source.machine).shows(source);
 }
 
 bool SessionFilter::names(const Schema& schema) const {
+  if (passes_all_) return true;
   const auto matches = [&](const std::string& text) {
     const Pattern pattern(text);
     return !pattern.excludes && pattern.matches(schema.category, schema.name);
@@ -73,6 +75,7 @@ bool SessionFilter::names(const Schema& schema) const {
 }
 
 bool SessionFilter::passes(const Catalog& catalog, const SourceInfo& source, const Event& event) {
+  if (passes_all_) return true;
   Machine& own = machine(catalog, source.machine);
   const bool kernel = is_from_kernel(source);
   std::vector<Verdict>& verdicts = kernel ? own.of_kernel : own.of_programs;

@@ -16,6 +16,10 @@ class SessionFilter {
   SessionFilter(wire::Start request, std::function<bool(const std::string&)> has_guest)
       : request_(std::move(request)), has_guest_(std::move(has_guest)) {}
 
+  // For a recorder's only session. The sources are asked for exactly what it wants, so all that comes passes.
+  void pass_all() { passes_all_ = true; }
+  bool passes_all() const { return passes_all_; }
+
   const wire::Start& request() const { return request_; }
   bool shows(const std::string& machine) const { return machine == "host" || has_guest_(machine); }
   bool shows(const Catalog& catalog, const SourceInfo& source);
@@ -41,6 +45,7 @@ class SessionFilter {
   wire::Start request_;
   std::function<bool(const std::string&)> has_guest_;
   std::vector<Machine> machines_;
+  bool passes_all_ = false;
 };
 
 // The least request that serves every choice. Nothing if none shows the machine.

@@ -54,7 +54,7 @@ void View::refresh() {
 }
 
 // Others learn only of the threads that their records name.
-bool View::has_all_threads() const { return choice().request().kernel; }
+bool View::has_all_threads() const { return choice().request().kernel || choice().passes_all(); }
 
 MachineId View::introduce(const MachineInfo& machine) {
   const auto [known, is_new] =

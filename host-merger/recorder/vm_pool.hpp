@@ -1,53 +1,61 @@
-// The VMs that the service is linked to: its own for good, and others for as long as a session wants them.
+// The VMs that a recorder is linked to: its own for good, and others for as long as a session wants them.
 #pragma once
 
 #include <list>
 
-#include "service/control.hpp"
+#include "recorder/session_config.hpp"
 #include "vm/attachments.hpp"
 
-namespace hvtrace::service {
+namespace hvtrace {
 
 class VmPool {
  public:
-  // Throws UsageError or Error. It must outlive the session.
-  VmPool(EventLoop& loop, const VmConfig& own, bool install_agent);
+  VmPool(EventLoop& loop, Merger& merger);
+  ~VmPool();
 
-  void join(Merger& merger);
-  // Links those of the wish's VMs that are not linked yet. Throws UsageError or Error.
-  void add(const SessionConfig& wish);
-  // Runs the loop until the wish's guests have answered. Throws Error for one that it names and that does
-  // not.
-  void await(const SessionConfig& wish, const std::function<void()>& check_interrupt);
-  // Lets go of the VMs that none of the wishes needs.
-  void keep_only(const std::vector<const SessionConfig*>& wishes);
-  // Before the session goes.
-  void release();
+  // These two link VMs that are not linked yet. They throw UsageError or Error.
+  Task<> add_own(const VmConfig& config, bool install_agent);
+  Task<> add(const SessionConfig& config);
+  // Waits until the session's guests have answered. Throws Error for one that it names and that does not.
+  Task<> await(const SessionConfig& config);
+  // Lets go of the VMs that none of the sessions needs. A session must be among them while add() or await()
+  // runs for it.
+  void keep_only(const std::vector<const SessionConfig*>& configs);
+  // Lets go of all, and waits until the changes to them are undone.
+  Task<> release();
 
-  // Whether `vms`, as given to --vm, stand for that guest. None stand for the service's own.
+  // Whether `vms`, as given to --vm, stand for that guest. An empty list stands for the recorder's own.
   bool covers(const std::vector<std::string>& vms, const std::string& guest) const;
+  std::vector<std::string> guests_of(const std::vector<std::string>& vms) const;
 
  private:
+  // What one --vm stands for.
   struct Entry {
-    Entry(EventLoop& loop, const std::string& written, const std::string& uri, bool install_agent,
-          bool is_own);
-
-    // Whether it was asked for in these words, whatever it is named.
+    Entry(EventLoop& loop, const std::string& written, bool install_agent, bool is_own);
+    // Whether it was asked for by this address, under any name.
     bool is_for(const std::string& written) const;
 
     std::string address;
     bool own;
     VmAttachments vms;
+    std::exception_ptr failure;  // Why they could not be found.
+    Task<> work;                 // Finds them at first, and releases them at the end.
   };
+  using Entries = std::list<std::shared_ptr<Entry>>;
 
-  void join(Entry& entry);
-  bool has_guest(const std::string& name) const;
-  bool is_needed(const Entry& entry, const SessionConfig& wish) const;
+  std::shared_ptr<Entry> open(const std::string& written, const std::string& uri, bool install_agent,
+                              bool is_own);
+  Task<> find(Entry& entry, VmConfig config);
+  bool is_needed(const Entry& entry, const SessionConfig& config) const;
+  void let_go_unless(const std::function<bool(const Entry&)>& stays);
+  Task<> reap();
 
   EventLoop& loop_;
+  Merger& merger_;
   std::string libvirt_uri_;
-  Merger* merger_ = nullptr;
-  std::list<Entry> entries_;
+  Entries entries_;
+  Entries leaving_;
+  Task<> reaping_;
 };
 
-}  // namespace hvtrace::service
+}  // namespace hvtrace

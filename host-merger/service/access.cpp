@@ -11,17 +11,6 @@
 namespace hvtrace::service {
 namespace {
 
-bool is_member(const Fd& connection, gid_t primary, const std::string& name) {
-  const group* wanted = ::getgrnam(name.c_str());
-  if (wanted == nullptr) return false;
-  socklen_t size = 0;
-  ::getsockopt(connection.get(), SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
-  std::vector<gid_t> groups(size / sizeof(gid_t));
-  if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
-  groups.push_back(primary);
-  return std::find(groups.begin(), groups.end(), wanted->gr_gid) != groups.end();
-}
-
 bool is_address(const std::string& vm) {
   return vm.find("unix:") != std::string::npos || vm.find("vsock:") != std::string::npos;
 }
@@ -30,38 +19,49 @@ bool is_address(const std::string& vm) {
 
 bool is_root_or_self(Uid user) { return user == Uid{0} || user == Uid{::geteuid()}; }
 
-Peer identify(const Fd& connection, const std::string& group) {
+Peer identify(const Fd& connection) {
   const ucred peer = peer_of(connection);
-  const Rank rank = is_root_or_self(Uid{peer.uid})           ? Rank::kOwner
-                    : is_member(connection, peer.gid, group) ? Rank::kMember
-                                                             : Rank::kUser;
-  return {Uid{peer.uid}, Pid{peer.pid}, rank};
+  return {Uid{peer.uid}, Pid{peer.pid}, is_root_or_self(Uid{peer.uid}) ? Rank::kOwner : Rank::kUser};
 }
 
-SessionConfig permit(SessionConfig wish, const Peer& peer, const std::string& group) {
+std::vector<gid_t> groups_of(const Fd& connection) {
+  socklen_t size = 0;
+  ::getsockopt(connection.get(), SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
+  std::vector<gid_t> groups(size / sizeof(gid_t));
+  if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) groups.clear();
+  groups.push_back(peer_of(connection).gid);
+  return groups;
+}
+
+bool has_group(const std::vector<gid_t>& groups, const std::string& name) {
+  const group* wanted = ::getgrnam(name.c_str());
+  return wanted != nullptr && std::find(groups.begin(), groups.end(), wanted->gr_gid) != groups.end();
+}
+
+SessionConfig permit(SessionConfig config, const Peer& peer, const std::string& group) {
   const Permission permission{peer.rank == Rank::kOwner ? Permission::Level::kEverything
                               : peer.privileged()       ? Permission::Level::kAllData
                                                         : Permission::Level::kOwnPrograms,
                               peer.user,
                               "the service gives kernel and guest data only to root and the group " + group};
   // Each of these would have the service open, or run, something of the peer's choosing.
-  if (peer.rank != Rank::kOwner && (!wish.libvirt_uri.empty() || wish.install_agent ||
-                                    std::any_of(wish.vms.begin(), wish.vms.end(), is_address))) {
+  if (peer.rank != Rank::kOwner && (!config.libvirt_uri.empty() || config.install_agent ||
+                                    std::any_of(config.vms.begin(), config.vms.end(), is_address))) {
     throw Forbidden("the service takes --connect, --install-agent and socket addresses from root alone");
   }
   std::vector<std::string> warnings;
   try {
-    wish.sources = permit_request(wish.sources, permission, warnings);
+    config.sources = permit_request(config.sources, permission, warnings);
   } catch (const NotPermitted& refusal) {
     throw Forbidden(refusal.what());
   }
   if (!peer.privileged()) {
-    if (!wish.vms.empty()) throw Forbidden(permission.reason);
+    if (!config.vms.empty()) throw Forbidden(permission.reason);
     // The horizon is shared by all sessions, so its delay stays the default.
-    wish.max_delay = kNever;
+    config.max_delay = kNever;
   }
   for (const std::string& warning : warnings) warn(warning);
-  return wish;
+  return config;
 }
 
 }  // namespace hvtrace::service

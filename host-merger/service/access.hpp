@@ -27,10 +27,14 @@ struct Peer {
 };
 
 bool is_root_or_self(Uid user);
-Peer identify(const Fd& connection, const std::string& group);
+// The rank is kOwner or kUser. The two functions below find out whether a user is a member.
+Peer identify(const Fd& connection);
+std::vector<gid_t> groups_of(const Fd& connection);
+// May block, and is for one thread at a time.
+bool has_group(const std::vector<gid_t>& groups, const std::string& name);
 
-// Cuts a wish down to what the peer may have, and warns of what that leaves out. Throws Forbidden if they
-// asked for more by name.
-SessionConfig permit(SessionConfig wish, const Peer& peer, const std::string& group);
+// Cuts a configuration down to what the peer may have, and warns of what that leaves out. Throws Forbidden if
+// they asked for more by name.
+SessionConfig permit(SessionConfig config, const Peer& peer, const std::string& group);
 
 }  // namespace hvtrace::service

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <filesystem>
+
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/unix_socket.hpp"
@@ -10,9 +12,12 @@
 namespace hvtrace::service {
 namespace {
 
-// The service starts one session at a time, and an emulated guest can take a minute over that.
+// An emulated guest can take a minute to start, and another session may be ahead of ours on that guest.
 constexpr Nanos kAnswerPatience = 180s;
 constexpr Nanos kStreamPatience = 90s;
+// Past this the stream is left unread, so that the service sees a slow output and counts what is lost to it.
+constexpr size_t kMaxOutputBacklog = size_t{16} << 20;
+constexpr Nanos kOutputPause = 1ms;
 
 }  // namespace
 
@@ -23,9 +28,8 @@ Fd connect_or_throw() {
   return socket;
 }
 
-Connection::Connection(EventLoop& loop, Fd socket, std::function<void()> check)
-    : check_interrupt(std::move(check)),
-      loop_(loop),
+Connection::Connection(EventLoop& loop, Fd socket)
+    : loop_(loop),
       socket_(std::move(socket)),
       readable_(loop.on_readable(socket_.get(), [this] { receive(); })) {}
 
@@ -41,23 +45,20 @@ void Connection::receive() {
   }
 }
 
-Connection::Incoming Connection::ask(const Message& request, int passed) {
+Task<Connection::Incoming> Connection::ask(Message request, int passed) {
   // After any other failure there may still be an answer to read, which says why.
   if (!send(socket_, request, passed) && errno == EMSGSIZE)
     throw UsageError("the options have more than 128 KiB; give fewer");
-  const Nanos deadline = absolute_now() + kAnswerPatience;
-  while (!loop_.run_until([&] { return answer_ || closed(); }, 50ms)) {
-    check_interrupt();
-    if (absolute_now() > deadline) throw Error("the service did not answer; see `hvtrace status`");
-  }
+  const bool heard = co_await loop_.until([this] { return answer_ || closed(); }, kAnswerPatience);
+  if (!heard) throw Error("the service did not answer; see `hvtrace status`");
   if (!answer_) throw Error("the service has ended; start it again");
-  return *std::exchange(answer_, std::nullopt);
+  co_return *std::exchange(answer_, std::nullopt);
 }
 
-Connection::Incoming Connection::demand(const Message& request, int passed) {
-  Incoming incoming = ask(request, passed);
+Task<Connection::Incoming> Connection::demand(Message request, int passed) {
+  Incoming incoming = co_await ask(request, passed);
   if (const auto* answer = std::get_if<Answer>(&incoming.message)) take(*answer);
-  return incoming;
+  co_return incoming;
 }
 
 void read_whole(StreamReader& reader, Sink& sink) {
@@ -72,7 +73,7 @@ void read_whole(StreamReader& reader, Sink& sink) {
 Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms) {
   for (std::string& vm : vms) vm = with_absolute_paths(vm);
   Connection connection(loop, std::move(socket));
-  Connection::Incoming answer = connection.demand(AskList{vms});
+  Connection::Incoming answer = loop.run(connection.demand(AskList{vms}));
   Listings all{.unknown_vms = std::get<Answer>(answer.message).unknown_vms};
   Fanout nowhere;
   StreamReader reader(std::move(answer.passed), nowhere);
@@ -84,32 +85,54 @@ Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> v
   return all;
 }
 
-Subscription::Subscription(EventLoop& loop, Connection& connection, Begin request, Sink& sink)
-    : loop_(loop), connection_(connection), request_(std::move(request)) {
-  Connection::Incoming answer = connection.demand(request_);
-  if (!answer.passed) throw Error("the service's stream did not arrive; raise the limit with `ulimit -n`");
-  source_socket_ = std::get<Answer>(answer.message).source_socket;
-  reader_.emplace(std::move(answer.passed), sink);
-  readable_ = loop.on_readable(reader_->fd(), [this] {
-    if (!reader_->read()) readable_.reset();
+Subscription::Subscription(EventLoop& loop, std::shared_ptr<Connection> connection, std::string name,
+                           const RecordingConfig& recording)
+    : loop_(loop),
+      connection_(std::move(connection)),
+      request_{std::move(name), {}, std::string(name_of(recording.storage.mode))} {
+  for (const std::string& path : recording.outputs)
+    request_.outputs.push_back(std::filesystem::absolute(path));
+}
+
+void Subscription::watch(const SessionOutput& output) {
+  if (output.backlog() > kMaxOutputBacklog) {
+    reading_ = loop_.after(kOutputPause, [this, &output] { watch(output); });
+    return;
+  }
+  reading_ = loop_.on_readable(reader_->fd(), [this, &output] {
+    if (!reader_->read()) {
+      reading_.reset();
+    } else if (output.backlog() > kMaxOutputBacklog) {
+      watch(output);
+    }
   });
 }
 
-void Subscription::renew(const SessionConfig& wish) {
-  request_.wish = wish;
-  request_.new_stream = false;
-  const uint64_t runs = reader_->runs() + (running() ? 0 : 1);
-  connection_.demand(request_);
-  loop_.run_until([&] { return (reader_->runs() >= runs && running()) || !readable_; }, kStreamPatience);
+Task<> Subscription::begin(SessionConfig config, SessionOutput& output) {
+  for (std::string& vm : config.vms) vm = with_absolute_paths(vm);
+  request_.config = std::move(config);
+  request_.new_stream = !reader_;
+  const uint64_t runs = reader_ ? reader_->runs() + (running() ? 0 : 1) : 1;
+  Connection::Incoming answer = co_await connection_->demand(request_);
+  if (request_.new_stream) {
+    if (!answer.passed) throw Error("the service's stream did not arrive; raise the limit with `ulimit -n`");
+    source_socket_ = std::get<Answer>(answer.message).source_socket;
+    reader_.emplace(std::move(answer.passed), output);
+    watch(output);
+    co_return;
+  }
+  co_await loop_.until([&] { return (reader_->runs() >= runs && running()) || !reading_; }, kStreamPatience);
 }
 
-void Subscription::stop() {
-  connection_.tell(End{});
-  // As long as the stream moves.
-  for (Nanos reached = -Nanos::max(); std::exchange(reached, horizon()) != horizon();) {
-    if (loop_.run_until([&] { return !running(); }, kStreamPatience)) return;
+Task<> Subscription::end() {
+  connection_->tell(End{});
+  // The wait goes on for as long as the stream moves.
+  Nanos reached = -Nanos::max();
+  while (running() && reached != reader_->horizon()) {
+    reached = reader_->horizon();
+    co_await loop_.until([this] { return !running(); }, kStreamPatience);
   }
-  readable_.reset();
+  if (running()) reading_.reset();
 }
 
 }  // namespace hvtrace::service

@@ -1,6 +1,8 @@
 // A program's end of its connection to the service.
 #pragma once
 
+#include "recorder/recording_config.hpp"
+#include "recorder/session_link.hpp"
 #include "service/control.hpp"
 #include "service/stream.hpp"
 
@@ -16,18 +18,15 @@ class Connection {
     Fd passed;
   };
 
-  Connection(
-      EventLoop& loop, Fd socket, std::function<void()> check = [] {});
+  Connection(EventLoop& loop, Fd socket);
 
-  // Runs the loop until the answer has come. `check_interrupt` is called often, and may throw. Throws Error
-  // if none comes.
-  Incoming ask(const Message& request, int passed = -1);
+  // Gives the answer. Throws Error if none comes.
+  Task<Incoming> ask(Message request, int passed = -1);
   // The same for a request that gets an Answer, whose notes are shown and whose error is thrown.
-  Incoming demand(const Message& request, int passed = -1);
+  Task<Incoming> demand(Message request, int passed = -1);
   void tell(const Message& message) { send(socket_, message); }
   bool closed() const { return !readable_; }
 
-  std::function<void()> check_interrupt;
   // For a keeper: those that it has not yet acted on.
   std::deque<Incoming> orders;
 
@@ -48,34 +47,36 @@ struct Listings {
   std::vector<std::string> unknown_vms;
 };
 
-// What the service can record for this user, on the host and in those of the VMs that it is linked to.
+// Runs the loop. What the service can record for this user, on the host and in those of the VMs that it is
+// linked to.
 Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms);
 
-// A session of the service, whose stream goes to a sink of this process. A sink's errors come out of the
+// A session of the service, whose stream comes to this process. A malformed stream is an error out of the
 // loop.
-class Subscription {
+class Subscription final : public SessionLink {
  public:
-  // Returns once every source has confirmed. Throws Error, with the sink untouched.
-  Subscription(EventLoop& loop, Connection& connection, Begin request, Sink& sink);
+  // `name` is empty for a session that takes no orders. `recording` is described to the service, for
+  // `status`.
+  Subscription(EventLoop& loop, std::shared_ptr<Connection> connection, std::string name,
+               const RecordingConfig& recording);
 
-  // Starts it again in the same stream, or changes what it records. Throws Error.
-  void renew(const SessionConfig& wish);
-  // Collects the rest. It does not finish the sink.
-  void stop();
+  Task<> begin(SessionConfig config, SessionOutput& output) override;
+  Task<> end() override;
 
-  bool running() const { return !reader_->ended() && readable_; }
-  // Whether the stream broke off before its end.
-  bool cut_short() const { return !reader_->ended() && !readable_; }
-  Nanos horizon() const { return reader_->horizon(); }
-  const std::string& source_socket() const { return source_socket_; }
+  bool running() const override { return reading_ && !reader_->ended(); }
+  bool cut_short() const override { return reader_ && !reading_ && !reader_->ended(); }
+  const std::string& source_socket() const override { return source_socket_; }
 
  private:
+  void watch(const SessionOutput& output);
+
   EventLoop& loop_;
-  Connection& connection_;
+  std::shared_ptr<Connection> connection_;
   Begin request_;
   std::string source_socket_;
   std::optional<StreamReader> reader_;
-  EventLoop::Handle readable_;
+  EventLoop::Handle
+      reading_;  // Waits for the stream, or for room in the output. Null once the stream has closed.
 };
 
 }  // namespace hvtrace::service

@@ -5,41 +5,25 @@
 #include <optional>
 
 #include "base/handles.hpp"
-#include "wire/messages.hpp"
+#include "recorder/session_config.hpp"
 
 namespace hvtrace::service {
 
 inline constexpr const char* kFolderVariable = "HVTRACE_SERVICE";
 inline constexpr size_t kMaxSessionNameBytes = 64;
 
-// What a session records.
-struct SessionConfig {
-  wire::Start sources;
-  std::vector<std::string> vms{};  // Empty for those that the service was started with.
-  std::string libvirt_uri{};
-  bool install_agent = false;
-  bool absolute_clock = false;
-  bool drop_late = false;
-  Nanos max_delay = 2s;
-
-  static void members(auto& self, auto&& visit) {
-    visit(self.sources, self.vms, self.libvirt_uri, self.install_agent, self.absolute_clock, self.drop_late,
-          self.max_delay);
-  }
-};
-
 // Makes the connection a session and starts it, or changes what it records. The session ends with the
 // connection.
 struct Begin {
   std::string name;  // Empty for one that takes no orders.
-  SessionConfig wish;
+  SessionConfig config;
   std::string mode{};  // These two are for `status`.
   std::vector<std::string> outputs{};
   // The answer brings the descriptor of a new stream. Otherwise the last one goes on.
   bool new_stream = true;
 
   static void members(auto& self, auto&& visit) {
-    visit(self.name, self.wish, self.mode, self.outputs, self.new_stream);
+    visit(self.name, self.config, self.mode, self.outputs, self.new_stream);
   }
 };
 
@@ -120,14 +104,6 @@ struct SessionStatus {
     visit(self.name, self.owner, self.keeper, self.running, self.mode, self.outputs, self.patterns,
           self.records, self.lost, self.backlog_bytes, self.last_note);
   }
-};
-
-struct MachineStatus {
-  std::string name;
-  std::string state;
-  uint64_t sources = 0;
-
-  static void members(auto& self, auto&& visit) { visit(self.name, self.state, self.sources); }
 };
 
 struct Status {

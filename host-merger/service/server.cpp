@@ -21,6 +21,7 @@ constexpr size_t kMaxClientsOfAUser = 32;
 // A status must fit in one packet.
 constexpr size_t kMaxLabelBytes = 400;
 constexpr size_t kMaxMachinesShown = 512;
+constexpr size_t kMaxNotesInAnswer = 100;
 // For a connection that is no session and waits for nothing.
 constexpr Nanos kSilencePatience = 60s;
 // For readers to take the ends of their streams when the service ends.
@@ -43,12 +44,46 @@ std::vector<std::string> shortened(const std::vector<std::string>& words) {
 // Root and the group see the same data, and share their sessions' names.
 bool share_names(const Peer& a, const Peer& b) { return a.privileged() ? b.privileged() : a.user == b.user; }
 
-HubOptions in_folder(HubOptions options, const std::string& folder) {
-  options.source_socket = folder + "/service.sock";
-  return options;
+void add_note(Answer& answer, const std::string& text) {
+  if (answer.notes.size() < kMaxNotesInAnswer) answer.notes.push_back(text.substr(0, 2 * kMaxLabelBytes));
 }
 
+class StreamOutput final : public SessionOutput {
+ public:
+  StreamOutput(EventLoop& loop, Fd socket) : stream_(loop, std::move(socket)) {}
+
+  size_t backlog() const override { return stream_.backlog(); }
+  void begin_run() override { stream_.begin_run(); }
+  void write(const SharedBatch& batch) override { stream_.write(batch); }
+  void flush() override { stream_.flush(); }
+  void finish() override { stream_.finish(); }
+
+ private:
+  StreamWriter stream_;
+};
+
 }  // namespace
+
+// While it lives, the service's messages are notes in an answer. Several may live at once.
+class Server::NoteTaker {
+ public:
+  NoteTaker(Server& server, Answer& answer) : server_(server), answer_(answer) {
+    server.note_takers_.push_back(&answer);
+    if (server.tap_) return;
+    server.tap_.emplace([&server](const std::string& text) {
+      for (Answer* taker : server.note_takers_) add_note(*taker, text);
+    });
+  }
+  NoteTaker(const NoteTaker&) = delete;
+  ~NoteTaker() {
+    std::erase(server_.note_takers_, &answer_);
+    if (server_.note_takers_.empty()) server_.tap_.reset();
+  }
+
+ private:
+  Server& server_;
+  Answer& answer_;
+};
 
 Server::Listener::Listener(const std::string& folder) : path(control_path(folder)) {
   const bool for_all = ::geteuid() == 0;
@@ -63,42 +98,63 @@ Server::Listener::Listener(const std::string& folder) : path(control_path(folder
 
 Server::Listener::~Listener() { ::unlink(path.c_str()); }
 
-Server::Server(EventLoop& loop, const std::string& folder, std::string group, HubOptions options)
+Server::Server(EventLoop& loop, const std::string& folder, std::string group, bool precise_sync)
     : loop_(loop),
       group_(std::move(group)),
       started_(absolute_now()),
       listener_(folder),
-      hub_(loop, in_folder(std::move(options), folder)),
-      accepting_(loop.on_readable(listener_.socket.get(), [this] { accept(); })),
-      sweeping_(loop.every(1s, [this] { drop_the_stuck(); })) {
-  ::chmod(hub_.socket_path().c_str(), ::geteuid() == 0 ? 0666 : 0600);
+      recorder_(loop, {.precise_sync = precise_sync, .source_socket = folder + "/service.sock"}) {
+  ::chmod(recorder_.socket_path().c_str(), ::geteuid() == 0 ? 0666 : 0600);
 }
 
 void Server::accept() {
   Fd connection{::accept4(listener_.socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
   if (!connection) return;
-  const Peer peer = identify(connection, group_);
-  const auto is_alike = [&](const auto& entry) { return entry.second->peer.user == peer.user; };
-  const auto of_user = static_cast<size_t>(std::count_if(clients_.begin(), clients_.end(), is_alike));
-  if (peer.privileged() ? clients_.size() >= kMaxClients
-                        : clients_.size() >= kMaxClients / 2 || of_user >= kMaxClientsOfAUser) {
-    send(connection,
-         Answer{Outcome::kFailed, "the service has too many connections; end some, and try again"});
-    return;
-  }
+  const Peer peer = identify(connection);
   const uint64_t number = ++accepted_;
   const auto client = std::make_shared<Client>(Client{number, std::move(connection), peer});
   client->heard = absolute_now();
-  client->readable = loop_.on_readable(client->connection.get(),
-                                       [this, number] { receive(std::shared_ptr(clients_.at(number))); });
   clients_[number] = client;
+  jobs_.push_back(loop_.spawn(admit(client)));
+}
+
+Task<> Server::admit(std::shared_ptr<Client> client) {
+  Peer& peer = client->peer;
+  const auto is_alike = [&](const auto& entry) { return entry.second->peer.user == peer.user; };
+  const auto is_unranked = [&](const auto& entry) { return is_alike(entry) && !entry.second->readable; };
+  const auto count = [this](const auto& holds) {
+    return static_cast<size_t>(std::count_if(clients_.begin(), clients_.end(), holds));
+  };
+  // Looking up a group may take a directory server, so one user's look-ups must not pile up.
+  if (!peer.privileged() && count(is_unranked) <= kMaxClientsOfAUser && clients_.size() <= kMaxClients) {
+    Task<bool> lookup = group_lookups_.run(
+        [groups = groups_of(client->connection), name = group_] { return has_group(groups, name); });
+    const bool is_member = co_await lookup;
+    if (is_member) peer.rank = Rank::kMember;
+    if (!client->connection) co_return;
+  }
+  if (peer.privileged() ? clients_.size() > kMaxClients
+                        : clients_.size() > kMaxClients / 2 || count(is_alike) > kMaxClientsOfAUser) {
+    answer(*client,
+           Answer{Outcome::kFailed, "the service has too many connections; end some, and try again"});
+    co_return drop(*client);
+  }
+  client->readable = loop_.on_readable(client->connection.get(), [this, number = client->number] {
+    receive(std::shared_ptr(clients_.at(number)));
+  });
+}
+
+// A client can pass a descriptor whose last close blocks, and can leave one unread in its connection.
+void Server::close_later(Fd fd) {
+  if (fd) closer_.post([doomed = std::make_shared<Fd>(std::move(fd))] { doomed->reset(); });
 }
 
 void Server::drop(Client& client) {
   if (!client.connection) return;
   client.readable.reset();
-  client.connection.reset();
-  if (client.outlet) hub_.abandon(*client.outlet);
+  ::shutdown(client.connection.get(), SHUT_RDWR);
+  close_later(std::move(client.connection));
+  if (client.session) recorder_.abandon(*client.session);
   for (const auto& [number, other] : Clients(clients_)) {
     if (other->awaited == client.number)
       answer(*other, Answer{Outcome::kFailed, "the session's keeper has ended"});
@@ -108,8 +164,8 @@ void Server::drop(Client& client) {
 
 void Server::drop_the_stuck() {
   for (const auto& [number, client] : Clients(clients_)) {
-    const bool idle = !client->outlet && !client->queued && client->awaited == 0;
-    if (client->outlet && client->outlet->choked()) {
+    const bool idle = !client->session && !client->busy && client->awaited == 0;
+    if (client->session && client->session->choked()) {
       warn("ending the session of process " + std::to_string(raw(client->peer.pid)) +
            ", which reads nothing");
       drop(*client);
@@ -125,37 +181,45 @@ void Server::answer(Client& client, const Message& message, int passed) {
   if (client.connection && !send(client.connection, message, passed)) drop(client);
 }
 
-void Server::queue(const std::shared_ptr<Client>& client, std::function<Fd(Answer&)> job) {
-  if (std::exchange(client->queued, true)) throw ProtocolError("a request came before the last was answered");
-  (client->peer.privileged() ? jobs_ : jobs_of_others_).emplace_back([this, client, job = std::move(job)] {
-    Answer result{.source_socket = hub_.socket_path()};
-    Fd passed;
-    try {
-      if (client->connection) passed = job(result);
-    } catch (const Error&) {
-      const Answer failure = answer_for_exception();
-      result.outcome = failure.outcome;
-      result.error = failure.error;
-    }
-    client->queued = false;
-    answer(*client, result, passed.get());
-  });
+void Server::start_job(const std::shared_ptr<Client>& client, Job job) {
+  if (std::exchange(client->busy, true)) throw ProtocolError("a request came before the last was answered");
+  jobs_.push_back(loop_.spawn(run_job(client, std::move(job))));
+}
+
+Task<> Server::run_job(std::shared_ptr<Client> client, Job job) {
+  Reply reply{{.source_socket = recorder_.socket_path()}};
+  try {
+    const bool finished =
+        co_await loop_.unless([&] { return ending_ || !client->connection; }, job(*client, reply));
+    if (!finished) throw Error("the service is ending");
+  } catch (const Error&) {
+    const Answer failure = answer_for_exception();
+    reply.answer.outcome = failure.outcome;
+    reply.answer.error = failure.error;
+  }
+  client->busy = client->starting = false;
+  client->starting_name.clear();
+  // The connection may have ended just as its session began.
+  if (!client->connection && client->session) recorder_.abandon(*client->session);
+  answer(*client, reply.answer, reply.passed.get());
 }
 
 void Server::receive(const std::shared_ptr<Client>& client) {
-  const Packet packet = receive_packet(client->connection);
+  Packet packet = receive_packet(client->connection);
   if (packet.status == Packet::Status::kNone) return;
   if (packet.status == Packet::Status::kClosed) return drop(*client);
   Client& from = *client;
   const Overloaded handle{
       [&](Begin& request) {
-        queue(client, [this, &from, request](Answer& result) { return begin(from, request, result); });
+        start_job(client,
+                  [this, request](Client& asker, Reply& reply) { return begin(asker, request, reply); });
       },
       [&](AskList& request) {
-        queue(client, [this, &from, request](Answer& result) { return list(from, request, result); });
+        start_job(client,
+                  [this, request](Client& asker, Reply& reply) { return list(asker, request, reply); });
       },
       [&](End&) {
-        if (from.outlet) hub_.end(*from.outlet);
+        if (from.session) recorder_.end(*from.session);
       },
       [&](Order& order) { relay(from, std::move(order), packet.passed); },
       [&](Answer& result) { relay(from, result); },
@@ -173,14 +237,16 @@ void Server::receive(const std::shared_ptr<Client>& client) {
   } catch (const Error&) {
     answer(from, answer_for_exception());
   }
+  close_later(std::move(packet.passed));
 }
 
 void Server::check_room_for(const Client& client, const std::string& name) const {
   size_t all = 0;
   size_t own = 0;
   for (const auto& [number, other] : clients_) {
-    if (!other->outlet || other.get() == &client) continue;
-    if (!name.empty() && other->begun.name == name && share_names(client.peer, other->peer))
+    if ((!other->session && !other->starting) || other.get() == &client) continue;
+    const bool has_name = other->begun.name == name || other->starting_name == name;
+    if (!name.empty() && has_name && share_names(client.peer, other->peer))
       throw Error("there is a session '" + name + "' already; choose another name");
     ++all;
     own += other->peer.user == client.peer.user ? 1U : 0U;
@@ -189,37 +255,46 @@ void Server::check_room_for(const Client& client, const std::string& name) const
     throw Error("there are too many sessions; remove one with `hvtrace stop --remove NAME`");
 }
 
-Fd Server::begin(Client& client, const Begin& request, Answer& answer) {
+Task<> Server::begin(Client& client, Begin request, Reply& reply) {
   if (!request.name.empty()) check_session_name(request.name);
   check_room_for(client, request.name);
-  if (request.new_stream ? client.outlet && client.outlet->running() : !client.outlet)
+  if (request.new_stream ? client.session && client.session->running() : !client.session)
     throw Error("the session is not in a state for that");
-  std::optional<MessageTap> tap(std::in_place, [&](const std::string& text) {
-    if (answer.notes.size() < 100) answer.notes.push_back(text.substr(0, 2 * kMaxLabelBytes));
-  });
-  const SessionConfig wish = permit(request.wish, client.peer, group_);
+  client.starting = true;
+  client.starting_name = request.name;
+  SessionConfig config;
+  {
+    const MessageTap tap([&](const std::string& text) { add_note(reply.answer, text); });
+    config = permit(request.config, client.peer, group_);
+  }
   // What is said from here on may be about any machine.
-  if (!client.peer.privileged()) tap.reset();
+  std::optional<NoteTaker> notes;
+  if (client.peer.privileged()) notes.emplace(*this, reply.answer);
 
-  auto [ours, theirs] = request.new_stream ? make_stream() : std::pair<Fd, Fd>{};
-  const auto outlet = request.new_stream ? hub_.open(std::move(ours), wish.absolute_clock) : client.outlet;
-  hub_.begin(outlet, wish, [&] {
-    if (interrupted_() || !client.connection) throw Error("the service is ending");
-  });
-  if (!client.connection) hub_.abandon(*outlet);
-  client.outlet = outlet;
+  std::shared_ptr<Session> session = client.session;
+  std::pair<Fd, Fd> stream;
+  if (request.new_stream) {
+    stream = make_stream();
+    session =
+        recorder_.open(std::make_unique<StreamOutput>(loop_, std::move(stream.first)), config.absolute_clock);
+  }
+  co_await recorder_.begin(session, config);
+  client.session = session;
   client.begun = {request.name, {}, request.mode.substr(0, 16), shortened(request.outputs)};
-  return std::move(theirs);
+  reply.passed = std::move(stream.second);
 }
 
-Fd Server::list(Client& client, const AskList& request, Answer& answer) {
+Task<> Server::list(Client& client, AskList request, Reply& reply) {
   for (const std::string& vm : request.vms) {
-    if (!client.peer.privileged() || !hub_.has_vm(vm)) answer.unknown_vms.push_back(vm);
+    if (!client.peer.privileged() || !recorder_.has_vm(vm)) reply.answer.unknown_vms.push_back(vm);
   }
-  auto [ours, theirs] = make_stream();
-  client.listing = std::make_unique<StreamWriter>(loop_, std::move(ours));
-  hub_.list(request.vms, client.peer.privileged() ? kNoUid : client.peer.user, *client.listing);
-  return std::move(theirs);
+  const Uid user = client.peer.privileged() ? kNoUid : client.peer.user;
+  const Recorder::Listings listings = co_await recorder_.list(request.vms, user);
+  std::pair<Fd, Fd> stream = make_stream();
+  client.listing = std::make_unique<StreamWriter>(loop_, std::move(stream.first));
+  for (const auto& [machine, listing] : listings) client.listing->list(machine, listing);
+  client.listing->finish();
+  reply.passed = std::move(stream.second);
 }
 
 // Root reaches another user's session as NAME@UID.
@@ -243,7 +318,7 @@ void Server::relay(Client& client, Order order, const Fd& passed) {
                                      "'; `hvtrace status` shows those that there are"});
   }
   order.ticket = client.number;
-  order.given = keeper->outlet->now();
+  order.given = keeper->session->now();
   if (!send(keeper->connection, order, passed.get())) throw Error("the session's keeper takes no orders");
   client.awaited = keeper->number;
   client.removes = order.verb == Verb::kRemove || order.verb == Verb::kReplace;
@@ -261,44 +336,41 @@ void Server::relay(Client& keeper, const Answer& result) {
 Status Server::status_for(const Peer& asker) {
   Status status{Pid{::getpid()}, absolute_now() - started_};
   for (const auto& [number, client] : clients_) {
-    if (!client->outlet || (!asker.privileged() && client->peer.user != asker.user)) continue;
-    const Outlet& outlet = *client->outlet;
+    if (!client->session || (!asker.privileged() && client->peer.user != asker.user)) continue;
+    const Session& session = *client->session;
     const Begin& begun = client->begun;
     const bool shared = begun.name.empty() || share_names(asker, client->peer);
     status.sessions.push_back({begun.name + (shared ? "" : "@" + std::to_string(raw(client->peer.user))),
-                               client->peer.user, client->peer.pid, outlet.running(), begun.mode,
-                               begun.outputs, shortened(outlet.wish().sources.patterns),
-                               outlet.total().written, outlet.total().lost, outlet.backlog(),
+                               client->peer.user, client->peer.pid, session.running(), begun.mode,
+                               begun.outputs, shortened(session.config().sources.patterns),
+                               session.total().written, session.total().lost, session.backlog(),
                                client->last_note});
   }
   if (!asker.privileged()) return status;
-  status.held_bytes = hub_.held_bytes();
-  status.machines = hub_.machines();
+  status.held_bytes = recorder_.held_bytes();
+  status.machines = recorder_.machines();
   status.machines.resize(std::min(status.machines.size(), kMaxMachinesShown));
   return status;
 }
 
-void Server::run(const std::function<bool()>& interrupted) {
-  interrupted_ = interrupted;
+Task<> Server::run(std::function<bool()> interrupted) {
+  accepting_ = loop_.on_readable(listener_.socket.get(), [this] { accept(); });
+  sweeping_ = loop_.every(1s, [this] { drop_the_stuck(); });
+  const auto has_ended = [](const Task<>& job) { return !job.running(); };
   while (!interrupted()) {
-    loop_.run_until(
-        [&] { return interrupted() || hub_.needs_tidying() || !jobs_.empty() || !jobs_of_others_.empty(); });
-    if (hub_.needs_tidying()) hub_.tidy();
-    Jobs& next = jobs_.empty() ? jobs_of_others_ : jobs_;
-    if (next.empty()) continue;
-    const std::function<void()> job = std::move(next.front());
-    next.pop_front();
-    job();
+    co_await loop_.until([&] { return interrupted() || std::any_of(jobs_.begin(), jobs_.end(), has_ended); });
+    jobs_.remove_if(has_ended);
   }
+  ending_ = true;
   accepting_.reset();
-  for (const auto& [number, client] : clients_) {
-    if (client->outlet) hub_.end(*client->outlet);
-  }
-  hub_.tidy();
+  const auto is_busy = [](const auto& entry) { return entry.second->busy; };
+  co_await loop_.until([&] { return std::none_of(clients_.begin(), clients_.end(), is_busy); });
+  co_await recorder_.shut_down();
   const auto unread = [](const auto& entry) {
-    return entry.second->outlet && entry.second->outlet->backlog() > 0;
+    return entry.second->session && entry.second->session->backlog() > 0;
   };
-  loop_.run_until([&] { return std::none_of(clients_.begin(), clients_.end(), unread); }, kLastReadPatience);
+  co_await loop_.until([&] { return std::none_of(clients_.begin(), clients_.end(), unread); },
+                       kLastReadPatience);
 }
 
 }  // namespace hvtrace::service

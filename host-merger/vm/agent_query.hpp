@@ -9,7 +9,7 @@ namespace hvtrace {
 
 class AgentQuery final : private AgentLink::Listener {
  public:
-  // Throws Error if no agent answers.
+  // Runs the loop. Throws Error if no agent answers.
   AgentQuery(EventLoop& loop, Vm& vm)
       : link_(
             loop, [&vm] { return vm.dial(); }, *this) {

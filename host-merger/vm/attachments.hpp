@@ -1,29 +1,31 @@
-// Keeps the chosen VMs in a session, through all that happens to them.
+// Keeps the chosen VMs attached to a merger, through all that happens to them.
 #pragma once
 
-#include <future>
 #include <list>
 
+#include "base/worker.hpp"
 #include "machines/merger.hpp"
 #include "vm/finder.hpp"
 
 namespace hvtrace {
 
+// Call leave() while the merger exists. The agents are then told of the end before the changes to their VMs
+// are undone.
 class VmAttachments {
  public:
-  // Finds the VMs. Throws UsageError or Error. It must outlive the session, so that their agents have been
-  // told of the end by the time that it undoes its changes to them.
-  VmAttachments(EventLoop& loop, const VmConfig& choice, bool install_agent);
+  VmAttachments(EventLoop& loop, bool install_agent);
 
-  // Adds the VMs to the session, now and as they start, but for those that `is_taken` by their name.
-  void join(Merger& merger, std::function<bool(const std::string&)> is_taken = nullptr);
-  // Returns once each VM that runs, and is not idle, has answered or is known to have no agent. Throws Error,
-  // or if not `strict` warns. `check_interrupt` is called often, and may throw.
-  void await(Nanos began, bool strict, const std::function<void()>& check_interrupt);
-  // Before the session goes.
-  void release();
-  // The same for a session that goes on.
+  // Throws UsageError or Error.
+  Task<> find(const VmConfig& config) { return finder_.find(config); }
+  // Adds the VMs to the merger, now and as they start, except those whose name `is_taken`.
+  void join(Merger& merger, std::function<bool(const std::string&)> is_taken);
+  // Waits until each VM that runs, and is not idle, has answered or is known to have no agent. For one that
+  // fails it throws Error if `strict`, and otherwise warns.
+  Task<> await(Nanos began, bool strict);
+  // Takes the VMs out of the merger.
   void leave();
+  // After leave(), as VmFinder::release.
+  Task<> release() { return finder_.release(); }
 
   // Whether a VM of that name has been found.
   bool has(const std::string& name) const;
@@ -32,29 +34,37 @@ class VmAttachments {
  private:
   struct Attachment {
     Vm& vm;
-    Guest& guest;
+    Guest* guest = nullptr;
     Pid process = kNoPid;
     std::vector<std::string> debug_folders{};
     Nanos silent_since{};
     size_t turn = 0;
-    std::future<void> installing{};
     bool warned_of_taint = false;
+    // Set from the start of an installation until a session has heard of it. Empty unless it has failed.
+    std::optional<std::string> install_failure{};
+    Task<> installing{};
+    Task<> inspecting{};
+    Task<> restarting{};
   };
 
-  // False if it is taken.
+  // False if its name is taken.
   bool add(Vm& vm);
-  void settle(Attachment& attachment, Nanos began, const std::function<void()>& check_interrupt);
+  void check_all();
   void on_lifecycle(Attachment& attachment, Lifecycle event, Nanos time);
-  void inspect(Attachment& attachment);
-  void install(Attachment& attachment);
+  Task<Fd> dial(Attachment& attachment);
+  Task<> inspect(Attachment& attachment);
+  Task<> follow_restart(Attachment& attachment);
+  Task<> install(Attachment& attachment);
   void install_if_silent(Attachment& attachment);
-  bool await(Attachment& attachment, Nanos deadline, const std::function<void()>& check_interrupt);
+  Task<bool> await_agent(const Attachment& attachment, Nanos deadline);
+  Task<> settle(Attachment& attachment, Nanos began);
 
   EventLoop& loop_;
   bool install_agent_;
   Merger* merger_ = nullptr;
   std::function<bool(const std::string&)> is_taken_;
   VmFinder finder_;
+  Worker proc_reader_;
   std::list<Attachment> attachments_;
   EventLoop::Handle timer_;
 };

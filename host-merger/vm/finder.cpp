@@ -28,27 +28,33 @@ std::string with_absolute_paths(std::string vm) {
   return vm;
 }
 
-VmFinder::VmFinder(EventLoop& loop, const VmConfig& choice, std::function<void(Vm&)> on_new) {
-  std::vector<std::pair<std::string, std::string>> domains;
-  for (const std::string& written : choice.addresses) {
-    const auto [name, address] = VmAddress(written);
-    if (auto vm = open_socket_vm(loop, name, address)) {
+Task<> VmFinder::find(VmConfig config) {
+  std::vector<VmAddress> domains;
+  for (const std::string& written : config.addresses) {
+    const VmAddress address(written);
+    std::unique_ptr<Vm> vm = co_await open_socket_vm(loop_, address.name, address.place);
+    if (vm) {
       vms_.push_back(std::move(vm));
     } else {
-      domains.emplace_back(address, name);
+      domains.push_back(address);
     }
   }
-  // Last, because opening the others runs the loop, and `on_new` must not be called before this returns.
-  if (domains.empty()) return;
-  hypervisor_.emplace(loop, choice.libvirt_uri, [this, on_new = std::move(on_new)](std::unique_ptr<Vm> vm) {
+  if (domains.empty()) co_return;
+  hypervisor_.emplace(loop_, [this](std::unique_ptr<Vm> vm) {
     Vm& added = *vms_.emplace_back(std::move(vm));
-    if (on_new) on_new(added);
+    if (on_new_) on_new_(added);
   });
-  for (const auto& [which, name] : domains) {
-    auto running = hypervisor_->want(which, name);
-    if (running.empty()) absent_.push_back(which);
+  co_await hypervisor_->connect(config.libvirt_uri);
+  for (const VmAddress& domain : domains) {
+    std::vector<std::unique_ptr<Vm>> running = co_await hypervisor_->want(domain.place, domain.name);
+    if (running.empty()) absent_.push_back(domain.place);
     std::move(running.begin(), running.end(), std::back_inserter(vms_));
   }
+}
+
+Task<> VmFinder::release() {
+  if (hypervisor_) co_await hypervisor_->disconnect();
+  for (const auto& vm : vms_) co_await vm->release();
 }
 
 }  // namespace hvtrace

@@ -19,15 +19,20 @@ constexpr size_t kMaxLineBytes = size_t{4} << 20;
 
 QmpMonitor::QmpMonitor(EventLoop& loop, const std::string& path,
                        std::function<void(Lifecycle, Nanos)> on_event)
-    : on_event_(std::move(on_event)),
+    : loop_(loop),
+      path_(path),
+      on_event_(std::move(on_event)),
       socket_(dial_unix(path)),
       process_{peer_of(socket_).pid},
       readable_(loop.on_readable(socket_.get(), [this] { receive(); })) {
   write_all(socket_.get(), R"({"execute":"qmp_capabilities"}{"execute":"query-cpus-fast","id":"cpus"})"
                            R"({"execute":"query-status","id":"status"})");
-  loop.run_until([this] { return answered_ || !readable_; }, kPatience);
+}
+
+Task<> QmpMonitor::await_state() {
+  co_await loop_.until([this] { return answered_ || !readable_; }, kPatience);
   if (!answered_) {
-    throw Error("no QMP monitor answered on '" + path +
+    throw Error("no QMP monitor answered on '" + path_ +
                 "'; give QEMU one of its own, with -qmp unix:PATH,server,nowait");
   }
 }

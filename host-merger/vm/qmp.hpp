@@ -7,8 +7,11 @@ namespace hvtrace {
 
 class QmpMonitor {
  public:
-  // Returns once QEMU has said what state it is in. Throws Error.
+  // Throws Error.
   QmpMonitor(EventLoop& loop, const std::string& path, std::function<void(Lifecycle, Nanos)> on_event);
+
+  // Waits until QEMU has said what state it is in. Throws Error.
+  Task<> await_state();
 
   Pid process() const { return process_; }
   const std::vector<Tid>& vcpus() const { return vcpus_; }
@@ -18,6 +21,8 @@ class QmpMonitor {
   void receive();
   void handle(std::string_view line);
 
+  EventLoop& loop_;
+  std::string path_;
   std::function<void(Lifecycle, Nanos)> on_event_;
   Fd socket_;
   Pid process_;

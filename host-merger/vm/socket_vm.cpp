@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "base/unix_socket.hpp"
+#include "base/worker.hpp"
 #include "vm/hypervisor_process.hpp"
 #include "vm/qmp.hpp"
 #include "vm/transports.hpp"
@@ -15,7 +16,8 @@ namespace {
 
 class SocketVm final : public Vm {
  public:
-  SocketVm(EventLoop& loop, std::string name, const std::string& address) : name_(std::move(name)) {
+  SocketVm(EventLoop& loop, std::string name, const std::string& address)
+      : name_(std::move(name)), worker_(loop) {
     const size_t option = std::min(address.rfind(",qmp="), address.size());
     const size_t start = address.find(':') + 1;
     place_ = address.substr(start, option - start);
@@ -29,16 +31,39 @@ class SocketVm final : public Vm {
 
   const std::string& name() const override { return name_; }
 
-  Fd dial() override {
-    if (cid_) return dial_vsock(*cid_, *port_);
-    Fd stream = port_ ? dial_hybrid_vsock(place_, *port_) : dial_unix(place_);
-    peer_ = Pid{peer_of(stream).pid};
-    return stream;
+  Task<> open() {
+    if (monitor_) co_await monitor_->await_state();
   }
 
-  Pid process() override {
-    if (monitor_) return monitor_->process();
-    if (!cid_) return peer_;
+  Task<Fd> dial() override {
+    return worker_.run([this] {
+      if (cid_) return dial_vsock(*cid_, *port_);
+      Fd stream = port_ ? dial_hybrid_vsock(place_, *port_) : dial_unix(place_);
+      peer_ = Pid{peer_of(stream).pid};
+      return stream;
+    });
+  }
+
+  Task<Pid> process() override {
+    return worker_.run([this] {
+      return monitor_ ? monitor_->process() : cid_ ? find_owner_of_cid() : peer_;
+    });
+  }
+
+  Task<> install_agent() override {
+    throw Error("--install-agent works through libvirt; name the domain, or start hvtrace-agent by hand");
+  }
+
+  std::vector<Tid> known_vcpus() override { return monitor_ ? monitor_->vcpus() : std::vector<Tid>{}; }
+  Task<bool> paused() override { co_return monitor_ && monitor_->paused(); }
+
+  std::string silence_remedy() const override {
+    return " on '" + place_ +
+           "'; start hvtrace-agent in the guest, and check that no other program is connected";
+  }
+
+ private:
+  Pid find_owner_of_cid() const {
     return find_process([&](const std::vector<std::string_view>& arguments) {
       return std::any_of(arguments.begin(), arguments.end(), [&](std::string_view argument) {
         const auto words = split(argument, ",=:\"{}");
@@ -48,15 +73,6 @@ class SocketVm final : public Vm {
     });
   }
 
-  std::vector<Tid> known_vcpus() override { return monitor_ ? monitor_->vcpus() : std::vector<Tid>{}; }
-  bool paused() override { return monitor_ && monitor_->paused(); }
-
-  std::string silence_remedy() const override {
-    return " on '" + place_ +
-           "'; start hvtrace-agent in the guest, and check that no other program is connected";
-  }
-
- private:
   void parse_vsock(const std::string& address) {
     const size_t colon = place_.rfind(':');
     port_ = colon == std::string::npos ? wire::kAgentVsockPort
@@ -76,19 +92,19 @@ class SocketVm final : public Vm {
   std::string place_;
   std::optional<VsockCid> cid_;
   std::optional<uint32_t> port_;
-  Pid peer_ = kNoPid;
+  Pid peer_ = kNoPid;  // Only the worker touches it.
   std::optional<QmpMonitor> monitor_;
+  Worker worker_;
 };
 
 }  // namespace
 
-void Vm::install_agent() {
-  throw Error("--install-agent works through libvirt; name the domain, or start hvtrace-agent by hand");
-}
-
-std::unique_ptr<Vm> open_socket_vm(EventLoop& loop, const std::string& name, const std::string& address) {
-  if (!address.starts_with("unix:") && !address.starts_with("vsock:")) return nullptr;
-  return std::make_unique<SocketVm>(loop, name, address);
+Task<std::unique_ptr<Vm>> open_socket_vm(EventLoop& loop, const std::string& name,
+                                         const std::string& address) {
+  if (!address.starts_with("unix:") && !address.starts_with("vsock:")) co_return nullptr;
+  auto vm = std::make_unique<SocketVm>(loop, name, address);
+  co_await vm->open();
+  co_return vm;
 }
 
 }  // namespace hvtrace

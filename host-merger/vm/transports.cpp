@@ -13,7 +13,7 @@
 namespace hvtrace {
 namespace {
 
-// The loop stands still meanwhile. A guest that takes longer is paused or busy, and gets the benefit of the
+// A guest that takes longer to accept a connection is paused or busy, and gets the benefit of the
 // doubt: a refusal then shows as the stream's end.
 constexpr int kAnswerPatienceMs = 30;
 

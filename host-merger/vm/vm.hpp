@@ -10,24 +10,27 @@ namespace hvtrace {
 
 enum class Lifecycle : uint8_t { kStarted, kPaused, kResumed, kReset, kEnded };
 
-// All on the loop's thread. Whatever it changed in the VM is undone when it is destroyed.
+// Only the loop's thread calls a Vm. Its tasks make their blocking calls on a worker of its own, in the order
+// started, so a VM that hangs delays no other.
 class Vm {
  public:
   virtual ~Vm() = default;
 
   virtual const std::string& name() const = 0;
   // As a Dialer. The first call may add a channel to the VM.
-  virtual Fd dial() = 0;
+  virtual Task<Fd> dial() = 0;
   // The hypervisor's process, or kNoPid.
-  virtual Pid process() = 0;
+  virtual Task<Pid> process() = 0;
   // The vCPUs' threads in order, where the hypervisor itself has named them.
   virtual std::vector<Tid> known_vcpus() { return {}; }
-  virtual bool paused() { return false; }
+  virtual Task<bool> paused() = 0;
 
   // Whether the user named the VM, and not just a way to its agent. It is then worth recording without one.
   virtual bool worth_recording_alone() const { return false; }
-  // Copies the agent in and starts it. Any thread. Throws Error.
-  virtual void install_agent();
+  // Copies the agent in and starts it. Throws Error.
+  virtual Task<> install_agent() = 0;
+  // Undoes what it changed in the VM. Without this call the destructor does so, and blocks.
+  virtual Task<> release() { co_return; }
   // What to do if the stream opens and no agent answers.
   virtual std::string silence_remedy() const = 0;
 

@@ -9,16 +9,18 @@ namespace {
 
 }  // namespace
 
-Hypervisor::Hypervisor(EventLoop& /*loop*/, const std::string& /*uri*/,
+Hypervisor::Hypervisor(EventLoop& /*loop*/,
                        // NOLINTNEXTLINE(performance-unnecessary-value-param)
                        std::function<void(std::unique_ptr<Vm>)> /*on_new*/) {
   refuse();
 }
 Hypervisor::~Hypervisor() = default;
 
-std::vector<std::unique_ptr<Vm>> Hypervisor::want(const std::string& /*which*/, const std::string& /*name*/) {
+Task<std::string> Hypervisor::connect(const std::string& /*uri*/) { refuse(); }
+Task<std::vector<std::unique_ptr<Vm>>> Hypervisor::want(const std::string& /*which*/,
+                                                        const std::string& /*name*/) {
   refuse();
 }
-const std::string& Hypervisor::uri() const { refuse(); }
+Task<> Hypervisor::disconnect() { refuse(); }
 
 }  // namespace hvtrace::libvirt

@@ -9,21 +9,42 @@
 namespace hvtrace::libvirt {
 
 DomainVm::~DomainVm() {
+  worker_.post([this] { undo_changes(); });
+}
+
+Task<> DomainVm::release() {
+  return worker_.run([this] { undo_changes(); });
+}
+
+void DomainVm::undo_changes() {
   agent_.reset();
-  if (plugged_alias_.empty() || unplug_channel(domain_, plugged_alias_)) return;
-  warn(name_ + ": cannot remove the channel that was added (" + last_error() +
-       "); the next recording tries again");
+  if (!plugged_alias_.empty() && !unplug_channel(domain_, std::exchange(plugged_alias_, {}))) {
+    warn(name_ + ": cannot remove the channel that was added (" + last_error() +
+         "); the next recording tries again");
+  }
+  // The last domain of a connection closes it, which waits for the daemon.
+  domain_.reset();
+  running_ = false;
 }
 
 void DomainVm::started(Domain domain) {
-  const std::lock_guard lock(domain_mutex_);
-  domain_ = std::move(domain);
-  running_ = true;
-  devices_.reset();
-  failure_.clear();
+  worker_.post([this, domain = std::move(domain)] {
+    domain_ = domain;
+    running_ = true;
+    devices_.reset();
+    failure_.clear();
+  });
 }
 
-Fd DomainVm::dial() {
+void DomainVm::ended() {
+  worker_.post([this] { running_ = false; });
+}
+
+Task<Fd> DomainVm::dial() {
+  return worker_.run([this] { return open_stream(); });
+}
+
+Fd DomainVm::open_stream() {
   if (!running_) throw Error("it is not running; start it");
   if (!failure_.empty()) throw Error(failure_);
   if (!devices_) {
@@ -45,27 +66,30 @@ Fd DomainVm::dial() {
 }
 
 // libvirt has no call for it.
-Pid DomainVm::process() {
-  if (!running_) return kNoPid;
-  const std::string uuid = uuid_of(domain_.get());
-  const std::array<std::string_view, 2> option{"-uuid", uuid};
-  return find_process([&](const std::vector<std::string_view>& arguments) {
-    return std::search(arguments.begin(), arguments.end(), option.begin(), option.end()) != arguments.end();
+Task<Pid> DomainVm::process() {
+  return worker_.run([this] {
+    if (!running_) return kNoPid;
+    const std::string uuid = uuid_of(domain_.get());
+    const std::array<std::string_view, 2> option{"-uuid", uuid};
+    return find_process([&](const std::vector<std::string_view>& arguments) {
+      return std::search(arguments.begin(), arguments.end(), option.begin(), option.end()) != arguments.end();
+    });
   });
 }
 
-bool DomainVm::paused() {
-  int state = 0;
-  virDomainGetState(domain_.get(), &state, nullptr, 0);
-  return state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED;
+Task<bool> DomainVm::paused() {
+  return worker_.run([this] {
+    int state = 0;
+    virDomainGetState(domain_.get(), &state, nullptr, 0);
+    return state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED;
+  });
 }
 
-void DomainVm::install_agent() {
-  std::unique_lock lock(domain_mutex_);
-  const Domain domain = domain_;
-  lock.unlock();
-  const Devices devices = Devices::of(domain);
-  agent_.emplace(domain, !devices.has_channel && devices.vsock);
+Task<> DomainVm::install_agent() {
+  return worker_.run([this] {
+    const Devices devices = Devices::of(domain_);
+    agent_.emplace(domain_, !devices.has_channel && devices.vsock);
+  });
 }
 
 std::string DomainVm::silence_remedy() const {

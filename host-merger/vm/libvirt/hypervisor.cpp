@@ -67,6 +67,11 @@ std::optional<Lifecycle> lifecycle_of(int event, int detail) {
   }
 }
 
+struct ListedDomain {
+  Domain domain;
+  bool active;
+};
+
 }  // namespace
 
 struct Hypervisor::State {
@@ -77,22 +82,38 @@ struct Hypervisor::State {
     std::weak_ptr<State> state;
   };
 
+  explicit State(EventLoop& event_loop) : loop(event_loop), worker(event_loop) {}
+
+  // On libvirt's thread.
   static void post(void* opaque, virDomainPtr raw_domain, Lifecycle event, bool process_ended);
+
+  // On the worker.
+  std::string open();
   void subscribe();
-  void reconnect_if_lost();
+  bool reopen_if_lost();
+  std::vector<ListedDomain> all_domains() const;
+  void close();
+
+  // On the loop's thread.
+  Task<> keep_connected();
   void handle(const Domain& domain, Lifecycle event, bool process_ended, Nanos time);
   std::unique_ptr<Vm> adopt(const Domain& domain, const std::string& name);
-  std::vector<Domain> all_domains() const;
+  void stop_listening();
 
-  Owned<virConnect, virConnectClose> connection;
-  std::string address;  // As it was given,
-  std::string uri;      // and as libvirt has it.
+  EventLoop& loop;
   std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
-  std::vector<int> callbacks;
-  EventLoop::Handle checking;
   std::function<void(std::unique_ptr<Vm>)> on_new;
   std::vector<std::pair<std::string, std::string>> wanted;  // Which, and under what name.
   std::map<std::string, DomainVm*> vms;  // By name: a transient domain gets a new UUID at each start.
+  std::string address;                   // The URI as it was given. It is set before the worker's first job.
+  std::string uri;                       // The same as libvirt has it.
+
+  // Only the worker's jobs touch these two.
+  Owned<virConnect, virConnectClose> connection;
+  std::vector<int> callbacks;
+
+  Worker worker;
+  Task<> reconnecting;
 };
 
 void Hypervisor::State::post(void* opaque, virDomainPtr raw_domain, Lifecycle event, bool process_ended) {
@@ -128,28 +149,74 @@ void Hypervisor::State::subscribe() {
   }
 }
 
-// The daemon is restarted whenever it is upgraded, and its domains run on. What happened to them meanwhile is
-// made up for from their states.
-void Hypervisor::State::reconnect_if_lost() {
-  if (virConnectIsAlive(connection.get()) == 1) return;
+std::string Hypervisor::State::open() {
+  connection.reset(virConnectOpen(address.empty() ? nullptr : address.c_str()));
+  if (!connection) {
+    const bool denied = last_error().find("ermission denied") != std::string::npos ||
+                        virGetLastErrorCode() == VIR_ERR_AUTH_UNAVAILABLE;
+    throw Error(
+        "cannot connect to libvirt (" + last_error() + "); " +
+        (denied ? "run `sudo usermod -aG libvirt $USER` and log in again"
+                : "run `sudo systemctl start libvirtd`, or give a plain QEMU's socket as --vm unix:PATH"));
+  }
+  // An alias or a configuration file can lead to another machine too.
+  std::string reached = take(virConnectGetURI(connection.get()));
+  refuse_remote(reached);
+  subscribe();
+  return reached;
+}
+
+bool Hypervisor::State::reopen_if_lost() {
+  if (virConnectIsAlive(connection.get()) == 1) return false;
   Owned<virConnect, virConnectClose> fresh{virConnectOpen(address.empty() ? nullptr : address.c_str())};
-  if (!fresh) return;
+  if (!fresh) return false;
   connection = std::move(fresh);
   callbacks.clear();
   subscribe();
-  try {
-    std::map<std::string, DomainVm*> ended = vms;
-    for (const Domain& domain : all_domains()) {
-      if (virDomainIsActive(domain.get()) != 1) continue;
-      ended.erase(virDomainGetName(domain.get()));
-      handle(domain, Lifecycle::kStarted, false, continuous_now());
+  return true;
+}
+
+std::vector<ListedDomain> Hypervisor::State::all_domains() const {
+  virDomainPtr* listed = nullptr;
+  const int count = virConnectListAllDomains(connection.get(), &listed, 0);
+  if (count < 0)
+    throw Error("cannot list the domains of " + uri + " (" + last_error() + "); check that virsh can");
+  const Owned<virDomainPtr, std::free> array{listed};
+  std::vector<ListedDomain> domains;
+  std::transform(listed, listed + count, std::back_inserter(domains), [](virDomainPtr domain) {
+    return ListedDomain{own(domain), virDomainIsActive(domain) == 1};
+  });
+  return domains;
+}
+
+void Hypervisor::State::close() {
+  for (const int callback : std::exchange(callbacks, {}))
+    virConnectDomainEventDeregisterAny(connection.get(), callback);
+  connection.reset();
+}
+
+// The daemon is restarted whenever it is upgraded, and its domains run on. Their states then stand in for the
+// events that were missed.
+Task<> Hypervisor::State::keep_connected() {
+  for (;;) {
+    co_await loop.sleep(kCheckPeriod);
+    const bool reopened = co_await worker.run([this] { return reopen_if_lost(); });
+    if (!reopened) continue;
+    try {
+      const std::vector<ListedDomain> domains = co_await worker.run([this] { return all_domains(); });
+      std::map<std::string, DomainVm*> ended = vms;
+      for (const auto& [domain, active] : domains) {
+        if (!active) continue;
+        ended.erase(virDomainGetName(domain.get()));
+        handle(domain, Lifecycle::kStarted, false, continuous_now());
+      }
+      for (const auto& [name, vm] : ended) {
+        vm->ended();
+        vm->on_lifecycle(Lifecycle::kEnded, continuous_now());
+      }
+    } catch (const Error& error) {
+      warn(error.what());
     }
-    for (const auto& [name, vm] : ended) {
-      vm->ended();
-      vm->on_lifecycle(Lifecycle::kEnded, continuous_now());
-    }
-  } catch (const Error& error) {
-    warn(error.what());
   }
 }
 
@@ -165,74 +232,64 @@ void Hypervisor::State::handle(const Domain& domain, Lifecycle event, bool proce
 }
 
 std::unique_ptr<Vm> Hypervisor::State::adopt(const Domain& domain, const std::string& name) {
-  auto vm = std::make_unique<DomainVm>(domain, name.empty() ? virDomainGetName(domain.get()) : name);
+  auto vm = std::make_unique<DomainVm>(loop, domain, name.empty() ? virDomainGetName(domain.get()) : name);
   vms[virDomainGetName(domain.get())] = vm.get();
   return vm;
 }
 
-std::vector<Domain> Hypervisor::State::all_domains() const {
-  virDomainPtr* listed = nullptr;
-  const int count = virConnectListAllDomains(connection.get(), &listed, 0);
-  if (count < 0)
-    throw Error("cannot list the domains of " + uri + " (" + last_error() + "); check that virsh can");
-  const Owned<virDomainPtr, std::free> array{listed};
-  std::vector<Domain> domains;
-  std::transform(listed, listed + count, std::back_inserter(domains), own);
-  return domains;
+void Hypervisor::State::stop_listening() {
+  reconnecting = {};
+  wanted.clear();
+  vms.clear();
+  const std::lock_guard lock(mailbox->mutex);
+  mailbox->loop = nullptr;
 }
 
-Hypervisor::Hypervisor(EventLoop& loop, const std::string& uri,
-                       std::function<void(std::unique_ptr<Vm>)> on_new)
-    : state_(std::make_shared<State>()) {
-  const char* from_environment = std::getenv("LIBVIRT_DEFAULT_URI");
-  refuse_remote(uri.empty() && from_environment != nullptr ? from_environment : uri);
-  start_event_thread();
-  state_->connection.reset(virConnectOpen(uri.empty() ? nullptr : uri.c_str()));
-  if (!state_->connection) {
-    const bool denied = last_error().find("ermission denied") != std::string::npos ||
-                        virGetLastErrorCode() == VIR_ERR_AUTH_UNAVAILABLE;
-    throw Error(
-        "cannot connect to libvirt (" + last_error() + "); " +
-        (denied ? "run `sudo usermod -aG libvirt $USER` and log in again"
-                : "run `sudo systemctl start libvirtd`, or give a plain QEMU's socket as --vm unix:PATH"));
-  }
-  // An alias or a configuration file can lead elsewhere too.
-  state_->uri = take(virConnectGetURI(state_->connection.get()));
-  refuse_remote(state_->uri);
+Hypervisor::Hypervisor(EventLoop& loop, std::function<void(std::unique_ptr<Vm>)> on_new)
+    : state_(std::make_shared<State>(loop)) {
   state_->on_new = std::move(on_new);
   state_->mailbox->loop = &loop;
   state_->mailbox->state = state_;
-  state_->subscribe();
-  state_->address = uri;
-  state_->checking = loop.every(kCheckPeriod, [this] { state_->reconnect_if_lost(); });
 }
 
 Hypervisor::~Hypervisor() {
-  {
-    const std::lock_guard lock(state_->mailbox->mutex);
-    state_->mailbox->loop = nullptr;
-  }
-  for (const int callback : state_->callbacks)
-    virConnectDomainEventDeregisterAny(state_->connection.get(), callback);
+  state_->stop_listening();
+  state_->worker.post([state = state_.get()] { state->close(); });
 }
 
-const std::string& Hypervisor::uri() const { return state_->uri; }
+Task<std::string> Hypervisor::connect(const std::string& uri) {
+  const char* from_environment = std::getenv("LIBVIRT_DEFAULT_URI");
+  refuse_remote(uri.empty() && from_environment != nullptr ? from_environment : uri);
+  start_event_thread();
+  State* const state = state_.get();
+  state->address = uri;
+  state->uri = co_await state->worker.run([state] { return state->open(); });
+  state->reconnecting = state->loop.spawn(state->keep_connected());
+  co_return state->uri;
+}
 
-std::vector<std::unique_ptr<Vm>> Hypervisor::want(const std::string& which, const std::string& name) {
+Task<> Hypervisor::disconnect() {
+  state_->stop_listening();
+  return state_->worker.run([state = state_.get()] { state->close(); });
+}
+
+Task<std::vector<std::unique_ptr<Vm>>> Hypervisor::want(const std::string& which, const std::string& name) {
   if (is_glob(which) && !name.empty())
     throw UsageError("'" + name + "' cannot name every VM of a glob; leave NAME= out");
-  state_->wanted.emplace_back(which, name);
+  State* const state = state_.get();
+  state->wanted.emplace_back(which, name);
+  const std::vector<ListedDomain> domains =
+      co_await state->worker.run([state] { return state->all_domains(); });
   std::vector<std::unique_ptr<Vm>> running;
   std::vector<std::string> names;
   bool exists = false;
-  for (const Domain& domain : state_->all_domains()) {
+  for (const auto& [domain, active] : domains) {
     names.emplace_back(virDomainGetName(domain.get()));
     if (!matches(which, domain)) continue;
     exists = true;
-    if (virDomainIsActive(domain.get()) == 1 && !state_->vms.contains(names.back()))
-      running.push_back(state_->adopt(domain, name));
+    if (active && !state->vms.contains(names.back())) running.push_back(state->adopt(domain, name));
   }
-  if (exists || is_glob(which)) return running;
+  if (exists || is_glob(which)) co_return running;
   const Suggestion close = nearest(which, names);
   const char* other = state_->uri.find("/system") != std::string::npos ? "qemu:///session" : "qemu:///system";
   throw Error(state_->uri + " has no domain '" + which + "'; " +

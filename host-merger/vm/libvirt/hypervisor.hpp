@@ -7,18 +7,22 @@
 
 namespace hvtrace::libvirt {
 
+// Only the loop's thread calls it. All that waits for the daemon runs on a worker.
 class Hypervisor {
  public:
-  // An empty `uri` is libvirt's default, as for virsh. Throws Error, also for a daemon on another machine.
-  // The Vms that it gives out must live for as long as the loop runs. `on_new` gets each wanted domain that
-  // starts later, on the loop's thread.
-  Hypervisor(EventLoop& loop, const std::string& uri, std::function<void(std::unique_ptr<Vm>)> on_new);
+  // The Vms that it gives out must live for as long as it does. `on_new` gets each wanted domain that starts
+  // later.
+  Hypervisor(EventLoop& loop, std::function<void(std::unique_ptr<Vm>)> on_new);
   ~Hypervisor();
 
-  // By name, UUID or glob. Returns those that run now and were not wanted before. `name` renames one domain.
+  // An empty `uri` is libvirt's default, as for virsh. Gives the URI as libvirt has it. Throws Error, also
+  // for a daemon on another machine.
+  Task<std::string> connect(const std::string& uri);
+  // By name, UUID or glob. Gives those that run now and were not wanted before. `name` renames one domain.
   // Throws Error if `which` is no glob and there is no such domain.
-  std::vector<std::unique_ptr<Vm>> want(const std::string& which, const std::string& name);
-  const std::string& uri() const;
+  Task<std::vector<std::unique_ptr<Vm>>> want(const std::string& which, const std::string& name);
+  // No event comes after this call. Without it the destructor disconnects, and blocks.
+  Task<> disconnect();
 
  private:
   struct State;

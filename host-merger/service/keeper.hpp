@@ -3,12 +3,12 @@
 // only its own session.
 #pragma once
 
-#include "cli/recording.hpp"
+#include "recorder/recording_config.hpp"
 
-namespace hvtrace::cli {
+namespace hvtrace::service {
 
 // Forks a keeper, and returns the exit status once its session runs or has failed to. In the keeper it
 // returns when the session is removed. No thread or event loop may exist yet.
-int start_keeper(const std::string& name, const RecordingConfig& plan);
+int start_keeper(const std::string& name, const RecordingConfig& config);
 
-}  // namespace hvtrace::cli
+}  // namespace hvtrace::service

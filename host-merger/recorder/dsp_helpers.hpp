@@ -1,13 +1,12 @@
-// The options of `record` that are served by helper programs.
+// The helper programs that read DSPs for a recording.
 #pragma once
 
 #include <list>
 
 #include "base/child.hpp"
-#include "base/command_line.hpp"
 #include "base/event_loop.hpp"
 
-namespace hvtrace::cli {
+namespace hvtrace {
 
 // The arguments as the user gave them: hvtrace-dsp is their one parser.
 struct DspConfig {
@@ -15,15 +14,17 @@ struct DspConfig {
   std::vector<std::string> logs;
 };
 
-void add_dsp_options(Command& command, DspConfig& plan);
 // Before any output is touched. Throws Error.
-void check(const DspConfig& plan);
+void check(const DspConfig& config);
 
 // An hvtrace-dsp for each ring and log. What they print is passed on as ours.
 class DspHelpers {
  public:
-  // Returns once each helper's source is in the session, or waits for its firmware.
-  DspHelpers(EventLoop& loop, const DspConfig& plan, const std::string& source_socket);
+  // Throws Error.
+  DspHelpers(EventLoop& loop, const DspConfig& config, const std::string& source_socket);
+
+  // Waits until each helper's source is in the session, or waits for its firmware. Throws Error.
+  Task<> await_ready();
   // After the session has stopped.
   void finish();
 
@@ -40,7 +41,8 @@ class DspHelpers {
     bool ready = false;
   };
 
+  EventLoop& loop_;
   std::list<Helper> helpers_;
 };
 
-}  // namespace hvtrace::cli
+}  // namespace hvtrace

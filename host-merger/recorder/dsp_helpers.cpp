@@ -1,24 +1,26 @@
-#include "cli/dsp_options.hpp"
+#include "recorder/dsp_helpers.hpp"
 
 #include <fcntl.h>
 
 #include <algorithm>
 #include <array>
 
+#include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/installation.hpp"
 #include "wire/local_messages.hpp"
 
-namespace hvtrace::cli {
+namespace hvtrace {
 namespace {
 
 constexpr Nanos kHelperPatience = 10s;
 
-std::vector<std::vector<std::string>> commands_of(const DspConfig& plan) {
+std::vector<std::vector<std::string>> commands_of(const DspConfig& config) {
   std::vector<std::vector<std::string>> commands;
-  commands.reserve(plan.rings.size() + plan.logs.size());
-  for (const std::string& ring : plan.rings) commands.push_back({find_program("hvtrace-dsp"), "--dsp", ring});
-  for (const std::string& log : plan.logs)
+  commands.reserve(config.rings.size() + config.logs.size());
+  for (const std::string& ring : config.rings)
+    commands.push_back({find_program("hvtrace-dsp"), "--dsp", ring});
+  for (const std::string& log : config.logs)
     commands.push_back({find_program("hvtrace-dsp"), "--dsp-log", log});
   return commands;
 }
@@ -31,15 +33,8 @@ std::string first_message(std::string_view printed) {
 
 }  // namespace
 
-void add_dsp_options(Command& command, DspConfig& plan) {
-  command
-      .option("--dsp", "PATH[@OFFSET]", plan.rings, "A DSP's trace ring: a file, UIO device or PCI resource")
-      .option("--dsp-log", "PATH[,KEY=VALUE]", plan.logs,
-              "A DSP's text log; the keys are name, rate, bits, baud, via and pattern");
-}
-
-void check(const DspConfig& plan) {
-  for (std::vector<std::string>& command : commands_of(plan)) {
+void check(const DspConfig& config) {
+  for (std::vector<std::string>& command : commands_of(config)) {
     command.emplace_back("--check");
     const Finished checked = run_and_capture({.command = command}, kHelperPatience);
     const std::string problem = command[1] + ": " + first_message(checked.errors);
@@ -63,8 +58,9 @@ bool DspHelpers::Helper::relay() {
   return true;
 }
 
-DspHelpers::DspHelpers(EventLoop& loop, const DspConfig& plan, const std::string& source_socket) {
-  for (const std::vector<std::string>& command : commands_of(plan)) {
+DspHelpers::DspHelpers(EventLoop& loop, const DspConfig& config, const std::string& source_socket)
+    : loop_(loop) {
+  for (const std::vector<std::string>& command : commands_of(config)) {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
     Helper& helper = helpers_.emplace_back();
@@ -80,8 +76,11 @@ DspHelpers::DspHelpers(EventLoop& loop, const DspConfig& plan, const std::string
       if (!helper.relay()) helper.watch.reset();
     });
   }
+}
+
+Task<> DspHelpers::await_ready() {
   for (const Helper& helper : helpers_) {
-    loop.run_until([&] { return helper.ready || !helper.watch; }, kHelperPatience);
+    co_await loop_.until([&] { return helper.ready || !helper.watch; }, kHelperPatience);
     if (!helper.ready) throw Error("hvtrace-dsp did not start on '" + helper.subject + "'");
   }
 }
@@ -96,4 +95,4 @@ void DspHelpers::finish() {
   }
 }
 
-}  // namespace hvtrace::cli
+}  // namespace hvtrace

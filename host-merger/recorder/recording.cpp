@@ -1,0 +1,64 @@
+#include "recorder/recording.hpp"
+
+#include <csignal>
+
+#include "base/assert.hpp"
+
+namespace hvtrace {
+
+Recording::Recording(EventLoop& loop, RecordingConfig config, Sink* also)
+    : loop_(loop),
+      config_(std::move(config)),
+      storage_(loop, config_.outputs, config_.storage, also),
+      snapshot_signal_(loop.on_signals({SIGUSR1}, [this](int) { storage_.request_snapshot("SIGUSR1"); })) {}
+
+Task<> Recording::start(std::unique_ptr<SessionLink> link) {
+  link_ = std::move(link);
+  return begin_run();
+}
+
+Task<> Recording::restart() {
+  HVTRACE_ASSERT(link_ != nullptr && config_.storage.mode == StorageMode::kRing);
+  return begin_run();
+}
+
+Task<> Recording::begin_run() {
+  HVTRACE_ASSERT(!running_);
+  storage_.watch_triggers(true);
+  co_await link_->begin(config_.session, storage_);
+  running_ = true;
+  time_is_up_ = false;
+  dsp_helpers_.emplace(loop_, config_.dsp, link_->source_socket());
+  co_await dsp_helpers_->await_ready();
+  if (config_.duration != kNever)
+    duration_timer_ = loop_.after(config_.duration, [this] { time_is_up_ = true; });
+}
+
+Task<> Recording::change(SessionConfig session) {
+  if (running_) co_await link_->begin(session, storage_);
+  config_.session = std::move(session);
+}
+
+bool Recording::should_stop() const {
+  return running_ && (time_is_up_ || storage_.wants_end() || !link_->running());
+}
+
+Task<> Recording::await_horizon(Nanos time) {
+  co_await loop_.until([&] { return storage_.horizon() > time || !link_->running(); });
+}
+
+Task<> Recording::stop() {
+  HVTRACE_ASSERT(running_);
+  running_ = false;
+  duration_timer_.reset();
+  storage_.watch_triggers(false);
+  const bool was_running = link_->running();
+  co_await link_->end();
+  ended_by_recorder_ = !was_running || link_->cut_short();
+  storage_.finish();
+  if (dsp_helpers_) dsp_helpers_->finish();
+  dsp_helpers_.reset();
+  co_await storage_.catch_up();
+}
+
+}  // namespace hvtrace

@@ -1,0 +1,35 @@
+#include "recorder/session.hpp"
+
+#include "base/machine_clock.hpp"
+
+namespace hvtrace {
+namespace {
+
+// Markers and names are never left out. A full backlog may grow by this much of them.
+constexpr size_t kChokeBytes = size_t{4} << 20;
+
+}  // namespace
+
+using service::Room;
+
+Session::Session(const MergeEngine& engine, std::unique_ptr<SessionOutput> output, bool absolute_clock)
+    : sleeps_(engine.sleeps()),
+      output_(std::move(output)),
+      view_(absolute_clock ? to_absolute_.emplace(sleeps_, *output_) : static_cast<Sink&>(*output_)) {}
+
+Room Session::room() const {
+  return backlog() < backlog_limit_ / 2 ? Room::kPlenty
+         : backlog() < backlog_limit_   ? Room::kTight
+                                        : Room::kNone;
+}
+
+Nanos Session::now() const { return to_absolute_ ? absolute_now() : continuous_now(); }
+
+void Session::settle(Nanos horizon) {
+  view_.settle(horizon, room());
+  if (room() != Room::kNone) full_at_.reset();
+  if (room() == Room::kNone && !full_at_) full_at_ = backlog();
+  choked_ = full_at_ && backlog() > *full_at_ + kChokeBytes;
+}
+
+}  // namespace hvtrace

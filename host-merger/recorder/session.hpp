@@ -1,0 +1,48 @@
+// One user's recording, as the recorder sees it.
+#pragma once
+
+#include "engine/absolute_clock_sink.hpp"
+#include "engine/engine.hpp"
+#include "recorder/session_link.hpp"
+#include "recorder/view.hpp"
+
+namespace hvtrace {
+
+// It lasts through the session's stops, and until its reader has gone.
+class Session {
+ public:
+  Session(const MergeEngine& engine, std::unique_ptr<SessionOutput> output, bool absolute_clock);
+
+  bool running() const { return view_.running(); }
+  const SessionConfig& config() const { return config_; }
+  const Ledger& total() const { return view_.total(); }
+  size_t backlog() const { return output_->backlog(); }
+  // Its reader is so far behind that even markers and names do not fit. It has been stopped.
+  bool choked() const { return choked_; }
+  // The present, on the session's clock.
+  Nanos now() const;
+
+ private:
+  friend class Recorder;
+
+  bool ending() const { return end_at_ != kNever; }
+  service::Room room() const;
+  // Ends a round, and finds out whether the session is choked.
+  void settle(Nanos horizon);
+
+  const SleepMap& sleeps_;
+  std::unique_ptr<SessionOutput> output_;
+  std::optional<AbsoluteClockSink> to_absolute_;
+  service::View view_;
+  SessionConfig config_;
+  // What the guests and the host are asked for on its behalf. A start changes them in that order, and until
+  // it gets to the host, another session's start does not include what this one wants there.
+  std::optional<service::SessionFilter> from_guests_;
+  std::optional<service::SessionFilter> from_host_;
+  Nanos end_at_ = kNever;  // It ends once the horizon has passed this.
+  size_t backlog_limit_ = 0;
+  std::optional<size_t> full_at_;  // Its backlog when it last came to have no room.
+  bool choked_ = false;
+};
+
+}  // namespace hvtrace

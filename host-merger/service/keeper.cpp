@@ -1,0 +1,237 @@
+#include "service/keeper.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include "base/command_line.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "recorder/interruption.hpp"
+#include "recorder/ledger_notes.hpp"
+#include "recorder/recording.hpp"
+#include "service/client.hpp"
+
+namespace hvtrace::service {
+namespace {
+
+// Each holds on to the blocks that the ring would otherwise have let go.
+constexpr size_t kMaxReaders = 4;
+constexpr size_t kMaxNotes = 100;
+
+class Keeper {
+ public:
+  // Throws Error.
+  Keeper(EventLoop& loop, std::string name, const RecordingConfig& config)
+      : loop_(loop),
+        name_(std::move(name)),
+        first_outputs_(config.outputs),
+        connection_(std::make_shared<Connection>(loop, connect_or_throw())) {}
+
+  // Waits until the session runs. Throws Error.
+  Task<> start(const RecordingConfig& config) { return interruption_.guard(open(config)); }
+
+  // Until the session is removed, the service ends, or a signal comes.
+  Task<> run() {
+    const MessageTap tap([this](const std::string& text) { note(text); });
+    const auto must_end = [this] { return removed_ || connection_->closed() || interruption_.signal() != 0; };
+    while (!must_end()) {
+      co_await loop_.until(
+          [&] { return must_end() || recording_->should_stop() || !connection_->orders.empty(); });
+      if (recording_->should_stop()) co_await stop();
+      if (!connection_->orders.empty()) co_await answer_next_order();
+    }
+    co_await stop();
+    if (!unread_ || removed_) co_return;
+    const Storage::Player play = co_await recording_->storage().contents();
+    Outputs last(first_free({name_ + ".hvt"}));
+    play(last.sink());
+  }
+
+ private:
+  bool has_ring() const { return recording_->config().storage.mode == StorageMode::kRing; }
+
+  void note(const std::string& text) {
+    if (notes_.size() < kMaxNotes) notes_.push_back(text.substr(0, 1000));
+    connection_->tell(Note{text});
+  }
+
+  // The earlier recording stays until the new one runs.
+  Task<> open(RecordingConfig config) {
+    auto recording = std::make_unique<Recording>(loop_, config);
+    Task<> starting = recording->start(std::make_unique<Subscription>(loop_, connection_, name_, config));
+    try {
+      co_await starting;
+    } catch (const Error&) {
+      // Only a DSP's helper has failed, and the session must still be stopped in the usual way.
+      if (recording->running()) recording_ = std::move(recording);
+      throw;
+    }
+    recording_ = std::move(recording);
+    on_running();
+  }
+
+  void on_running() {
+    unread_ = has_ring();
+    failure_.clear();
+    notes_.clear();
+  }
+
+  Task<> stop() {
+    if (!recording_->running()) co_return;
+    try {
+      co_await recording_->stop();
+      for (const std::string& sentence : ledger_notes(recording_->storage().catalog())) warn(sentence);
+      co_await recording_->close();
+      unread_ &= recording_->config().outputs.empty();
+    } catch (const Error& error) {
+      failure_ = error.what();
+      connection_->tell(Note{failure_});
+    }
+  }
+
+  Task<> resume() {
+    if (recording_->running()) throw Error("'" + name_ + "' is running already");
+    if (has_ring()) {
+      co_await recording_->restart();
+      co_return on_running();
+    }
+    RecordingConfig config = recording_->config();
+    config.outputs = first_free(first_outputs_);
+    co_await open(config);
+    inform("recording to " + config.outputs.front());
+  }
+
+  Task<> update(const Order& order) {
+    SessionConfig changed = recording_->config().session;
+    if (!order.patterns.empty()) changed.sources.patterns = order.patterns;
+    if (!order.processes.empty() || order.all_processes) changed.sources.processes = order.processes;
+    return recording_->change(std::move(changed));
+  }
+
+  Task<> snapshot(const Order& order, Fd& socket) {
+    readers_.remove_if([](const auto& reader) { return reader.wait_for(0s) == std::future_status::ready; });
+    if (readers_.size() >= kMaxReaders)
+      throw Error("four snapshots of '" + name_ + "' are under way; wait for one");
+    co_await recording_->await_horizon(order.given);
+    const Storage::Player play = co_await recording_->storage().contents();
+    readers_.push_back(std::async(std::launch::async, [play, to = std::move(socket)]() mutable {
+      StreamWriter writer(std::move(to));
+      play(writer);
+    }));
+    unread_ &= recording_->running();
+  }
+
+  Task<> clear(const Order& order) {
+    if (!has_ring())
+      co_return inform("'" + name_ + "' holds no records in memory; its files stay as they are");
+    co_await recording_->await_horizon(order.given);
+    co_await recording_->storage().clear();
+    unread_ = recording_->running();
+  }
+
+  Task<> replace() {
+    if (recording_->running())
+      throw Error("'" + name_ + "' is running already; stop it, or choose another name");
+    if (unread_) {
+      throw Error("'" + name_ +
+                  "' holds records that nobody has read; take a snapshot of it, clear it, or start "
+                  "it again with no options");
+    }
+    removed_ = true;
+    co_return;
+  }
+
+  Task<> stop_and_tell() {
+    co_await stop();
+    if (!failure_.empty()) throw Error(failure_);
+    if (unread_) inform("'" + name_ + "' keeps its ring; `hvtrace snapshot " + name_ + "` writes it");
+  }
+
+  Task<> obey(const Order& order, Fd& passed) {
+    switch (order.verb) {
+      case Verb::kResume:
+        return resume();
+      case Verb::kUpdate:
+        return update(order);
+      case Verb::kSnapshot:
+        return snapshot(order, passed);
+      case Verb::kClear:
+        return clear(order);
+      case Verb::kReplace:
+        return replace();
+      case Verb::kRemove:
+        removed_ = true;
+        return stop();
+      case Verb::kStop:
+        break;
+    }
+    return stop_and_tell();
+  }
+
+  Task<> answer_next_order() {
+    Connection::Incoming incoming = std::move(connection_->orders.front());
+    connection_->orders.pop_front();
+    const auto& order = std::get<Order>(incoming.message);
+    // Whoever stops it is also told what has happened since it started, such as that a trigger stopped it.
+    const bool stops = order.verb == Verb::kStop || order.verb == Verb::kRemove;
+    std::vector<std::string> earlier = stops ? std::vector<std::string>{} : std::exchange(notes_, {});
+    Answer answer;
+    try {
+      co_await obey(order, incoming.passed);
+    } catch (const Error&) {
+      answer = answer_for_exception();
+    }
+    answer.notes = std::exchange(notes_, order.verb == Verb::kResume ? std::vector<std::string>{} : earlier);
+    answer.ticket = order.ticket;
+    connection_->tell(answer);
+  }
+
+  EventLoop& loop_;
+  std::string name_;
+  std::vector<std::string> first_outputs_;
+  Interruption interruption_{loop_};
+  std::shared_ptr<Connection> connection_;
+  std::unique_ptr<Recording> recording_;
+  std::list<std::future<void>> readers_;
+  std::vector<std::string> notes_;
+  std::string failure_;
+  bool unread_ = false;  // The ring has records that are in no file.
+  bool removed_ = false;
+};
+
+// Whoever reads our output, or waits for our terminal's jobs, must not wait for the keeper.
+void leave_terminal() {
+  ::setsid();
+  const Fd null{::open("/dev/null", O_RDWR | O_CLOEXEC)};
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::dup2(null.get(), fd);
+}
+
+}  // namespace
+
+int start_keeper(const std::string& name, const RecordingConfig& config) {
+  ::close_range(STDERR_FILENO + 1, UINT_MAX, 0);
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
+  Fd waits{ends[0]};
+  Fd tells{ends[1]};
+  const pid_t child = ::fork();
+  if (child < 0) throw_errno("cannot start the session's keeper");
+  char byte = 0;
+  if (child > 0) {
+    tells.reset();
+    if (::read(waits.get(), &byte, 1) == 1) return 0;
+    int status = 0;
+    ::waitpid(child, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+  }
+  EventLoop loop;
+  Keeper keeper(loop, name, config);
+  check(config.dsp);
+  loop.run(keeper.start(config));
+  leave_terminal();
+  if (::write(tells.get(), &byte, 1) != 1) return 1;
+  loop.run(keeper.run());
+  return 0;
+}
+
+}  // namespace hvtrace::service

@@ -57,6 +57,7 @@ class Merger {
 
   void set_max_delay(Nanos delay) { engine_.set_max_delay(delay); }
   void set_precise_sync(bool precise) { context_.precise_sync = precise; }
+  void set_own_processes(std::vector<Pid> processes) { collector_.set_own_processes(std::move(processes)); }
   // What a machine can record. Throws Error if a guest's agent does not answer.
   Task<std::vector<wire::Listing>> list(std::string machine);
 

@@ -145,10 +145,15 @@ std::vector<std::string> Recorder::guests_of(const SessionConfig& config) const 
 void Recorder::share_options() {
   Nanos max_delay = kNever;
   bool precise_sync = options_.precise_sync;
+  std::vector<Pid> readers;
   for (const auto& session : running_) {
     max_delay = std::min(max_delay, session->config_.max_delay);
-    precise_sync |= session->config_.privileged() && session->config_.precise_sync;
+    // Other users must not be able to slow guests, or to hide their system calls from root's sessions.
+    if (!session->config_.privileged()) continue;
+    precise_sync |= session->config_.precise_sync;
+    if (session->reader != kNoPid) readers.push_back(session->reader);
   }
+  merger_.set_own_processes(std::move(readers));
   merger_.set_max_delay(max_delay == kNever ? MergeOptions{}.max_delay : max_delay);
   merger_.set_precise_sync(precise_sync);
 }

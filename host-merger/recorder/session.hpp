@@ -22,6 +22,8 @@ class Session {
   // The present, on the session's clock.
   Nanos now() const;
 
+  Pid reader = kNoPid;  // The process that takes its stream, if that is another one.
+
  private:
   friend class Recorder;
 

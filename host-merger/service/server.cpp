@@ -278,6 +278,7 @@ Task<> Server::begin(Client& client, Begin request, Reply& reply) {
     session =
         recorder_.open(std::make_unique<StreamOutput>(loop_, std::move(stream.first)), config.absolute_clock);
   }
+  session->reader = client.peer.pid;
   co_await recorder_.begin(session, config);
   client.session = session;
   client.begun = {request.name, {}, request.mode.substr(0, 16), shortened(request.outputs)};

@@ -121,19 +121,19 @@ class Feed {
 
   // Gives the engine the names that now hold, and then the records of one piece, up to the next change of
   // name.
+  // A piece is read only when it is wanted, so that it is still in the cache when it is converted.
   Submitted step() {
-    Submitted submitted;
-    if (!std::exchange(started_, true)) {
-      stage_.sorted().rewind();
-    } else {
-      const auto count = static_cast<size_t>(name_threads() - left_.begin());
-      if (count > 0) submitted = {count, submit(left_.first(count))};
-      left_ = left_.subspan(count);
+    if (!std::exchange(started_, true)) stage_.sorted().rewind();
+    if (left_.empty() && !read_all_) {
+      left_ = stage_.sorted().next();
+      read_all_ = left_.empty();
+      note_progress();
+      if (read_all_ || names_threads_next()) return {};
     }
-    if (left_.empty() && !read_all_) left_ = stage_.sorted().next();
-    read_all_ = left_.empty();
-    if (!read_all_) reached_ = stamp_of(left_.front());
-    time_ = !read_all_ || names_threads_next() ? map_.time_of(reached_) : kNever + 1ns;
+    const auto count = static_cast<size_t>(name_threads() - left_.begin());
+    const Submitted submitted{count, count > 0 ? submit(left_.first(count)) : 0};
+    left_ = left_.subspan(count);
+    note_progress();
     return submitted;
   }
 
@@ -145,6 +145,11 @@ class Feed {
     for (const VcpuInfo& vcpu : stage_.vcpus) {
       engine_.map_vcpu(machines_[raw(vcpu.machine)], vcpu.index, vcpu.thread, vcpu.emulated);
     }
+  }
+
+  void note_progress() {
+    if (!left_.empty()) reached_ = stamp_of(left_.front());
+    time_ = read_all_ && !names_threads_next() ? kNever + 1ns : map_.time_of(reached_);
   }
 
   Stamp next_naming() const {
@@ -285,7 +290,7 @@ class Feed {
   bool started_ = false;
   bool read_all_ = false;
   std::span<const Event> left_;  // Of the piece that was read last.
-  Stamp reached_{};              // Of the next record, or else of the last.
+  Stamp reached_{};              // Of the first of those, or else of the last record submitted.
   Nanos time_ = kNever + 1ns;
   size_t named_ = 0;
   ErrorTally rounding_;

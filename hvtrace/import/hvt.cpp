@@ -12,6 +12,12 @@ namespace {
 
 Stamp stamp_at(Nanos time) { return Stamp{std::clamp(time, -kNever, kNever).count()}; }
 
+template <class Id>
+bool is_identity(const std::vector<Id>& ids) {
+  return std::ranges::all_of(ids,
+                             [&](const Id& id) { return raw(id) == static_cast<size_t>(&id - ids.data()); });
+}
+
 // Puts a file's catalog on a stage, and keeps the stage's ids for the file's.
 class CatalogStager final : public Consumer {
  public:
@@ -70,6 +76,7 @@ class TraceRecords final : public SortedRecords, private Sink {
     trace_.start_replay(stager)();
     lanes_ = std::move(stager.lanes);
     schemas_ = std::move(stager.schemas);
+    same_ids_ = is_identity(lanes_) && is_identity(schemas_);
     for (Stage::Source& source : stage.sources) source.status = trace_.catalog().status(source.info.id);
     if (!trace_.file().ended()) stage.warn("it was cut short; all its whole blocks were read");
 
@@ -101,12 +108,13 @@ class TraceRecords final : public SortedRecords, private Sink {
         }
       }
     }
+    reached_ = stamp_at(current_->events.back().time);
+    if (same_ids_) return current_->events;
     events_.assign(current_->events.begin(), current_->events.end());
     for (Event& event : events_) {
       event.lane = lanes_[raw(event.lane)];
       event.schema = schemas_[raw(event.schema)];
     }
-    reached_ = stamp_at(events_.back().time);
     return events_;
   }
 
@@ -129,6 +137,7 @@ class TraceRecords final : public SortedRecords, private Sink {
   TraceFile trace_;
   std::vector<LaneId> lanes_;  // By the file's ids.
   std::vector<SchemaId> schemas_;
+  bool same_ids_ = false;       // As they are for a file that the merge engine wrote.
   std::function<bool()> step_;  // Empty once the replay has ended.
   std::deque<SharedBatch> waiting_;
   SharedBatch current_;

@@ -11,6 +11,7 @@
 #include "file/trace_file.hpp"
 #include "file/trace_writer.hpp"
 #include "record/batch_builder.hpp"
+#include "record/markers.hpp"
 
 namespace hvtrace::test {
 namespace {
@@ -158,16 +159,23 @@ event { name = "bench:event"; fields := struct { u64 number; u64 size; }; };
 )");
 }
 
+// As a recording has them, the markers come first among the lanes and the schemas.
 void write_hvt(const std::string& path, int32_t pid, const std::vector<Sample>& samples) {
   TraceWriter file{OutputFile(path)};
   BatchBuilder writer(file);
   writer.define(TraceInfo{.start = kStart, .wall_clock_at_start = 1'700'000'000s});
   writer.define(MachineInfo{kHostMachine, "host"});
   writer.define(SourceInfo{.name = "app" + std::to_string(pid), .pid = Pid{pid}});
-  writer.define(LaneInfo{});
-  writer.define(SchemaInfo{{}, {"bench", "event", EventKind::kInstant, {{"number"}, {"size"}}}});
+  writer.define(LaneInfo{.spec = {LaneKind::kMarkers}});
+  const LaneId lane{1};
+  writer.define(LaneInfo{lane});
+  uint32_t schema = 0;
+  for (const Schema& marker : marker_schemas()) writer.define(SchemaInfo{SchemaId{schema++}, marker});
+  writer.define(
+      SchemaInfo{SchemaId{schema}, {"bench", "event", EventKind::kInstant, {{"number"}, {"size"}}}});
   for (const Sample& sample : samples) {
-    const Event event{sample.time, 0ns, sample.fields.data(), {}, {}, Tid{pid}, 2, Route::kOrdered};
+    const Event event{sample.time, 0ns, sample.fields.data(), lane, SchemaId{schema},
+                      Tid{pid},    2,   Route::kOrdered};
     writer.write({&event, 1});
   }
   const Ledger ledger{.produced = samples.size(), .written = samples.size()};
@@ -184,8 +192,8 @@ struct OrderCheck final : Consumer {
   uint64_t in_place = 0;
 };
 
-// Each tool reads the same events from 16 traces in its own format. hvtrace writes a compressed .hvt file.
-// The figure for babeltrace2 is the better one, in which it writes nothing; a counter has it writing CTF.
+// Each tool reads the same events from 16 traces in its own format, and writes its own format: hvtrace one
+// compressed .hvt file, babeltrace2 uncompressed CTF. A counter has babeltrace2 writing nothing at all.
 void merge_traces(benchmark::State& state) {
   measure(state, [&] {
     constexpr size_t kTraces = 16;
@@ -215,9 +223,12 @@ void merge_traces(benchmark::State& state) {
     const std::string counts = read_file(folder / "counts").value_or("");
     require(counts.find(" " + std::to_string(kRecords) + " Event messages") != std::string::npos,
             "babeltrace2 did not count every event: " + counts);
-    state.counters["peer"] = rate_of(babeltrace + Words{"-o", "dummy"}, kRecords, 3);
-    state.counters["peer_writing_ctf"] =
-        rate_of(babeltrace + Words{"-o", "ctf", "-w", folder / "all"}, kRecords, 1);
+    std::vector<double> rates;
+    for (const char* output : {"first", "second", "third"}) {
+      rates.push_back(rate_of(babeltrace + Words{"-o", "ctf", "-w", folder / output}, kRecords, 1));
+    }
+    state.counters["peer"] = median(rates);
+    state.counters["peer_writing_nothing"] = rate_of(babeltrace + Words{"-o", "dummy"}, kRecords, 3);
   });
 }
 BENCHMARK(merge_traces)->Name("merge_16_files")->Apply(repeated<1>);

@@ -63,7 +63,7 @@ endif()
 hvtrace_library(test_service support/service.cpp support/simulated_guests.cpp USES test_support)
 hvtrace_test(integration-tests
   integration/demo_test.cpp integration/help_test.cpp integration/hostile_test.cpp
-  integration/modes_test.cpp integration/record_test.cpp integration/service_test.cpp
+  integration/modes_test.cpp integration/record_test.cpp integration/service_test.cpp integration/waiting_test.cpp
   USES test_service hvtrace_engine hvtrace_storage GTest::gmock
   GUESTS Demo.* ALONE Recording.KillNine*)
 add_dependencies(integration-tests traced-app)

@@ -159,33 +159,6 @@ TEST_F(ServiceTest, AGuestThatASessionBringsIsLetGoAfterIt) {
   EXPECT_THAT(succeed({"status"}), HasSubstr("no sessions"));
 }
 
-TEST_F(ServiceTest, ASessionStartsAndEndsWhileAnotherWaitsForItsGuest) {
-  const SimulatedGuests slow({{"slow", Conduct::kNeverStarts}});
-  serve();
-  Background waiting(Words{built("bin/hvtrace"), "start", "first", "--no-kernel"} + slow.options(),
-                     service->environment());
-  ASSERT_TRUE(status_shows("slow +starting"));
-
-  succeed(Words{"record", "--no-kernel", "--max-delay", "300ms", "--"} + app("steady", 100));
-  EXPECT_EQ(open("trace.hvt").find("app:tick").size(), 100U);
-  EXPECT_THAT(fail({"start", "first", "--no-kernel"}), HasSubstr("there is a session 'first' already"));
-  EXPECT_EQ(waiting.process().wait(0ns), std::nullopt) << waiting.output();
-}
-
-TEST_F(ServiceTest, AStartWhoseClientIsInterruptedIsUndone) {
-  const SimulatedGuests slow({{"slow", Conduct::kNeverStarts}});
-  serve();
-  Background waiting(Words{built("bin/hvtrace"), "record", "-o", path("never.hvt")} + slow.options(),
-                     service->environment());
-  ASSERT_TRUE(status_shows("slow +starting"));
-
-  EXPECT_EQ(waiting.interrupt(), 1);
-  EXPECT_THAT(waiting.output(), HasSubstr("interrupted before the recording began"));
-  EXPECT_TRUE(eventually([&] { return succeed({"status"}).find("slow") == std::string::npos; }));
-  EXPECT_TRUE(status_shows("host +idle"));
-  EXPECT_EQ(read_file(path("never.hvt")), std::nullopt);
-}
-
 TEST_F(ServiceTest, AStalledOrDeadReaderHarmsNoOtherAndItsLossIsCounted) {
   constexpr int kTicks = 1'500'000;
   serve();

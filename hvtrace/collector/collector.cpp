@@ -39,54 +39,72 @@ Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket
 Collector::~Collector() = default;
 
 void Collector::await(Wait& wait, Source::Call call, Nanos patience, std::function<void()> then) {
-  settle(wait, true);
+  end_now(wait);
   wait = {call, std::move(then), nullptr};
-  settle(wait, false);
-  if (wait.then) wait.timer = context_.loop.after(patience, [this, &wait] { settle(wait, true); });
+  settle(wait);
+  if (!wait.then || wait.timer) return;
+  wait.timer = context_.loop.after(patience, [this, &wait] {
+    wait.expired = true;
+    settle(wait);
+  });
 }
 
-void Collector::settle(Wait& wait, bool expired) {
-  const auto owes = [&](const std::unique_ptr<Source>& source) { return source->owes(wait.call); };
-  if (!wait.then || (!expired && std::any_of(sources_.begin(), sources_.end(), owes))) return;
-  std::exchange(wait, {}).then();
+void Collector::settle(Wait& wait) {
+  const auto holds_up = [&](const std::unique_ptr<Source>& source) {
+    return (&wait == &control_wait_ && source->busy()) || (!wait.expired && source->owes(wait.call));
+  };
+  if (wait.then && std::none_of(sources_.begin(), sources_.end(), holds_up)) std::exchange(wait, {}).then();
+}
+
+// A stop has two waits, of which the first begins the second.
+void Collector::end_now(Wait& wait) {
+  while (wait.then) {
+    for (const auto& source : sources_) {
+      if (&wait == &control_wait_) source->complete();
+    }
+    std::exchange(wait, {}).then();
+  }
 }
 
 void Collector::settle_all() {
-  for (Wait* wait : {&flush_wait_, &control_wait_, &list_wait_}) settle(*wait, false);
+  for (Wait* wait : {&flush_wait_, &control_wait_, &list_wait_}) settle(*wait);
 }
 
 void Collector::start(const wire::Start& request) {
   // An earlier start is answered first, and an earlier stop is done.
-  settle(control_wait_, true);
+  end_now(control_wait_);
   wire::Start wanted = request;
   wanted.serial = 0;
   if (wanted != request_) {
-    Source::Warnings warnings;
+    Source::Warnings earlier = std::exchange(context_.warnings, {});
     try {
       for (const auto& source : sources_) source->check(wanted);
-      for (const auto& source : sources_) source->configure(wanted, warnings);
+      for (const auto& source : sources_) source->configure(wanted);
     } catch (const Error& error) {
+      context_.warnings = std::move(earlier);
       context_.report(wire::Started{error.what(), {}, request.serial});
       return;
     }
-    warnings_ = std::move(warnings);
     request_ = std::move(wanted);
     poll();
   }
-  await(control_wait_, Source::Call::kConfigure, kConfirmPatience,
-        [this, answer = wire::Started{{}, warnings_, request.serial}] { context_.report(answer); });
+  await(control_wait_, Source::Call::kConfigure, kConfirmPatience, [this, serial = request.serial] {
+    context_.report(wire::Started{{}, context_.warnings, serial});
+  });
 }
 
 void Collector::take_early_events() {
   for (const auto& source : sources_) source->take_early_records();
+  settle_all();
 }
 
 void Collector::limit_kvm_events(const std::optional<std::vector<Tid>>& threads) {
-  context_.vcpu_threads = threads;
+  if (std::exchange(context_.vcpu_threads, threads) == threads) return;
   for (const auto& source : sources_) source->follow_context();
 }
 
 void Collector::set_own_processes(std::vector<Pid> processes) {
+  if (processes == context_.own_processes) return;
   context_.own_processes = std::move(processes);
   for (const auto& source : sources_) source->follow_context();
 }
@@ -119,13 +137,13 @@ void Collector::flush(uint64_t round) {
 }
 
 void Collector::stop() {
-  settle(control_wait_, true);
+  end_now(control_wait_);
   request_.reset();
   for (auto source = sources_.rbegin(); source != sources_.rend(); ++source) (*source)->stop();
   await(control_wait_, Source::Call::kStop, kGoodbyePatience, [this] {
-    settle(flush_wait_, true);
+    end_now(flush_wait_);
     abort();
-    context_.report(wire::Stopped{});
+    await(control_wait_, Source::Call::kStop, kGoodbyePatience, [this] { context_.report(wire::Stopped{}); });
   });
 }
 

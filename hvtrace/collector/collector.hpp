@@ -43,15 +43,18 @@ class Collector {
   void pass_pages(bool allowed) { context_.pass_pages = allowed; }
 
  private:
-  // Runs `then` once no source owes results of `call`, or when the timer ends.
+  // Runs `then` once no source owes answers to `call`, or the timer has ended. A start and a stop also wait
+  // until no source is busy.
   struct Wait {
     Source::Call call{};
     std::function<void()> then;
     EventLoop::Handle timer;
+    bool expired = false;
   };
 
   void await(Wait& wait, Source::Call call, Nanos patience, std::function<void()> then);
-  void settle(Wait& wait, bool expired);
+  void settle(Wait& wait);
+  void end_now(Wait& wait);
   void settle_all();
   void poll();
 
@@ -60,7 +63,6 @@ class Collector {
   std::vector<std::unique_ptr<Source>> sources_;
   std::string socket_path_;
   std::optional<wire::Start> request_;  // With no serial number.
-  Source::Warnings warnings_;           // About the request.
   Wait flush_wait_;
   Wait control_wait_;
   Wait list_wait_;

@@ -20,6 +20,8 @@ struct SourceContext {
   bool pass_pages = false;  // The receiver of the reports decodes wire::Pages.
   std::optional<std::vector<Tid>> vcpu_threads{};  // Of the recorded VMs. Nothing if they are not known.
   std::vector<Pid> own_processes{};                // hvtrace's processes, other than this one.
+  std::vector<std::string>
+      warnings{};  // About the latest request. Sources add to it until they are not busy.
   uint32_t sources_added = 0;
 
   LocalSourceId next_id() { return LocalSourceId{sources_added++}; }
@@ -41,7 +43,7 @@ class Source {
   // Throws Error for a request that is plainly wrong. Every source is asked before any is configured.
   virtual void check(const wire::Start& /*request*/) const {}
   // Records what `request` wants from now on, with no gap in what stays. If it throws Error, nothing changes.
-  virtual void configure(const wire::Start& request, Warnings& warnings) = 0;
+  virtual void configure(const wire::Start& request) = 0;
   // Empties the buffers that are filling. Returns how soon it wants the next call, or kNever if it will
   // request that itself.
   virtual Nanos poll() = 0;
@@ -54,7 +56,11 @@ class Source {
   // Reports what is left and the end of each source, without waiting for any writer.
   virtual void finish() = 0;
 
-  // Whether results of the latest such call are still to come.
+  // Whether its own work for configure() or finish() is still going on, away from the loop.
+  virtual bool busy() const { return false; }
+  // Blocks until it is not busy.
+  virtual void complete() {}
+  // Whether its writers have yet to answer the latest such call. They are not waited for without end.
   virtual bool owes(Call /*call*/) const { return false; }
   // The context's lists of threads or processes have changed.
   virtual void follow_context() {}

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "collector/request_rules.hpp"
 #include "kernel/collecting.hpp"
+#include "sources/kernel/step_queue.hpp"
 
 namespace hvtrace::test {
 namespace {
@@ -157,6 +158,43 @@ TEST_F(CollectingKernel, OwnSystemCallsAreLeftOutUnlessAskedFor) {
   ASSERT_EQ(start({.patterns = {kSeek}}, true), "");
   EXPECT_THAT(filter(), Not(HasSubstr("common_pid")));
   EXPECT_TRUE(run_until([&] { return !numbers(kSeek, "offset", Tid{keeper.pid()}).empty(); }));
+}
+
+TEST(StepQueue, StepsKeepTheirOrderWhileTheLoopGoesOn) {
+  EventLoop loop;
+  int progress = 0;
+  std::string order;
+  std::atomic<bool> released = false;
+  StepQueue steps(loop, [&] { ++progress; });
+  const auto add_three = [&] {
+    steps.add_quick([&] { order += 'a'; });
+    steps.add_slow([&] { order += eventually([&] { return released.exchange(false); }) ? 'b' : '?'; });
+    steps.add_quick([&] { order += 'c'; });
+  };
+  add_three();
+  loop.post([&] { released = true; });
+  EXPECT_TRUE(loop.run_until([&] { return steps.empty(); }, 120s));
+  add_three();
+  steps.complete([&] { released = true; });
+  turns_in(loop, 10ms);
+  EXPECT_EQ(order, "abcabc");
+  EXPECT_EQ(progress, 1);
+}
+
+TEST_F(CollectingKernel, AStartOrAStopThatIsUnderWayIsAnsweredBeforeTheNext) {
+  for (int round = 1; round <= 2; ++round) {
+    collector.start({.patterns = {"signal:*"}, .serial = 1});
+    collector.stop();
+    EXPECT_EQ(started.serial, 1U);
+    collector.start({.patterns = {kSeek}, .serial = 2, .trace_self = true});
+    EXPECT_TRUE(std::exchange(stopped, false));
+    EXPECT_TRUE(loop.run_until([&] { return started.serial == 2; }, 60s));
+    seek(7000 + round);
+    EXPECT_THAT(numbers(kSeek, "offset"), Contains(7000 + round));
+    EXPECT_EQ(instances().size(), 1U);
+  }
+  stop();
+  EXPECT_THAT(instances(), IsEmpty());
 }
 
 TEST(RequestRules, OneSessionOfTheKernelCanAskForOwnCallsButNoOrdinaryUser) {

@@ -32,11 +32,15 @@ std::vector<uint32_t> checked_cpus(const std::vector<uint32_t>& wanted, const st
 }  // namespace
 
 KernelSource::KernelSource(SourceContext& context)
-    : context_(context), watch_(context.loop, [this] { on_filled(); }) {}
+    : context_(context),
+      watch_(context.loop, [this] { on_filled(); }),
+      steps_(context.loop, context.on_change) {}
 
 KernelSource::~KernelSource() = default;
 
-void KernelSource::follow(const wire::Start& request, Warnings& warnings) {
+void KernelSource::configure(const wire::Start& request) {
+  Warnings& warnings = context_.warnings;
+  complete();
   KernelConfig config(request);
   const auto without_kernel = [&](const Error& error) {
     if (tracing_) throw Error(error.what());
@@ -62,25 +66,25 @@ void KernelSource::follow(const wire::Start& request, Warnings& warnings) {
   if (has_extras || !config.chosen.empty()) {
     config.cpus = checked_cpus(config.cpus, TraceBuffers(tracefs).cpus());
     try {
-      if (!tracing_) fresh = std::make_unique<KernelTracing>(tracefs, config, context_);
+      if (!tracing_) fresh = std::make_unique<KernelTracing>(tracefs, config, context_, steps_);
     } catch (const Error& error) {
       return without_kernel(error);
     }
-    (fresh ? fresh : tracing_)->change(config, warnings);
+    (fresh ? fresh : tracing_)->change(config);
     if (fresh) tracing_ = std::move(fresh);
+    // There may be new buffers. The next poll watches them all.
+    watch_.pause();
   } else {
     finish();
   }
   for (std::string& warning : config.in_vain()) warnings.push_back(std::move(warning));
 }
 
-void KernelSource::configure(const wire::Start& request, Warnings& warnings) {
-  follow(request, warnings);
-  if (!tracing_) return;
-  tracing_->follow_context();
-  tracing_->begin();
-  // There may be new buffers. The next poll watches them all.
-  watch_.pause();
+bool KernelSource::busy() const { return tracing_ ? tracing_->changing() : !steps_.empty(); }
+
+void KernelSource::complete() {
+  if (tracing_) tracing_->complete_steps();
+  steps_.complete([] {});
 }
 
 void KernelSource::on_filled() {
@@ -124,7 +128,10 @@ void KernelSource::stop() {
 void KernelSource::finish() {
   // The watch holds the buffers open, which would keep their instance from being removed.
   watch_.pause();
-  if (tracing_) std::exchange(tracing_, nullptr)->finish();
+  if (!tracing_) return;
+  tracing_->finish();
+  // Removing an instance, and each probe, waits for RCU grace periods.
+  steps_.add_slow([old = std::shared_ptr(std::move(tracing_))]() mutable { old.reset(); });
 }
 
 void KernelSource::follow_context() {
@@ -135,6 +142,10 @@ void KernelSource::catch_up() {
   if (tracing_) tracing_->drain();
 }
 
-void KernelSource::take_early_records() { report_early_events(context_.next_id(), context_.report); }
+void KernelSource::take_early_records() {
+  // The early recording ends here, so ours must have begun.
+  complete();
+  report_early_events(context_.next_id(), context_.report);
+}
 
 }  // namespace hvtrace

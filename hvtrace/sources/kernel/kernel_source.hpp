@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "sources/kernel/fill_watch.hpp"
+#include "sources/kernel/step_queue.hpp"
 #include "sources/source.hpp"
 
 namespace hvtrace {
@@ -16,19 +17,20 @@ class KernelSource final : public Source {
   ~KernelSource() override;
 
   // If the kernel cannot be traced and the request can do without it, that is only a warning.
-  void configure(const wire::Start& request, Warnings& warnings) override;
+  void configure(const wire::Start& request) override;
   Nanos poll() override;
   void flush(Nanos now) override;
   void list() override;
   void stop() override;
   void finish() override;
 
+  bool busy() const override;
+  void complete() override;
   void follow_context() override;
   void catch_up() override;
   void take_early_records() override;
 
  private:
-  void follow(const wire::Start& request, Warnings& warnings);
   void on_filled();
 
   SourceContext& context_;
@@ -36,6 +38,7 @@ class KernelSource final : public Source {
   FillWatch watch_;
   bool filled_ = false;
   Nanos next_poll_{};  // Where the watch cannot be used.
+  StepQueue steps_;    // Last, since its steps use the rest.
 };
 
 }  // namespace hvtrace

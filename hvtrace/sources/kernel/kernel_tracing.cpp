@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/assert.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/machine_clock.hpp"
@@ -13,11 +14,7 @@
 namespace hvtrace {
 namespace {
 
-constexpr Nanos kDrainPeriodInChange = 20ms;
 constexpr Nanos kOwnThreadsPeriod = 1s;
-// Replacing a filter takes an RCU grace period, and there may be 700 to replace. A flush spends this long on
-// them, and one more.
-constexpr Nanos kFilterTime = 2ms;
 // A round that comes early must not shorten the time that a writer has to commit.
 constexpr Nanos kMinTrail = 50ms;
 // The first group's lanes have the numbers of their CPUs.
@@ -52,9 +49,11 @@ void tolerate(std::vector<std::string>& warnings, Step step) {
 
 }  // namespace
 
-KernelTracing::KernelTracing(const std::string& tracefs, const KernelConfig& config, SourceContext& context)
+KernelTracing::KernelTracing(const std::string& tracefs, const KernelConfig& config, SourceContext& context,
+                             StepQueue& steps)
     : tracefs_(tracefs),
       context_(context),
+      steps_(steps),
       id_(context.next_id()),
       reader_({id_, "kernel", SourceRole::kKernel}, context.report) {
   groups_[0].cover(tracefs, config.cpus, config.buffer_bytes);
@@ -191,6 +190,10 @@ void KernelTracing::apply(const std::string& place, const Event& event) {
   groups_[event.group()].change(place, setting);
 }
 
+void KernelTracing::apply_all() {
+  for (const auto& entry : events_) tolerate(problems_, [&] { apply(entry.first, entry.second); });
+}
+
 // The old probes are disabled and drained by now, and the new ones are not enabled yet.
 void KernelTracing::switch_probes(Probes probes) {
   bool any_stays = false;
@@ -203,106 +206,113 @@ void KernelTracing::switch_probes(Probes probes) {
   reader_.recount_losses();
 }
 
-// The reader must know an event before it comes and until it has gone, and may expect its stack only while
-// the kernel writes one.
-void KernelTracing::switch_events(Events events, Probes probes, Warnings& warnings) {
-  const auto apply_all = [&] {
-    for (const auto& entry : events_) {
-      tolerate(warnings, [&] { apply(entry.first, entry.second); });
-      // Changing a whole kernel's tracepoints takes seconds, in which the buffers must not overflow.
-      if (absolute_now() - drained_at_ >= kDrainPeriodInChange) drain();
-    }
-  };
+// The reader may expect an event's stack only while the kernel writes one, so stacks stay on for now.
+void KernelTracing::wind_down(const Events& next_events) {
   for (auto& [place, old] : events_) {
-    const auto next = events.find(place);
-    old.setting = next == events.end() ? EventBuffers::Setting{} : next->second.setting;
-    old.setting.stack |= next != events.end() && old.use.stack;
-    old.for_our_vms &= next != events.end();
-    old.use.without_own &= next != events.end() && next->second.use.without_own;
+    const auto next = next_events.find(place);
+    const bool stays = next != next_events.end();
+    old.setting = stays ? next->second.setting : EventBuffers::Setting{};
+    old.setting.stack |= stays && old.use.stack;
+    old.for_our_vms &= stays;
+    old.use.without_own &= stays && next->second.use.without_own;
   }
-  apply_all();
-  drain();
-  for (const auto& [place, old] : events_) reader_.use(old.tracepoint, {});
-  switch_probes(std::move(probes));
-  events_ = std::move(events);
-  for (const auto& entry : events_)
-    tolerate(warnings, [&] { reader_.use(entry.second.tracepoint, entry.second.use); });
   apply_all();
 }
 
-void KernelTracing::change(const KernelConfig& config, Warnings& warnings) {
-  Probes probes = plan_probes(config);
-  Events events = plan_events(config, probes, warnings);
-  Devices devices = plan_devices(config, probes, events);
-  plan_settings(config, events, warnings);
-  load_stack_names(events, warnings);
-  make_room(events, config.buffer_bytes, config.cpus, warnings);
+void KernelTracing::switch_to(Plan& plan) {
+  drain();
+  for (const auto& [place, old] : events_) reader_.use(old.tracepoint, {});
+  switch_probes(std::move(plan.probes));
+  events_ = std::move(plan.events);
+  hides_own_calls_ = false;
+  for (const auto& entry : events_) {
+    tolerate(problems_, [&] { reader_.use(entry.second.tracepoint, entry.second.use); });
+    hides_own_calls_ |= entry.second.use.without_own;
+  }
+  for (const std::shared_ptr<DeviceTap>& device : std::exchange(devices_, std::move(plan.devices))) {
+    if (!contains(devices_, device)) device->finish();
+  }
+}
+
+// The reader must know an event before it comes and until it has gone. So the events that go are disabled
+// first, then the reader is told, and then the new events are enabled.
+void KernelTracing::change(const KernelConfig& config) {
+  HVTRACE_ASSERT(steps_.empty());
+  const auto plan = std::make_shared<Plan>();
+  plan->probes = plan_probes(config);
+  plan->events = plan_events(config, plan->probes, context_.warnings);
+  plan->devices = plan_devices(config, plan->probes, plan->events);
+  plan_settings(config, plan->events, context_.warnings);
+  load_stack_names(plan->events, context_.warnings);
+  make_room(plan->events, config.buffer_bytes, config.cpus, context_.warnings);
 
   reader_.announce();
-  for (const std::shared_ptr<DeviceTap>& device : devices) device->announce();
+  for (const std::shared_ptr<DeviceTap>& device : plan->devices) device->announce();
   // What is in the buffers was recorded under the old choice.
   drain();
   reader_.limit_processes(config.processes);
   chosen_processes_ = config.processes;
-  find_own_threads();
-  tolerate(warnings, [&] {
-    for (EventBuffers& group : groups_) group.limit_cpus(config.cpus);
-    for (const bool probe : {false, true})
-      groups_[Event{.narrow = true, .probe = probe}.group()].limit_processes(config.processes);
+  changing_ = true;
+  steps_.add_slow([this, cpus = config.cpus] {
+    tolerate(problems_, [&] {
+      for (EventBuffers& group : groups_) group.limit_cpus(cpus);
+      for (const bool probe : {false, true})
+        groups_[Event{.narrow = true, .probe = probe}.group()].limit_processes(chosen_processes_);
+    });
   });
-  switch_events(std::move(events), std::move(probes), warnings);
-  stale_filters_.clear();
-  hides_own_calls_ =
-      std::any_of(events_.begin(), events_.end(), [](const auto& one) { return one.second.use.without_own; });
-  for (const std::shared_ptr<DeviceTap>& device : std::exchange(devices_, devices)) {
-    if (!contains(devices, device)) device->finish();
-  }
+  // Only now, so that the steps' own thread is among hvtrace's.
+  steps_.add_quick([this] { compose_filters(); });
+  steps_.add_slow([this, plan] { wind_down(plan->events); });
+  steps_.add_quick([this, plan] { switch_to(*plan); });
+  steps_.add_slow([this] {
+    apply_all();
+    for (EventBuffers& group : groups_) tolerate(problems_, [&] { group.set_tracing(true); });
+  });
+  steps_.add_quick([this] {
+    if (!std::exchange(begun_, true)) reader_.name_all_threads();
+    for (std::string& problem : std::exchange(problems_, {})) context_.warnings.push_back(std::move(problem));
+    changing_ = false;
+  });
 }
 
-void KernelTracing::begin() {
-  for (EventBuffers& group : groups_) group.set_tracing(true);
-  if (!std::exchange(begun_, true)) reader_.name_all_threads();
-}
-
-void KernelTracing::find_own_threads() {
+void KernelTracing::compose_filters() {
+  kvm_filter_ = "common_pid < 0";
+  for (const Tid thread : context_.vcpu_threads.value_or(std::vector<Tid>{}))
+    kvm_filter_ += "||common_pid==" + std::to_string(raw(thread));
+  if (!context_.vcpu_threads || kvm_filter_.size() > kMaxFilterBytes) kvm_filter_.clear();
   const std::vector<Pid> processes = own_processes(context_.own_processes, chosen_processes_);
   reader_.set_own_processes(processes);
-  own_threads_found_at_ = absolute_now();
-  const std::string filter = filter_without(processes);
-  if (std::exchange(own_filter_, filter) == filter) return;
-  for (const auto& [place, event] : events_) {
-    if (event.use.without_own) stale_filters_.insert(place);
-  }
+  own_filter_ = filter_without(processes);
+  filters_composed_at_ = absolute_now();
 }
 
-void KernelTracing::renew_own_filters() {
-  const Nanos began = absolute_now();
-  if (began - own_threads_found_at_ >= kOwnThreadsPeriod) find_own_threads();
-  // Until a filter is replaced, and if that fails, the reader leaves out the new threads.
-  Warnings ignored;
-  while (!stale_filters_.empty() && absolute_now() - began < kFilterTime) {
-    const std::string place = stale_filters_.extract(stale_filters_.begin()).value();
-    tolerate(ignored, [&] { apply(place, events_.at(place)); });
-  }
-}
-
+// Until a filter is replaced, and if that fails, the reader leaves out hvtrace's new threads.
 void KernelTracing::follow_context() {
-  if (hides_own_calls_) find_own_threads();
-  const std::optional<std::vector<Tid>>& threads = context_.vcpu_threads;
-  kvm_filter_ = "common_pid < 0";
-  for (const Tid thread : threads.value_or(std::vector<Tid>{}))
-    kvm_filter_ += "||common_pid==" + std::to_string(raw(thread));
-  if (!threads || kvm_filter_.size() > kMaxFilterBytes) kvm_filter_.clear();
-  for (const auto& [place, event] : events_) {
-    if (event.for_our_vms) apply(place, event);
-  }
+  reader_.set_own_processes(own_processes(context_.own_processes, chosen_processes_));
+  if (std::exchange(renewal_queued_, true)) return;
+  steps_.add_quick([this] {
+    renewal_queued_ = false;
+    compose_filters();
+  });
+  steps_.add_slow([this] {
+    Warnings ignored;
+    for (const auto& entry : events_) {
+      const Event& event = entry.second;
+      if (event.for_our_vms || (event.use.without_own && !hurried_))
+        tolerate(ignored, [&] { apply(entry.first, event); });
+    }
+  });
+}
+
+void KernelTracing::complete_steps() {
+  hurried_ = true;
+  steps_.complete([this] { drain(); });
+  hurried_ = false;
 }
 
 size_t KernelTracing::drain() {
   reader_.allow_pages(context_.pass_pages);
-  const size_t pages = reader_.drain(as_ticks(continuous_now()));
-  drained_at_ = absolute_now();
-  return pages;
+  return reader_.drain(as_ticks(continuous_now()));
 }
 
 // ftrace has no flag for a writer that has read the clock and not yet committed, so the watermark trails.
@@ -311,10 +321,15 @@ void KernelTracing::flush(Nanos now) {
   const Nanos watermark = std::max(0ns, std::min(std::exchange(previous_flush_, now), now - kMinTrail));
   context_.report(wire::SourceWatermark{id_, as_ticks(watermark)});
   for (const std::shared_ptr<DeviceTap>& device : devices_) device->flush(watermark);
-  if (hides_own_calls_) renew_own_filters();
+  if (!hides_own_calls_ || !steps_.empty() || absolute_now() - filters_composed_at_ < kOwnThreadsPeriod)
+    return;
+  const std::string before = own_filter_;
+  compose_filters();
+  if (own_filter_ != before) follow_context();
 }
 
 void KernelTracing::pause() {
+  complete_steps();
   for (EventBuffers& group : groups_) group.set_tracing(false);
 }
 

@@ -1,9 +1,12 @@
 // One recording of this machine's tracepoints: a source with a lane for each CPU.
 #pragma once
 
+#include <atomic>
+
 #include "sources/kernel/event_buffers.hpp"
 #include "sources/kernel/kernel_config.hpp"
 #include "sources/kernel/probe.hpp"
+#include "sources/kernel/step_queue.hpp"
 #include "sources/kernel/tracepoint_reader.hpp"
 #include "sources/source.hpp"
 
@@ -15,19 +18,25 @@ namespace hvtrace {
 // - the wiping, with no count, of every buffer in which a probe was enabled when that probe is removed.
 // A tracepoint never moves, since it could then be missed or doubled. The reader leaves out other processes'
 // events from any instance.
+//
+// Settings are written in steps of a StepQueue. While it is not empty, the loop uses only the reader and the
+// devices outside those steps, and the slow steps use neither.
 class KernelTracing {
  public:
   using Warnings = Source::Warnings;
 
   // It records nothing yet. Throws Error if the kernel cannot be traced.
-  KernelTracing(const std::string& tracefs, const KernelConfig& config, SourceContext& context);
+  KernelTracing(const std::string& tracefs, const KernelConfig& config, SourceContext& context,
+                StepQueue& steps);
 
-  // Enables what `config` wants, and nothing else. Throws Error, and then changes nothing.
-  void change(const KernelConfig& config, Warnings& warnings);
-  // Updates the filters that name the context's threads and processes.
+  // Begins to enable what `config` wants, and nothing else. No step may be under way. Throws Error, and then
+  // changes nothing. A later failure is a warning in the context.
+  void change(const KernelConfig& config);
+  bool changing() const { return changing_; }
+  // Begins to update the filters that name the context's threads and processes.
   void follow_context();
-  // After change(): makes records from now on.
-  void begin();
+  // Blocks until no step is left.
+  void complete_steps();
 
   std::vector<int> pipes() const { return reader_.pipes(); }
   // The size of the smallest buffer.
@@ -55,6 +64,11 @@ class KernelTracing {
     size_t group() const { return (narrow ? 1U : 0U) + (probe ? 2U : 0U); }
   };
   using Events = std::map<std::string, Event>;  // By "subsystem:name" in tracefs.
+  struct Plan {
+    Probes probes;
+    Events events;
+    Devices devices;
+  };
 
   // These may throw, and change nothing that is being recorded.
   Probes plan_probes(const KernelConfig& config) const;
@@ -67,10 +81,11 @@ class KernelTracing {
 
   Event& planned(Events& events, const std::string& place, const std::string& name) const;
   void switch_probes(Probes probes);
-  void switch_events(Events events, Probes probes, Warnings& warnings);
+  void wind_down(const Events& next_events);
+  void switch_to(Plan& plan);
+  void apply_all();
   void apply(const std::string& place, const Event& event);
-  void find_own_threads();
-  void renew_own_filters();
+  void compose_filters();
   std::string format_of(const std::string& place) const;
 
   // The order of destruction matters: open files keep an instance alive, and an instance its probes.
@@ -79,6 +94,7 @@ class KernelTracing {
   Probes retired_;  // Disabled, until they can be removed at no cost to others.
   std::array<EventBuffers, 4> groups_;
   SourceContext& context_;
+  StepQueue& steps_;
   LocalSourceId id_;
   Devices devices_;
   TracepointReader reader_;
@@ -88,13 +104,16 @@ class KernelTracing {
   size_t buffer_pages_ = 0;
   bool begun_ = false;
   Nanos previous_flush_{};
-  Nanos drained_at_{};
+  bool changing_ = false;
+  Warnings problems_;  // What the steps of this change have met.
 
   std::vector<Pid> chosen_processes_;
   bool hides_own_calls_ = false;
   std::string own_filter_;
-  std::set<std::string> stale_filters_;  // The events that still have an earlier own_filter_.
-  Nanos own_threads_found_at_{};
+  Nanos filters_composed_at_{};
+  bool renewal_queued_ = false;
+  // The loop is waiting, so the filters of up to 700 system calls are not worth their grace periods.
+  std::atomic<bool> hurried_ = false;
 };
 
 }  // namespace hvtrace

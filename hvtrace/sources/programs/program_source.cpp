@@ -79,7 +79,7 @@ void ProgramSource::switch_to(ProgramConfig config) {
 
 void ProgramSource::check(const wire::Start& request) const { static_cast<void>(ProgramConfig(request)); }
 
-void ProgramSource::configure(const wire::Start& request, Warnings& /*warnings*/) {
+void ProgramSource::configure(const wire::Start& request) {
   switch_to(ProgramConfig(request));
   recording_ = true;
 }

@@ -18,7 +18,7 @@ class ProgramSource final : public Source {
   const std::string& socket_path() const { return socket_.path(); }
 
   void check(const wire::Start& request) const override;
-  void configure(const wire::Start& request, Warnings& warnings) override;
+  void configure(const wire::Start& request) override;
   Nanos poll() override;
   void flush(Nanos now) override;
   void list() override;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -19,8 +20,10 @@ namespace hvtrace::agent {
 namespace {
 
 constexpr Nanos kPortSearchPeriod = 250ms;
-// A port with no host at its other end only ever reports a hang-up, so it has to be polled.
-constexpr Nanos kHostSearchPeriod = 100ms;
+// The kernel tells of a host that connects. This is in case that it does not.
+constexpr Nanos kHostSearchPeriod = 2s;
+// After a host has left, so that one which keeps coming and going cannot keep the agent busy.
+constexpr Nanos kReopenPause = 100ms;
 
 // By its name in sysfs, since an initramfs has no udev to make /dev/virtio-ports.
 std::string find_port() {
@@ -47,14 +50,37 @@ void SerialPort::try_open() {
     }
     if (!port_) return retry(kPortSearchPeriod);
   }
+  look_for_host();
+}
+
+// With no host at its other end a port is always ready, so only an edge-triggered wait can sleep on it.
+// Opening it again and again instead would make the guest wait for the hypervisor each time.
+void SerialPort::watch_port() {
+  edges_.reset(::epoll_create1(EPOLL_CLOEXEC));
+  epoll_event event{.events = EPOLLIN | EPOLLOUT | EPOLLET};
+  if (!edges_ || ::epoll_ctl(edges_.get(), EPOLL_CTL_ADD, port_.get(), &event) != 0) return;
+  watching_ = loop_.on_readable(edges_.get(), [this] {
+    epoll_event taken{};
+    ::epoll_wait(edges_.get(), &taken, 1, 0);
+    look_for_host();
+  });
+}
+
+void SerialPort::look_for_host() {
   pollfd state{port_.get(), POLLIN | POLLOUT, 0};
   ::poll(&state, 1, 0);
-  if ((state.revents & POLLHUP) == 0) {
-    return agent_.connect(std::move(port_), [this] { retry(kHostSearchPeriod); });
+  // A port with no host is also readable. One that has been unplugged gives only the hang-up.
+  if ((state.revents & (POLLHUP | POLLIN)) == (POLLHUP | POLLIN)) {
+    if (!watching_) watch_port();
+    return retry(watching_ ? kHostSearchPeriod : kReopenPause);
   }
-  // An unplugged port gives a hang-up too, so it is looked for anew each time.
+  timer_.reset();
+  watching_.reset();
+  edges_.reset();
+  if ((state.revents & POLLHUP) == 0)
+    return agent_.connect(std::move(port_), [this] { retry(kReopenPause); });
   port_.reset();
-  retry(kHostSearchPeriod);
+  retry(kReopenPause);
 }
 
 SocketListener::SocketListener(EventLoop& loop, Agent& agent, const std::string& address) {

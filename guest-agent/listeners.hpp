@@ -14,12 +14,16 @@ class SerialPort {
 
  private:
   void try_open();
+  void watch_port();
+  void look_for_host();
   void retry(Nanos delay);
 
   EventLoop& loop_;
   Agent& agent_;
   Fd port_;
   bool complained_ = false;
+  Fd edges_;  // An epoll set with the port in it, while that has no host.
+  EventLoop::Handle watching_;
   EventLoop::Handle timer_;
 };
 

@@ -127,6 +127,8 @@ TracepointReader::Owner TracepointReader::owner_of(const Known& event, Tid tid) 
   if (event.use.without_own &&
       std::find(own_processes_.begin(), own_processes_.end(), pid) != own_processes_.end())
     return Owner::kOther;
+  // It may be a new thread of ours, whose creation is in a buffer that has not been read yet.
+  if (event.use.without_own && pid == kNoPid) return Owner::kUnknown;
   if (processes_.empty() || event.for_any_pid) return Owner::kChosen;
   if (pid == kNoPid) return Owner::kUnknown;
   return std::find(processes_.begin(), processes_.end(), pid) != processes_.end() ? Owner::kChosen

@@ -93,6 +93,50 @@ TEST_F(Engine, TiesGoBySourceThenLaneThenWritingThenMarkers) {
   EXPECT_EQ(trace.records[4].name, "hvtrace:attach");
 }
 
+// A field that can hold a reading keeps a source's records off the quick path, even while it holds none.
+TEST_F(Engine, ConvertingInPiecesGivesWhatConvertingEachRecordGives) {
+  start();
+  std::mt19937_64 random(1);
+  const auto some = [&](Nanos most) { return Nanos{random() % static_cast<uint64_t>(most.count())}; };
+  const ClockId clock = engine->add_clock({}, kHostClock);
+  std::vector<Writer> writers;
+  for (const FieldType type : {FieldType::kUint, FieldType::kTime}) {
+    const char* name = type == FieldType::kUint ? "quick" : "general";
+    const SourceId source = engine->add_source({{}, kHostMachine, name}, clock, 0ns);
+    engine->add_schema(source, {}, {"t", "e", EventKind::kInstant, {{"n", type}}});
+    writers.push_back({source, engine->add_lane(source, {})});
+  }
+  Nanos own = 1h;
+  Nanos offset = -own;
+  for (int round = 0; round < 100; ++round) {
+    if (round % 20 == 19) offset += 500ms;
+    Chunk chunk;
+    std::vector<ClockSample> samples;
+    for (int i = 1; i <= 50; ++i) {
+      own += 200us + some(2ms);
+      // Now and then one steps back, or claims to be from after its arrival.
+      const Nanos skew = random() % 400 != 0 ? 0ns : some(200ms) - 100ms;
+      chunk.append(as_ticks(own + skew), {}, std::array{Value(uint64_t{0})});
+      if (i % 10 == 0) samples.push_back({own + offset - some(90us), as_ticks(own + 1ns), own + offset + some(90us)});
+    }
+    const Nanos arrival = own + offset + some(50us);
+    const Nanos error = round % 3 == 0 ? some(5us) : 0ns;
+    for (const Writer& writer : writers) engine->submit(writer.lane, chunk, arrival, error);
+    engine->add_samples(clock, samples);
+    for (const Writer& writer : writers) engine->set_watermark(writer.source, {clock, as_ticks(own)});
+    engine->advance({arrival + 1ms});
+  }
+  engine->finish({own + offset + 1s});
+
+  std::map<std::string, std::vector<std::tuple<Nanos, Nanos, Route>>> by_source;
+  for (const Record& record : trace.find("t:e"))
+    by_source[record.source].emplace_back(record.time, record.error, record.route);
+  EXPECT_GT(by_source["quick"].size(), 4900U);
+  EXPECT_TRUE(by_source["quick"] == by_source["general"]);
+  EXPECT_EQ(trace.status("host/quick").median_error, trace.status("host/general").median_error);
+  EXPECT_THAT(trace.find("hvtrace:retrograde"), testing::Not(IsEmpty()));
+}
+
 TEST_F(Engine, PassesOverASilentSourceKeepsItsLateRecordsAndLetsItRejoin) {
   const Writer prompt = add("prompt");
   const Writer silent = add("silent");

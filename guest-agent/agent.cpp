@@ -69,9 +69,10 @@ void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& reque
   if (const auto* hello = std::get_if<wire::Hello>(&request)) return greet(from, id, *hello);
   if (!link_ || link_->id != id || link_->connection != &from) return;
   if (const auto* ping = std::get_if<wire::Ping>(&request)) {
+    const wire::ClockPair pair = ping->wants_pair ? host_clock_.read() : wire::ClockPair{};
     return send_unnumbered(
         *from.channel, id,
-        wire::Pong{link_->agent, ping->number, from.channel->received_at(), read_clock_with_cycles()});
+        wire::Pong{link_->agent, ping->number, from.channel->received_at(), read_clock_with_cycles(), pair});
   }
   link_->heard = absolute_now();
   // The host repeats what may have been lost, so each of these acts once.

@@ -6,6 +6,7 @@
 
 #include "collector/collector.hpp"
 #include "collector/name_reaper.hpp"
+#include "host_clock.hpp"
 #include "outbox.hpp"
 
 namespace hvtrace::agent {
@@ -61,6 +62,7 @@ class Agent {
   std::optional<Link> link_;
   bool handling_ = false;  // A frame, at whose end the reports are sent.
   bool send_posted_ = false;
+  HostClock host_clock_;
   NameReaper reaper_;
   Collector collector_;
   EventLoop::Handle lease_timer_;

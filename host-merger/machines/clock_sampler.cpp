@@ -33,7 +33,9 @@ void ClockSampler::begin_burst(Effort effort, size_t guests) {
 }
 
 // A ping never says that another follows, since an agent of release 1.0 would spin until it came.
-void ClockSampler::ping() { sent_ = link_.send_timed(wire::Ping{++number_}); }
+void ClockSampler::ping() {
+  sent_ = link_.send_timed(wire::Ping{.number = ++number_, .wants_pair = clock_.wants_clock_pair()});
+}
 
 void ClockSampler::repeat_ping_from_before(Nanos time) {
   if (in_burst() && sent_.time < time) link_.send(wire::Ping{number_});

@@ -21,7 +21,7 @@ constexpr size_t kMaxWarningBytes = 500;
 }  // namespace
 
 Guest::Attachment::Attachment(Guest& guest, Nanos now)
-    : clock(guest.context_.engine, guest.facts_, guest.context_.exact_sync),
+    : clock(guest.context_.engine, guest.machine_, guest.facts_, guest.context_.exact_sync),
       sampler(guest.link_, clock),
       feed(guest.context_.engine, guest.context_.allowances, guest.machine_, clock.id(), now),
       inherited_serial(guest.request_.serial) {}

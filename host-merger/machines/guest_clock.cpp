@@ -5,6 +5,8 @@ namespace {
 
 // A longer round trip may hold a sleep of the host, across which its counter is no ruler.
 constexpr Nanos kLongestRuler = 1s;
+// Covers the rounding in the two kernels' conversions from cycles.
+constexpr Nanos kPairingSlack = 50ns;
 // Records this near to a round's samples are taken to share their offset, give or take kFitSlack.
 constexpr Nanos kFitWindow = 250ms;
 constexpr Nanos kFitSlack = 10us;
@@ -22,13 +24,38 @@ Int128 TscRule::host_cycles_since(Ticks near, Ticks guest) const {
   return Int128{static_cast<int64_t>(raw(guest) - guest_at_near)} * (Int128{1} << fraction_bits) / ratio;
 }
 
-GuestClock::GuestClock(MergeEngine& engine, const ClockFacts& facts, bool may_be_exact)
-    : engine_(engine), facts_(facts), may_be_exact_(may_be_exact), id_(engine.add_clock({}, kHostClock)) {
+GuestClock::GuestClock(MergeEngine& engine, MachineId machine, const ClockFacts& facts, bool may_be_exact)
+    : engine_(engine),
+      machine_(machine),
+      facts_(facts),
+      may_be_exact_(may_be_exact),
+      id_(engine.add_clock({}, kHostClock)) {
   if (facts.process_started) engine.clock_map(id_)->set_birth(*facts.process_started);
 }
 
 void GuestClock::add(const CycleReading& sent, const wire::Pong& pong, Nanos arrival) {
   trips_.push_back({sent, pong, arrival, read_clock_with_cycles()});
+}
+
+// Another host's wall clock could be close enough to ours to pass for it.
+bool GuestClock::runs_on_our_kvm() const {
+  return std::ranges::any_of(engine_.catalog().vcpus(), [&](const VcpuInfo& vcpu) {
+    return vcpu.machine == machine_ && !vcpu.emulated;
+  });
+}
+
+std::optional<ClockSample> GuestClock::paired_sample(const Trip& trip, WallOffset offset) {
+  const wire::ClockPair& pair = trip.pong.pair;
+  if (pair.earliest <= 0ns || pair.latest < pair.earliest || pair.latest - pair.earliest > kLongestRuler ||
+      pair.host_wall <= 0ns || pair.host_wall > kNever) {
+    return std::nullopt;
+  }
+  const Nanos width = pair.latest - pair.earliest;
+  const Nanos slack = width / 2 + kPairingSlack;
+  const ClockSample sample{pair.host_wall - offset.most - slack, as_ticks(pair.earliest + width / 2),
+                           pair.host_wall - offset.least + slack};
+  return sample.before >= trip.sent.time && sample.after <= trip.arrival ? std::optional(sample)
+                                                                         : std::nullopt;
 }
 
 // The host's own readings at both ends of the trip turn its cycles into time.
@@ -128,6 +155,14 @@ void GuestClock::end_round() {
     if (const auto sample = exact_sample(trip, rules)) exact.push_back(*sample);
   }
   if (measured.empty()) return;
+  has_rules_ = !exact.empty();
+  const WallOffset earlier_offset = std::exchange(wall_offset_, WallOffset::now());
+  if (wants_clock_pair()) {
+    for (const Trip& trip : trips_) {
+      if (const auto sample = paired_sample(trip, earlier_offset.or_else(wall_offset_)))
+        exact.push_back(*sample);
+    }
+  }
   const bool use_exact = is_exact_ = may_be_exact_ && !exact.empty();
   if (use_exact) exact.insert(exact.end(), loose_.begin(), loose_.end());
 
@@ -145,9 +180,10 @@ void GuestClock::end_round() {
 
   ++rounds_;
   exact_rounds_ += use_exact ? 1 : 0;
-  const char* method = exact_rounds_ == 0         ? "measured"
-                       : exact_rounds_ == rounds_ ? "TSC offset"
-                                                  : "TSC offset, at times measured";
+  if (use_exact) exact_method_ = has_rules_ ? "TSC offset" : "ptp_kvm";
+  const std::string method = exact_rounds_ == 0 ? "measured"
+                                                : std::string(exact_method_) +
+                                                      (exact_rounds_ == rounds_ ? "" : ", at times measured");
   engine_.describe_clock(id_, method, measuring_errors_.median());
   last_sample_ = measured.back();
   loose_.clear();

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "clock/wall_offset.hpp"
 #include "engine/engine.hpp"
 #include "machines/vcpu_activity.hpp"
 
@@ -30,17 +31,20 @@ struct ClockFacts {
   std::optional<Nanos> process_started;
 };
 
-// With KVM's rule, the counter in an answer says when it was made, to a few cycles. Such a sample is used
-// only if it lies inside its own round trip, so a stale or wrong rule cannot shift the trace.
+// Each answer is a sample as wide as its round trip. Under KVM it can also give an exact one, in two ways:
+// its cycle counter with the vCPU's TscRule, or its reading of ptp_kvm. An exact sample is used only if it
+// lies inside its own round trip, so a stale rule or a wall clock that was set cannot shift the trace.
 class GuestClock {
  public:
-  GuestClock(MergeEngine& engine, const ClockFacts& facts, bool may_be_exact);
+  GuestClock(MergeEngine& engine, MachineId machine, const ClockFacts& facts, bool may_be_exact);
 
   ClockId id() const { return id_; }
   // Whether the last round had exact samples.
   bool is_exact() const { return is_exact_; }
   // Whether samples between rounds would make an exact clock's bounds narrower.
   bool needs_more_samples() const { return is_exact_ && !is_steady_; }
+  // Whether pings should ask for a reading of ptp_kvm, which costs the guest a hypercall.
+  bool wants_clock_pair() const { return may_be_exact_ && !has_rules_ && runs_on_our_kvm(); }
   // Takes the guest's reports, for the times of its kernel's records.
   void observe(const wire::Report& report);
   void add(const ClockSample& sample) { loose_.push_back(sample); }
@@ -56,19 +60,25 @@ class GuestClock {
     CycleReading handled;
   };
 
+  bool runs_on_our_kvm() const;
+  static std::optional<ClockSample> paired_sample(const Trip& trip, WallOffset offset);
   static std::optional<ClockSample> exact_sample(const Trip& trip, std::span<const TscRule> rules);
   std::optional<ClockSample> fit_to_run_time(std::span<const ClockSample> measured);
   std::optional<Nanos> find_standstill(std::span<const ClockSample> measured) const;
   void compare(const ClockMap& measured, std::span<const ClockSample> exact);
 
   MergeEngine& engine_;
+  MachineId machine_;
   const ClockFacts& facts_;
   bool may_be_exact_;
   ClockId id_;
   std::vector<ClockSample> loose_;
   std::vector<Trip> trips_;
   std::optional<LocalSourceId> kernel_;
-  std::deque<CpuReading> readings_;  // The newest.
+  std::deque<CpuReading> readings_;             // The newest.
+  WallOffset wall_offset_ = WallOffset::now();  // As of the last round.
+  bool has_rules_ = false;                      // Whether they gave a sample in the last round.
+  std::string_view exact_method_;
   bool is_exact_ = false;
   bool is_steady_ = false;
   ClockSample last_sample_;

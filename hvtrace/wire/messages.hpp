@@ -89,9 +89,10 @@ struct Flush {
 
 struct Ping {
   uint64_t number = 0;
-  bool more = false;  // Never set. It makes an agent of release 1.0 spin until the next ping.
+  bool more = false;        // Never set. It makes an agent of release 1.0 spin until the next ping.
+  bool wants_pair = false;  // The answer is to have a ClockPair, if the guest can read one.
 
-  static void members(auto& self, auto&& visit) { visit(self.number, self.more); }
+  static void members(auto& self, auto&& visit) { visit(self.number, self.more, self.wants_pair); }
 };
 
 // The agent may forget numbered frames up to this one.
@@ -123,15 +124,26 @@ struct Greeting {
   }
 };
 
+// One moment on the clocks of a KVM host and of its guest. All zero if there is none.
+struct ClockPair {
+  Nanos host_wall{};
+  // The guest's continuous clock was between these.
+  Nanos earliest{};
+  Nanos latest{};
+
+  static void members(auto& self, auto&& visit) { visit(self.host_wall, self.earliest, self.latest); }
+};
+
 struct Pong {
   AgentId agent{};
   uint64_t number = 0;
   // The machine's continuous clock, as soon as the ping had come and just before the answer left.
   Nanos received{};
   CycleReading answered{};
+  ClockPair pair{};
 
   static void members(auto& self, auto&& visit) {
-    visit(self.agent, self.number, self.received, self.answered);
+    visit(self.agent, self.number, self.received, self.answered, self.pair);
   }
 };
 

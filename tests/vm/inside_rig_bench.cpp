@@ -27,11 +27,14 @@ Finished run_timed(const std::string& prefix, const Words& command) {
   return finished;
 }
 
-void measure_hvtrace(const std::string& prefix, const std::string& program, const std::string& sync) {
-  run_timed(prefix, {program, "record", "--vm", "g=vsock:7", "--sync", sync, "-d", "3s", "--buffer", "16MiB",
-                     "-e", "host/kvm:kvm_e[nx][ti][rt]*", "-e", "sched:sched_switch", "-e",
-                     "g/sched:sched_waking", "-o", "t.hvt"});
+void measure_hvtrace(const std::string& prefix, const Words& program, const std::string& sync,
+                     const std::string& method) {
+  run_timed(prefix, program + Words{"record", "--vm", "g=vsock:7", "--sync", sync, "-d", "3s", "--buffer",
+                                    "16MiB", "-e", "host/kvm:kvm_e[nx][ti][rt]*", "-e", "sched:sched_switch",
+                                    "-e", "g/sched:sched_waking", "-o", "t.hvt"});
   const Trace trace("t.hvt");
+  if (const std::string& used = trace.status("g/kernel").clock_method; !used.starts_with(method))
+    throw std::runtime_error(prefix + ": the clock was " + used);
   const RunTimeCheck check = check_run_time(trace, "g");
   print(prefix, check);
   print(prefix + "_beyond_bound", static_cast<double>(check.beyond_bounds));
@@ -76,15 +79,19 @@ void measure(const std::string& image) {
                                             .extra = {"-device", "vhost-vsock-pci,guest-cid=7"},
                                             .accelerator = Accelerator::kKvm});
   guest.shell("trace-cmd agent >/dev/null 2>&1 & while true; do usleep 5000; done >/dev/null 2>&1 &");
+  // It sees no TSC offsets, like a user other than root, but still has the host's events to be checked by.
+  const Words without_offsets{
+      "unshare", "--mount", "sh", "-c", "mount -t tmpfs none /sys/kernel/debug/kvm && exec \"$@\"", "sh"};
   for (const std::string load : {"light", "busy"}) {
     if (load == "busy") guest.shell("while true; do :; done >/dev/null 2>&1 &");
     if (!released("").empty()) {
       guest.start_agent("released-agent --listen vsock");
-      measure_hvtrace(load + "_release_exact", released("bin/hvtrace"), "auto");
+      measure_hvtrace(load + "_release_exact", {released("bin/hvtrace")}, "auto", "TSC offset");
     }
     guest.start_agent("hvtrace-agent --listen vsock");
-    measure_hvtrace(load + "_exact", built("bin/hvtrace"), "auto");
-    measure_hvtrace(load + "_measured", built("bin/hvtrace"), "measured");
+    measure_hvtrace(load + "_exact", {built("bin/hvtrace")}, "auto", "TSC offset");
+    measure_hvtrace(load + "_ptp_kvm", without_offsets + Words{built("bin/hvtrace")}, "auto", "ptp_kvm");
+    measure_hvtrace(load + "_measured", {built("bin/hvtrace")}, "measured", "measured");
     for (const char* protocol : {"ptp", "kvm"}) measure_trace_cmd(load, protocol);
   }
 }

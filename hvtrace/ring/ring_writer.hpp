@@ -3,6 +3,9 @@
 
 #include <hvtrace/source.h>
 
+#include <bit>
+#include <cstring>
+
 #include "ring/arena.hpp"
 
 namespace hvtrace {
@@ -46,14 +49,21 @@ class RecordDraft {
         std::memcpy(&word, bytes, sizeof word);
         next(word);
       }
-      if (left == 0) continue;
-      Word last = 0;
-      std::memcpy(&last, bytes, left);
-      next(last);
+      if (left != 0) next(partial_word(bytes, left));
     }
   }
 
  private:
+  // From 1 to 7 bytes, padded with zeros. Loads that may overlap cost much less than a call of memcpy.
+  static Word partial_word(const char* bytes, size_t count) {
+    static_assert(std::endian::native == std::endian::little);
+    const auto in_place = [&](size_t offset, auto piece) {
+      std::memcpy(&piece, bytes + offset, sizeof piece);
+      return Word{piece} << (8 * offset);
+    };
+    if (count >= 4) return in_place(0, uint32_t{}) | in_place(count - 4, uint32_t{});
+    return in_place(0, uint8_t{}) | in_place(count / 2, uint8_t{}) | in_place(count - 1, uint8_t{});
+  }
   static size_t length_of(const hvt_value& value) {
     return value.data == nullptr ? 0 : std::min<size_t>(value.word, kMaxStringBytes);
   }
@@ -114,6 +124,10 @@ class RingWriter {
   // The fast way: if this many words are known to be free in one piece, fill next() and publish them.
   bool has_straight_room(uint32_t words) const { return words <= straight_until_ - position_.words; }
   Word* next() const { return ring_ + (position_.words & mask_); }
+  // Fetches the part of the ring that is written soon. It left this core's cache during the last lap.
+  static void prefetch_after(const Word* record) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(record) + 512), 1);
+  }
   void publish(uint32_t words, uint32_t records) {
     position_ = {position_.words + words, position_.records + records};
     control_->published.store(position_, std::memory_order_release);

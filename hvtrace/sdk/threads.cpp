@@ -31,9 +31,11 @@ struct ThreadState {
 [[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState this_thread{};
 constinit pthread_key_t lane_key{};
 
+[[gnu::always_inline]] inline Ticks marked_cycles() { return Ticks{raw(cycles_now()) | kCyclesMark}; }
+
 [[gnu::always_inline]] inline Ticks now_in(Epoch epoch) {
   if (in_cycles(epoch)) [[likely]]
-    return Ticks{raw(cycles_now()) | kCyclesMark};
+    return marked_cycles();
   return as_ticks(continuous_now());
 }
 
@@ -127,6 +129,28 @@ hvt_speculation* speculate(hvt_lane& lane) {
   return event != nullptr && event->schema.kind != EventKind::kSpan && with_lane(event, write) ? 1 : 0;
 }
 
+// For a record with strings, or on any clock, that fits the room that `lane` knows to be free in one piece.
+// The lane is this thread's, and neither a speculation nor another write is under way.
+[[gnu::noinline, gnu::flatten]] int write_in_one_piece(const hvt_event* event, const hvt_value* values,
+                                                       hvt_lane& lane) {
+  {
+    const Raised writing(lane.writing);
+    const Epoch epoch = event->epoch.load(std::memory_order_acquire);
+    if (epoch == lane.epoch && event->schema.kind != EventKind::kSpan) [[likely]] {
+      RingWriter& writer = lane.writer;
+      const Raised busy(writer.control().busy);
+      const RecordDraft draft(now_in(epoch), {.tid = lane.tid}, event->layout, values);
+      if (writer.has_straight_room(draft.words())) [[likely]] {
+        RingWriter::prefetch_after(writer.next());
+        draft.put(writer.next());
+        writer.publish(draft.words(), 1);
+        return 1;
+      }
+    }
+  }
+  return write_slowly(event, values);
+}
+
 void commit(hvt_speculation& speculation, hvt_source& source) {
   Registry& registry = source.registry;
   hvt_lane* lane = own_lane();
@@ -188,26 +212,32 @@ void await_identity(hvt_source& source, const hvt_lane* lane) {
 using namespace hvtrace;
 using namespace hvtrace::sdk;
 
-// The common case: no strings, no speculation, and room known in one piece.
+// The common case: no strings, the cycle counter, and room known in one piece. It calls nothing, so it has no
+// registers to save.
 int hvt_thread_write(const hvt_event* event, const hvt_value* values) {
   hvt_lane* const lane = this_thread.lane;
-  if (event != nullptr && lane != nullptr && this_thread.speculation == nullptr &&
-      !lane->writing.load(std::memory_order_relaxed)) [[likely]] {
+  if (event == nullptr || lane == nullptr || this_thread.speculation != nullptr ||
+      lane->writing.load(std::memory_order_relaxed)) [[unlikely]] {
+    return write_slowly(event, values);
+  }
+  {
     const Raised writing(lane->writing);
     const Epoch epoch = event->epoch.load(std::memory_order_acquire);
     const uint32_t words = event->fixed_words;
     RingWriter& writer = lane->writer;
-    if (epoch == lane->epoch && writer.has_straight_room(words)) [[likely]] {
+    if (epoch == lane->epoch && in_cycles(epoch) && writer.has_straight_room(words)) [[likely]] {
       const Raised busy(writer.control().busy);
+      const Ticks now = marked_cycles();
       Word* const record = writer.next();
+      RingWriter::prefetch_after(record);
+      record[0] = raw(now);
       record[1] = event->fixed_header | static_cast<uint32_t>(lane->tid);
       for (size_t i = kHeaderWords; i < words; ++i) record[i] = values[i - kHeaderWords].word;
-      record[0] = raw(now_in(epoch));
       writer.publish(words, 1);
       return 1;
     }
   }
-  return write_slowly(event, values);
+  return write_in_one_piece(event, values, *lane);
 }
 
 void hvt_thread_end(const hvt_event* event, const hvt_value* values, int begun) {

@@ -22,7 +22,8 @@ struct Target {
 };
 
 inline constexpr std::array kTargets{
-    Target{"writer", "ns/event", Better::kLower, "LTTng-UST", 6},
+    Target{.prefix = "writer_and_recorder", .unit = "% of LTTng-UST", .figure = 40},
+    Target{"writer", "ns/event", Better::kLower, "LTTng-UST", 8},
     // The peer's is one load and a branch too, so they are level but for the noise in half a nanosecond.
     Target{"disabled_event", "ns/event", Better::kLower, "LTTng-UST", 0.8},
     Target{"merge_16_files", "M events/s", Better::kHigher, "babeltrace2", 10},

@@ -77,6 +77,19 @@ TEST_F(Recording, KeepsEveryKindOfEventAndValue) {
   EXPECT_EQ(info.st_mode & 0777, 0600U);
 }
 
+TEST_F(Recording, StringsOfEveryLengthSurviveManyLapsOfTheRing) {
+  const Trace trace = record({"-e", "app:*", "--buffer", "32KiB"}, app("strings", 10'000));
+  const std::string letters = "abcdefghijklmnopqrstuvwxyz";
+  const auto records = trace.find("app:words");
+  // A lap holds about 450.
+  EXPECT_GT(records.size(), 1000U);
+  for (const Record& words : records) {
+    const auto i = static_cast<size_t>(words.numbers.at("i"));
+    ASSERT_EQ(words.texts.at("first"), letters.substr(i % 8, i % 19));
+    ASSERT_EQ(words.texts.at("second"), letters.substr(i % 27));
+  }
+}
+
 TEST_F(Recording, ThreadsThatComeAndGoLoseNothing) {
   const Trace trace = record({"-e", "app:*"}, app("threads", 500));
   std::map<Tid, int64_t> next;

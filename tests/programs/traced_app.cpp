@@ -47,6 +47,16 @@ void noisy(int count) {
     HVT_INSTANT("app", "tick", "i", i, "noise", std::hash<std::string>{}(std::to_string(i)));
 }
 
+// Pieces of the alphabet, of every length and at every alignment, slowly enough for a small ring.
+void strings(int count) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
+  for (size_t i = 0; i < static_cast<size_t>(count); ++i) {
+    HVT_INSTANT("app", "words", "first", kLetters.substr(i % 8, i % 19), "i", i, "second",
+                kLetters.substr(i % 27));
+    if (i % 20 == 0) std::this_thread::sleep_for(1ms);
+  }
+}
+
 void threads(int count) {
   for (int wave = 0; wave < 25; ++wave) {
     std::vector<std::jthread> workers;
@@ -122,9 +132,9 @@ void local_vsock(int port) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(int)> scenes{
-      {"count", count_up}, {"kinds", all_kinds},  {"threads", threads}, {"fork", forks},
-      {"crash", crashes},  {"signals", signals},  {"steady", steady},   {"noisy", noisy},
-      {"driver", driver},  {"vsock", local_vsock}};
+      {"count", count_up}, {"kinds", all_kinds},   {"threads", threads}, {"fork", forks},
+      {"crash", crashes},  {"signals", signals},   {"steady", steady},   {"noisy", noisy},
+      {"driver", driver},  {"vsock", local_vsock}, {"strings", strings}};
   if (argc < 2) return 2;
   scenes.at(argv[1])(argc > 2 ? std::stoi(argv[2]) : 0);
 }

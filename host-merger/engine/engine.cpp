@@ -344,8 +344,8 @@ void MergeEngine::emit_before(Nanos horizon) {
       for (const ReadyRun& run : lane.ready) {
         const size_t due = count_before(run, horizon_);
         if (due > 0) {
-          interleaver_.add_piece({run.events.data() + run.next, due}, run.words,
-                                 run.words->capacity() * sizeof(Word) * due / run.events.size());
+          interleaver_.add_piece({run.events.subspan(run.next, due), run.array, run.words,
+                                  run.words->capacity() * sizeof(Word) * due / run.events.size()});
         }
         if (run.next + due < run.events.size()) break;
       }
@@ -353,8 +353,8 @@ void MergeEngine::emit_before(Nanos horizon) {
   }
   interleaver_.add_input();
   const auto markers = std::make_shared<EventBuffer>(markers_.take_before(horizon_));
-  interleaver_.add_piece(markers->events(), markers,
-                         markers->size() * sizeof(Event) + markers->words() * sizeof(Word));
+  interleaver_.add_piece({markers->events(), markers, markers,
+                          markers->size() * sizeof(Event) + markers->words() * sizeof(Word)});
   interleaver_.drain(out_);
 
   // Only now has the sink taken them.

@@ -14,7 +14,7 @@ constexpr size_t kPrefetchBytes = 3 * sizeof(Event);
 
 void Interleaver::load_piece(Input& input) const {
   const std::span<const Event> piece =
-      input.next_piece == input.end_piece ? std::span(&kExhausted, 1) : pieces_[input.next_piece++];
+      input.next_piece == input.end_piece ? std::span(&kExhausted, 1) : pieces_[input.next_piece++].events;
   input.next = piece.data();
   input.end = piece.data() + piece.size();
 }
@@ -27,12 +27,14 @@ inline void Interleaver::step(Input& input) const {
 
 void Interleaver::send(std::shared_ptr<EventArray> array, size_t count, BatchBuilder& out) {
   std::span<const Event> events(array->data(), count);
-  for (; !unreached_.empty() && unreached_.back().first <= events.back().time; unreached_.pop_back())
-    reached_.push_back(std::move(unreached_.back()));
-  std::erase_if(reached_, [&](const Payloads& piece) { return piece.last < events.front().time; });
+  for (; !unreached_.empty() && unreached_.back()->events.front().time <= events.back().time;
+       unreached_.pop_back())
+    reached_.push_back(unreached_.back());
+  std::erase_if(reached_,
+                [&](const Piece* piece) { return piece->events.back().time < events.front().time; });
   std::vector<Owner> owners;
   owners.reserve(reached_.size() + 1);
-  for (const Payloads& piece : reached_) owners.push_back(piece.owner);
+  for (const Piece* piece : reached_) owners.push_back(piece->payloads);
   size_t bytes = unsent_bytes_ * count / unsent_events_;
   unsent_bytes_ -= bytes;
   unsent_events_ -= count;
@@ -49,20 +51,16 @@ void Interleaver::send(std::shared_ptr<EventArray> array, size_t count, BatchBui
   out.share(events, std::move(owners), bytes);
 }
 
-void Interleaver::copy_only_input(BatchBuilder& out) {
-  std::shared_ptr<EventArray> array;
-  size_t count = 0;
-  for (std::span<const Event> piece : pieces_) {
-    while (!piece.empty()) {
-      if (!array) array = take_event_array();
-      const size_t taken = std::min(piece.size(), kBatchEvents - count);
-      std::copy_n(piece.begin(), taken, array->begin() + count);
-      piece = piece.subspan(taken);
-      count += taken;
-      if (count == kBatchEvents) send(std::exchange(array, nullptr), std::exchange(count, 0), out);
+// One input needs no merging, so its large pieces are sent where they lie.
+void Interleaver::send_only_input(BatchBuilder& out) {
+  for (const Piece& piece : pieces_) {
+    if (piece.events.size() >= kBatchEvents / 16) {
+      out.share(piece.events, {piece.array, piece.payloads}, piece.bytes + piece.events.size_bytes());
+    } else {
+      out.write(piece.events);
     }
   }
-  if (count > 0) send(std::move(array), count, out);
+  out.send();
   inputs_.clear();
 }
 
@@ -113,9 +111,15 @@ void Interleaver::drain_from(Nanos base, BatchBuilder& out) {
 
 void Interleaver::drain(BatchBuilder& out) {
   std::erase_if(inputs_, [](const Input& input) { return input.next_piece == input.end_piece; });
+  if (inputs_.size() == 1) send_only_input(out);
+  unsent_events_ = unsent_bytes_ = 0;
+  for (const Piece& piece : pieces_) {
+    unreached_.push_back(&piece);
+    unsent_events_ += piece.events.size();
+    unsent_bytes_ += piece.bytes;
+  }
   std::sort(unreached_.begin(), unreached_.end(),
-            [](const Payloads& a, const Payloads& b) { return a.first > b.first; });
-  if (inputs_.size() == 1) copy_only_input(out);
+            [](const Piece* a, const Piece* b) { return a->events.front().time > b->events.front().time; });
   for (Input& input : inputs_) {
     load_piece(input);
     step(input);
@@ -127,6 +131,7 @@ void Interleaver::drain(BatchBuilder& out) {
     std::erase_if(inputs_, [](const Input& input) { return input.head == &kExhausted; });
   }
   pieces_.clear();
+  unreached_.clear();
   reached_.clear();
 }
 

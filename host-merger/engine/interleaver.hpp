@@ -12,18 +12,20 @@ namespace hvtrace {
 // so a match is a min and a max with no branch, and equal times go to the input that was added first.
 class Interleaver {
  public:
-  // Starts the next input. Its pieces are in order, and stay valid until drain() returns.
+  struct Piece {
+    std::span<const Event> events;
+    Owner array{};     // Keeps the events alive,
+    Owner payloads{};  // and this their payloads,
+    size_t bytes = 0;  // of whose memory this is their share.
+  };
+
+  // Starts the next input. Its pieces are added in order.
   void add_input() { inputs_.push_back({.next_piece = pieces_.size(), .end_piece = pieces_.size()}); }
-  // `payloads` keeps the events' payloads alive, and `bytes` is their share of its memory.
-  void add_piece(std::span<const Event> events, Owner payloads, size_t bytes) {
-    if (events.empty()) return;
-    pieces_.push_back(events);
-    unreached_.push_back({events.front().time, events.back().time, std::move(payloads)});
-    unsent_events_ += events.size();
-    unsent_bytes_ += bytes;
+  void add_piece(Piece piece) {
+    if (piece.events.empty()) return;
+    pieces_.push_back(std::move(piece));
     ++inputs_.back().end_piece;
   }
-
   // Sends every event, and forgets the inputs.
   void drain(BatchBuilder& out);
 
@@ -37,24 +39,18 @@ class Interleaver {
     size_t end_piece;
   };
 
-  // The owner of a piece's payloads. A batch keeps those of all pieces that overlap it in time.
-  struct Payloads {
-    Nanos first;
-    Nanos last;
-    Owner owner;
-  };
-
   void send(std::shared_ptr<EventArray> array, size_t count, BatchBuilder& out);
-  void copy_only_input(BatchBuilder& out);
+  void send_only_input(BatchBuilder& out);
   void load_piece(Input& input) const;
   void step(Input& input) const;
   void drain_from(Nanos base, BatchBuilder& out);
 
   std::vector<Input> inputs_;
-  std::vector<std::span<const Event>> pieces_;
+  std::vector<Piece> pieces_;
   std::vector<uint64_t> tree_;
-  std::vector<Payloads> unreached_;  // During drain(), the earliest is last.
-  std::vector<Payloads> reached_;
+  // A merged batch keeps the payloads of all pieces that overlap it in time.
+  std::vector<const Piece*> unreached_;  // The earliest is last.
+  std::vector<const Piece*> reached_;
   size_t unsent_events_ = 0;
   size_t unsent_bytes_ = 0;
 };

@@ -10,6 +10,8 @@ namespace {
 // With its place in a list, and what the allocator adds to its three parts.
 constexpr size_t kRunOverheadBytes = sizeof(Run) + 64;
 
+constexpr size_t kWriteAheadBytes = 2048;
+
 bool fits(const Shape& shape, const Word* payload, size_t words) {
   if (!shape.defined || words < shape.fields) return false;
   size_t needed = shape.fields;
@@ -84,6 +86,8 @@ Run check_chunk(Chunk chunk, LaneId lane, std::span<const Shape> shapes, Nanos e
     const Word ticks = start[0];
     if (ticks < std::exchange(previous, ticks)) [[unlikely]]
       run.simple = false;
+    // The array is new, and so not in the cache.
+    __builtin_prefetch(reinterpret_cast<char*>(event) + kWriteAheadBytes, 1);
     // One by one: GCC builds a whole Event on the stack, and stalls on reading it back.
     event->time = as_nanos(Ticks{ticks});
     event->error = bound;

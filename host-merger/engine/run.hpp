@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "base/uninitialized.hpp"
 #include "record/event.hpp"
 
 namespace hvtrace {
@@ -25,7 +26,7 @@ struct Shape {
 // The events point into `words`. Until the clocks allow better, each has its reading as its time.
 struct Run {
   std::vector<Word> words;
-  std::vector<Event> events;
+  UninitializedVector<Event> events;
   Ticks oldest{UINT64_MAX};  // Of the records bound for the ordered stream.
   Ticks newest{};            // Of all readings in it, the ends of spans included.
   // Whether all are bound for the ordered stream, in order, with no reading in a field.

@@ -13,17 +13,19 @@
 
 namespace hvtrace {
 
-// A run whose events have their times. Its words are shared with the batches that point into them.
+// A run whose events have their times. Its memory is shared with the batches that point into it.
 struct ReadyRun {
   explicit ReadyRun(Run&& run)
       : words(std::make_shared<const std::vector<Word>>(std::move(run.words))),
-        events(std::move(run.events)),
+        array(std::make_shared<const UninitializedVector<Event>>(std::move(run.events))),
+        events(*array),
         bytes(run.bytes) {}
 
   std::shared_ptr<const std::vector<Word>> words;
-  std::vector<Event> events;
-  size_t next = 0;  // The first event that the sink has not been sent.
-  size_t bytes;     // Its share of the memory budget.
+  std::shared_ptr<const UninitializedVector<Event>> array;
+  std::span<const Event> events;  // All of the array.
+  size_t next = 0;                // The first event that the sink has not been sent.
+  size_t bytes;                   // Its share of the memory budget.
 };
 
 // Runs go from `waiting` (for clock samples) to `ready` (for the horizon) to the sink.

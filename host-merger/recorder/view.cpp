@@ -12,6 +12,7 @@ constexpr uint32_t kMaxLanes = 32'768;
 // A source with this much in two rounds, about 4,000 records, is never among those that send most.
 constexpr uint64_t kLightWords = 16 << 10;
 
+constexpr size_t kReadAheadBytes = 2048;
 // Markers are the first schemas, of the merger and of the session alike.
 constexpr uint32_t kMarkers = raw(Marker::kDetach) + 1;
 
@@ -127,11 +128,21 @@ void View::name_thread_of(const Event& event, const SourceInfo& source) {
 }
 
 void View::define_thread(const ThreadInfo& info) {
+  ++renames_;
   const auto machine = machines_.find(info.machine);
   if (machine == machines_.end()) return;
   if (has_all_threads() ||
       (info.thread.withdrawn() && named_.erase(thread_key(info.machine, info.thread.tid)) > 0))
     out_.define(ThreadInfo{machine->second, info.thread});
+}
+
+// A lane could wait for its first record. Taking it at once keeps the merger's ids where the session sees
+// every source, and then batches pass with no copy.
+void View::define_lane(const LaneInfo& lane) {
+  at(lanes_, lane.id) = {};
+  const std::optional<SourceId> account = at(sources_, lane.source).account;
+  if (account && !accounts_[raw(*account)].pooled)
+    lanes_[raw(lane.id)].id = introduce(lane, accounts_[raw(*account)]);
 }
 
 void View::define_vcpu(VcpuInfo vcpu) {
@@ -184,7 +195,7 @@ void View::define(const Definition& definition, Room room) {
                    at(sources_, source.id) = {};
                    introduce(source, {source.id});
                  },
-                 [&](const LaneInfo& lane) { at(lanes_, lane.id) = {}; },
+                 [&](const LaneInfo& lane) { define_lane(lane); },
                  [&](const SchemaInfo& added) {
                    if (choice().names(added.schema)) introduce(added.id);
                  },
@@ -209,40 +220,95 @@ bool View::passes(const SourceInfo& source, const Event& event, bool side) {
                      [&](Period& period) { return period.choice.passes(all_, source, event); });
 }
 
+// Books the event, and returns it with the session's ids if it is to be passed on.
+std::optional<Event> View::judge(const Event& event, bool side, Room room) {
+  const LaneInfo& lane = all_.lane(event.lane);
+  const std::optional<SourceId> account_id = at(sources_, lane.source).account;
+  if (!account_id) return std::nullopt;
+  const SourceInfo& source = all_.source(lane.source);
+  const bool marker = raw(event.schema) < kMarkers;
+  if (!marker && !passes(source, event, side)) return std::nullopt;
+  Account& account = touch(*account_id);
+  if (marker) {
+    if (event.schema == SchemaId{raw(Marker::kLost)}) book(account, &Ledger::lost, event.payload[0]);
+    // There can be one of these for each record.
+    if (event.schema == SchemaId{raw(Marker::kRetrograde)} && room != Room::kPlenty) return std::nullopt;
+  } else {
+    const bool late = event.route == Route::kLate;
+    account.status.ledger.late += late ? 1 : 0;
+    account.status.ledger.deferred += event.route == Route::kDeferred ? 1 : 0;
+    account.recent_words += kHeaderWords + event.payload_words;
+    const bool fits = room == Room::kPlenty || (room == Room::kTight && account.recent_words <= heavy_words_);
+    const auto fate = late && drop_late_ ? &Ledger::dropped_late : fits ? &Ledger::written : &Ledger::lost;
+    book(account, fate, 1);
+    account.unmarked_loss += fate == &Ledger::lost ? 1 : 0;
+    if (fate != &Ledger::written) return std::nullopt;
+  }
+  Lane& own = at(lanes_, event.lane);
+  if (!own.id) own.id = introduce(lane, account);
+  if (const std::pair now{event.tid, renames_}; std::exchange(own.named, now) != now)
+    name_thread_of(event, source);
+  Event copy = event;
+  copy.lane = *own.id;
+  copy.schema = introduce(event.schema);
+  return copy;
+}
+
 std::span<const Event> View::choose(std::span<const Event> events, bool side, Room room) {
+  if (!side && room == Room::kPlenty && periods_.size() == 1) return choose_quickly(events);
   chosen_.clear();
   for (const Event& event : events) {
-    const LaneInfo& lane = all_.lane(event.lane);
-    const std::optional<SourceId> account_id = at(sources_, lane.source).account;
-    if (!account_id) continue;
-    const SourceInfo& source = all_.source(lane.source);
-    const bool marker = raw(event.schema) < kMarkers;
-    if (!marker && !passes(source, event, side)) continue;
-    Account& account = touch(*account_id);
-    if (marker) {
-      if (event.schema == SchemaId{raw(Marker::kLost)}) book(account, &Ledger::lost, event.payload[0]);
-      // There can be one of these for each record.
-      if (event.schema == SchemaId{raw(Marker::kRetrograde)} && room != Room::kPlenty) continue;
-    } else {
-      const bool late = event.route == Route::kLate;
-      account.status.ledger.late += late ? 1 : 0;
-      account.status.ledger.deferred += event.route == Route::kDeferred ? 1 : 0;
-      account.recent_words += kHeaderWords + event.payload_words;
-      const bool fits =
-          room == Room::kPlenty || (room == Room::kTight && account.recent_words <= heavy_words_);
-      const auto fate = late && drop_late_ ? &Ledger::dropped_late : fits ? &Ledger::written : &Ledger::lost;
-      book(account, fate, 1);
-      account.unmarked_loss += fate == &Ledger::lost ? 1 : 0;
-      if (fate != &Ledger::written) continue;
-    }
-    Lane& own = at(lanes_, event.lane);
-    if (!own.id) own.id = introduce(lane, account);
-    if (std::exchange(own.last_tid, event.tid) != event.tid) name_thread_of(event, source);
-    Event& copy = chosen_.emplace_back(event);
-    copy.lane = *own.id;
-    copy.schema = introduce(event.schema);
+    if (const std::optional<Event> own = judge(event, side, room)) chosen_.push_back(*own);
   }
   return chosen_;
+}
+
+void View::book(Shortcut& shortcut) {
+  Account& account = accounts_[raw(shortcut.account)];
+  book(account, &Ledger::written, shortcut.records);
+  account.recent_words += shortcut.records * kHeaderWords + shortcut.payload_words;
+  shortcut = {};
+}
+
+// Judges only the first of the records that are alike. It returns `events` itself if all pass unchanged.
+std::span<const Event> View::choose_quickly(std::span<const Event> events) {
+  chosen_.resize(events.size());
+  Event* next = nullptr;  // Nothing is copied until an event is dropped or changed.
+  const auto start_copying = [&](const Event& at) { next = std::copy(events.data(), &at, chosen_.data()); };
+  for (const Event& event : events) {
+    __builtin_prefetch(reinterpret_cast<const char*>(&event) + kReadAheadBytes);
+    const uint64_t key = raw(event.lane) | uint64_t{raw(event.schema)} << 32;
+    Shortcut& shortcut =
+        shortcuts_[(raw(event.lane) * 9 + raw(event.schema) * 73 + static_cast<uint32_t>(event.tid)) %
+                   kShortcuts];
+    if (shortcut.lane_and_schema == key && shortcut.tid == event.tid && event.route == Route::kOrdered)
+        [[likely]] {
+      ++shortcut.records;
+      shortcut.payload_words += event.payload_words;
+      // If these ids differ, the record that made the shortcut has started the copying.
+      if (next == nullptr) continue;
+      *next = event;
+      next->lane = shortcut.own_lane;
+      next->schema = shortcut.own_schema;
+      ++next;
+      continue;
+    }
+    const std::optional<Event> own = judge(event, false, Room::kPlenty);
+    if (next == nullptr && (!own || own->lane != event.lane || own->schema != event.schema))
+      start_copying(event);
+    if (!own) continue;
+    if (next != nullptr) *next++ = *own;
+    if (raw(event.schema) < kMarkers || event.route != Route::kOrdered) continue;
+    if (shortcut.lane_and_schema == UINT64_MAX) {
+      used_shortcuts_.push_back(&shortcut);
+    } else {
+      book(shortcut);
+    }
+    shortcut = {key, event.tid, out_.catalog().lane(own->lane).source, own->lane, own->schema};
+  }
+  for (Shortcut* shortcut : used_shortcuts_) book(*shortcut);
+  used_shortcuts_.clear();
+  return next == nullptr ? events : std::span<const Event>(chosen_.data(), next);
 }
 
 void View::write(const SharedBatch& batch, Room room) {

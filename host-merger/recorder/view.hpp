@@ -2,9 +2,11 @@
 // with no sign of the machines, sources or threads that it may not see.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 
+#include "base/uninitialized.hpp"
 #include "record/batch_builder.hpp"
 #include "record/markers.hpp"
 #include "recorder/session_filter.hpp"
@@ -64,9 +66,27 @@ class View {
   };
   struct Lane {
     std::optional<LaneId> id;
-    Tid last_tid = kNoTid;
+    // The thread whose name was last looked up, and `renames_` at that time.
+    std::pair<Tid, uint64_t> named{kNoTid, 0};
   };
 
+  // How an ordered record was passed on, and how many like it have followed and are yet to be booked. With
+  // the catalog and the filter fixed, as they are for one batch, its lane, schema and thread decide its fate.
+  struct Shortcut {
+    uint64_t lane_and_schema = UINT64_MAX;
+    Tid tid{};
+    SourceId account{};
+    LaneId own_lane{};
+    SchemaId own_schema{};
+    uint32_t records = 0;
+    uint32_t payload_words = 0;
+  };
+  static constexpr size_t kShortcuts = 512;
+
+  std::optional<Event> judge(const Event& event, bool side, Room room);
+  void book(Shortcut& shortcut);
+  std::span<const Event> choose_quickly(std::span<const Event> events);
+  void define_lane(const LaneInfo& lane);
   void define(const Definition& definition, Room room);
   std::span<const Event> choose(std::span<const Event> events, bool side, Room room);
   void define_vcpu(VcpuInfo vcpu);
@@ -102,11 +122,14 @@ class View {
 
   std::vector<Account> accounts_;
   std::vector<SourceId> changed_;
+  uint64_t renames_ = 0;
   uint32_t lane_count_ = 0;
   uint32_t schema_count_ = 0;
   uint64_t heavy_words_ = 0;  // An account with more recent words sends most.
   Ledger total_;
-  std::vector<Event> chosen_;
+  UninitializedVector<Event> chosen_;
+  std::array<Shortcut, kShortcuts> shortcuts_;
+  std::vector<Shortcut*> used_shortcuts_;
 };
 
 }  // namespace hvtrace::service

@@ -100,14 +100,8 @@ void BatchBuilder::forward(const SharedBatch& from, std::span<const Event> event
     return reach(horizon);
   }
   if (is_part_of(from->events, events)) return share(events, {from}, from->bytes(), horizon);
-  for (size_t shared_bytes = from->bytes(); !events.empty(); shared_bytes = 0) {
-    const std::shared_ptr<EventArray> array = take_event_array();
-    const size_t count = std::min(events.size(), array->size());
-    std::copy_n(events.begin(), count, array->begin());
-    events = events.subspan(count);
-    share({array->data(), count}, {from, array}, shared_bytes + sizeof(EventArray),
-          events.empty() ? horizon : -kNever);
-  }
+  const auto array = std::make_shared<const std::vector<Event>>(events.begin(), events.end());
+  share(*array, {from, array}, from->bytes() + events.size_bytes(), horizon);
 }
 
 void BatchBuilder::send(std::span<const Event> events, std::vector<Owner> owners, size_t bytes,

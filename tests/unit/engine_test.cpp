@@ -464,8 +464,8 @@ TEST(Interleaver, AgreesWithAStableSort) {
       }
       expected.insert(expected.end(), lanes[lane].begin(), lanes[lane].end());
       interleaver.add_input();
-      interleaver.add_piece(std::span(lanes[lane]).first(lanes[lane].size() / 2), nullptr, 0);
-      interleaver.add_piece(std::span(lanes[lane]).subspan(lanes[lane].size() / 2), nullptr, 0);
+      interleaver.add_piece({std::span(lanes[lane]).first(lanes[lane].size() / 2)});
+      interleaver.add_piece({std::span(lanes[lane]).subspan(lanes[lane].size() / 2)});
     }
     sort_by_time(expected);
     struct Keeper final : Consumer {

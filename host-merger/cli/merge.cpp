@@ -6,6 +6,7 @@
 #include "export/outputs.hpp"
 #include "import/importers.hpp"
 #include "merge/merge_files.hpp"
+#include "record/threaded_sink.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -47,6 +48,7 @@ void warn_of_doubts(const import::Alignment& alignment) {
 int merge(const MergeArguments& arguments) {
   for (const InputOptions& input : arguments.inputs) protect_input(input.path, arguments.outputs);
   Outputs outputs(arguments.outputs);
+  ThreadedSink writing(outputs.sink());
   Progress progress;
   std::list<import::Stage> stages;
   uint64_t records = 0;
@@ -60,7 +62,7 @@ int merge(const MergeArguments& arguments) {
 }
 const import::Alignment alignment = align(stages, arguments.match);
 warn_of_doubts(alignment);
-const Catalog catalog = merge_files(alignment, outputs.sink(), [&](uint64_t done) {
+const Catalog catalog = merge_files(alignment, writing, [&](uint64_t done) {
   progress.update("merging", done, static_cast<double>(done) / static_cast<double>(records + 1));
 });
 progress.clear();

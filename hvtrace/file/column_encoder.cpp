@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <protozero/buffer_string.hpp>
 #include <protozero/varint.hpp>
 
@@ -11,15 +13,56 @@ constexpr size_t kMaxVarint = protozero::max_varint_length;
 // Columns keep their memory from block to block, up to this much in all.
 constexpr size_t kMaxSpareBytes = size_t{16} << 20;
 
-char* put(char* at, uint64_t value) { return at + protozero::add_varint_to_buffer(at, value); }
+// Events are coded in groups that stay in the first-level cache from one pass over them to the next.
+constexpr size_t kGroupEvents = 128;
+constexpr size_t kPayloadsAhead = 16;
 
-char* put_change(char* at, Word value, Word base) {
+// Records have waited for the horizon, and so have left the cache. This asks for memory a group ahead.
+void prefetch_after(const void* address) {
+  __builtin_prefetch(static_cast<const char*>(address) + kGroupEvents * sizeof(Event));
+}
+
+// Writes a varint, and may overwrite up to kMaxVarint bytes. The length of a noisy value cannot be predicted,
+// so the bits are spread out with no branch on it.
+[[gnu::always_inline]] inline char* put(char* at, uint64_t value) {
+  if (value < 0x80) [[likely]] {
+    *at = static_cast<char>(value);
+    return at + 1;
+  }
+  if (value >> 56 != 0) [[unlikely]]
+    return at + protozero::add_varint_to_buffer(at, value);
+  uint64_t bytes = (value & 0x0fff'ffff) | (value >> 28 << 32);
+  bytes = (bytes & 0x0000'3fff'0000'3fff) | (bytes & 0x0fff'c000'0fff'c000) << 2;
+  bytes += bytes & 0x3f80'3f80'3f80'3f80;
+  const auto last_byte = static_cast<unsigned>(63 - std::countl_zero(bytes | 1)) / 8;
+  bytes |= 0x8080'8080'8080'8080 & ((uint64_t{1} << (8 * last_byte)) - 1);
+  std::memcpy(at, &bytes, sizeof bytes);
+  return at + last_byte + 1;
+}
+
+[[gnu::always_inline]] inline char* put_change(char* at, Word value, Word base) {
   return put(at, protozero::encode_zigzag64(static_cast<int64_t>(value - base)));
 }
 
 Word thread_of(const Event& event) { return static_cast<Word>(raw(event.tid)); }
 
-// Values from a small set are as many again, squared, as changes.
+// Whether the events differ only in their times and payloads, as those of a hot loop do.
+bool all_alike(std::span<const Event> events) {
+  const Event& first = events.front();
+  return std::all_of(events.begin(), events.end(), [&](const Event& event) {
+    return event.schema == first.schema && event.lane == first.lane && event.tid == first.tid &&
+           event.error == first.error && event.route == first.route;
+  });
+}
+
+void repeat_varint(ByteBuffer& column, uint64_t value, size_t times) {
+  char* at = column.room(times * kMaxVarint);
+  if (value < 0x80) return column.end_at(std::fill_n(at, times, static_cast<char>(value)));
+  for (; times > 0; --times) at = put(at, value);
+  column.end_at(at);
+}
+
+// N distinct values give up to N² deltas, so fields with few values are stored raw.
 Base base_for(const Field& field) {
   if (field.name == "prev_pid") return Base::kOwnThread;
   if (field.name == "next_pid") return Base::kNextThread;
@@ -52,6 +95,9 @@ void ColumnEncoder::start_using(SchemaId schema) {
     column.previous = 0;
     column.text = has_tail(field.type);
     column.coding = column.text ? key_for(field, shape) : raw(base_for(field));
+    column.previous_mask = base_of(Base{column.coding}, ~Word{0}, 0);
+    column.thread_mask = base_of(Base{column.coding}, 0, ~Word{0});
+    table.has_text |= column.text;
     if (column.text && column.coding != 0) slots_.resize(TextSlot::kCount);
     if (!column.text && Base{column.coding} == Base::kNextThread) table.next_thread = i;
     fixed_[kCodings] << static_cast<char>(column.coding);
@@ -78,6 +124,8 @@ size_t ColumnEncoder::add_fields(std::span<const Event> events) {
   size_t taken = 0;
   for (; taken < events.size() && words < kFullBlockWords; ++taken) {
     const Event& event = events[taken];
+    prefetch_after(&event);
+    __builtin_prefetch(events[std::min(taken + kPayloadsAhead, events.size() - 1)].payload);
     const Table& table = tables_[raw(event.schema)];
     if (!table.used) [[unlikely]]
       start_using(event.schema);
@@ -89,7 +137,8 @@ size_t ColumnEncoder::add_fields(std::span<const Event> events) {
       if (column.text) {
         add_text(column, event, std::exchange(tail, tail + words_for(value)), value);
       } else {
-        const Word base = base_of(Base{column.coding}, std::exchange(column.previous, value), thread);
+        const Word base =
+            (std::exchange(column.previous, value) & column.previous_mask) + (thread & column.thread_mask);
         column.bytes.end_at(put_change(column.bytes.room(kMaxVarint), value, base));
       }
     }
@@ -106,13 +155,14 @@ void ColumnEncoder::add_fixed(std::span<const Event> events) {
   auto [time_low, time_high, lanes, schemas, threads, errors] = next;
   Nanos time = last_start_;
   Nanos last{header_.last};
-  for (const Event& original : events) {
-    const Event event = original;
-    const Table table = tables_[raw(event.schema)];
+  const Table* const tables = tables_.data();
+  LaneBase* const bases = lanes_.data();
+  for (const Event& event : events) {
+    const Table& table = tables[raw(event.schema)];
     const Word thread = thread_of(event);
     const auto error = static_cast<Word>(event.error.count());
     const LaneBase base =
-        std::exchange(lanes_[raw(event.lane)],
+        std::exchange(bases[raw(event.lane)],
                       {table.next_thread == kMaxFields ? thread : event.payload[table.next_thread], error});
     const auto step = static_cast<uint64_t>((event.time - std::exchange(time, event.time)).count());
     last = std::max(last, table.span ? time + event.duration() : time);
@@ -131,6 +181,63 @@ void ColumnEncoder::add_fixed(std::span<const Event> events) {
   header_.records += static_cast<uint32_t>(events.size());
 }
 
+// Codes a column at a time, with its state in registers. The events are alike, and like the one before them.
+void ColumnEncoder::add_alike(std::span<const Event> events) {
+  const Event& first = events.front();
+  const Table& table = tables_[raw(first.schema)];
+  char* time_low = fixed_[kTimeLow].room(events.size());
+  char* time_high = fixed_[kTimeHigh].room(events.size() * kMaxVarint);
+  Nanos time = last_start_;
+  for (const Event& event : events) {
+    const auto step = static_cast<uint64_t>((event.time - time).count());
+    time = event.time;
+    prefetch_after(&event);
+    *time_low++ = static_cast<char>(step);
+    time_high = put(time_high, step >> 8);
+  }
+  fixed_[kTimeLow].end_at(time_low);
+  fixed_[kTimeHigh].end_at(time_high);
+  repeat_varint(fixed_[kLane], uint64_t{raw(first.lane)} << 2 | raw(first.route), events.size());
+  repeat_varint(fixed_[kSchema], raw(first.schema), events.size());
+  repeat_varint(fixed_[kThread], 0, events.size());
+  repeat_varint(fixed_[kError], 0, events.size());
+
+  for (size_t field = 0; field < table.fields; ++field) {
+    FieldColumn& column = fields_[table.first_column + field];
+    const Word previous_mask = column.previous_mask;
+    const Word thread = thread_of(first) & column.thread_mask;
+    Word previous = column.previous;
+    char* at = column.bytes.room(events.size() * kMaxVarint);
+    for (const Event& event : events) {
+      const Word value = event.payload[field];
+      prefetch_after(event.payload);
+      at = put_change(at, value, (std::exchange(previous, value) & previous_mask) + thread);
+    }
+    column.bytes.end_at(at);
+    column.previous = previous;
+  }
+
+  Nanos last = std::max(Nanos{header_.last}, time);
+  for (const Event& span : table.span ? events : events.first(0))
+    last = std::max(last, span.time + span.duration());
+  last_start_ = time;
+  header_.last = last.count();
+  header_.records += static_cast<uint32_t>(events.size());
+  words_ += events.size() * table.fields;
+}
+
+size_t ColumnEncoder::add_group(std::span<const Event> events) {
+  const Table& table = tables_[raw(events.front().schema)];
+  const bool by_column = events.size() > 1 && table.used && !table.has_text &&
+                         table.next_thread == kMaxFields &&
+                         words_ + events.size() * table.fields < kFullBlockWords && all_alike(events);
+  const size_t singly = add_fields(by_column ? events.first(1) : events);
+  add_fixed(events.first(singly));
+  if (!by_column) return singly;
+  add_alike(events.subspan(1));
+  return events.size();
+}
+
 size_t ColumnEncoder::add(std::span<const Event> events) {
   events = events.first(std::min(events.size(), kMaxBlockRecords - header_.records));
   if (events.empty()) return 0;
@@ -140,9 +247,10 @@ size_t ColumnEncoder::add(std::span<const Event> events) {
     last_start_ = events.front().time;
     header_.first = header_.last = last_start_.count();
   }
-  events = events.first(add_fields(events));
-  add_fixed(events);
-  return events.size();
+  size_t taken = 0;
+  while (taken < events.size() && words_ < kFullBlockWords)
+    taken += add_group(events.subspan(taken, std::min(kGroupEvents, events.size() - taken)));
+  return taken;
 }
 
 std::span<const std::string_view> ColumnEncoder::parts() {

@@ -62,6 +62,9 @@ class ColumnEncoder {
   struct FieldColumn {
     ByteBuffer bytes;
     Word previous = 0;
+    // A number's base is the sum of `previous` and the record's thread, each under its mask.
+    Word previous_mask = 0;
+    Word thread_mask = 0;
     bool text = false;
     uint8_t coding = 0;  // A number's Base. For a text, 1 more than the field that is its key, or 0.
   };
@@ -70,13 +73,16 @@ class ColumnEncoder {
     uint8_t fields = 0;
     uint8_t next_thread = kMaxFields;  // The field, if there is one.
     bool span = false;
+    bool has_text = false;
     bool used = false;
   };
 
   void start_using(SchemaId schema);
   void add_text(FieldColumn& column, const Event& event, const Word* text, size_t bytes);
+  void add_alike(std::span<const Event> events);
   size_t add_fields(std::span<const Event> events);
   void add_fixed(std::span<const Event> events);
+  size_t add_group(std::span<const Event> events);
 
   const Catalog& catalog_;
   BlockHeader header_;

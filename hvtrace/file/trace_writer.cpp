@@ -12,6 +12,8 @@ using hvt::BlockType;
 
 // A cut decodes at most this many records before its window.
 constexpr size_t kRecordsBetweenCheckpoints = 4 * hvt::kMaxBlockRecords;
+// Compressing a block takes less time than coding the next, so more workers would only wait.
+constexpr size_t kMaxPackingBlocks = 2;
 constexpr size_t kFullDefinitionBytes = size_t{1} << 20;
 // Small, because a reader holds every side block that spans the time it is at.
 constexpr size_t kFullSideRecords = 8192;
@@ -52,7 +54,20 @@ void TraceWriter::append_block(std::string_view block) {
   if (header.type != BlockType::kCheckpoint) records_on_disk_ += header.records;
 }
 
+// Writes the blocks that workers have finished, and waits for more until at most `leave` are left.
+void TraceWriter::write_packed(size_t leave) {
+  while (packing_.size() > leave ||
+         (!packing_.empty() && packing_.front()->packed.wait_for(0s) != std::future_status::timeout)) {
+    EventBlock& block = *spare_.emplace_back(std::move(packing_.front()));
+    packing_.pop_front();
+    const std::string_view packed = block.packed.get();
+    block.columns.clear();
+    append_block(packed);
+  }
+}
+
 void TraceWriter::write_block(hvt::BlockHeader header, std::span<const std::string_view> parts) {
+  write_packed(0);
   append_block(packer_.pack(header, parts));
 }
 
@@ -73,10 +88,30 @@ void TraceWriter::write_columns(BlockType type, hvt::ColumnEncoder& encoder) {
   encoder.clear();
 }
 
+void TraceWriter::pack_on_worker() {
+  write_definitions();
+  write_packed(kMaxPackingBlocks - 1);
+  hvt::BlockHeader header = filling_->columns.header();
+  header.type = BlockType::kEvents;
+  // With both policies, a process that may start no more threads does the work itself.
+  filling_->packed =
+      std::async(std::launch::async | std::launch::deferred, [header, block = filling_.get()]() mutable {
+        return block->packer.pack(header, block->columns.parts());
+      });
+  if (spare_.empty()) spare_.push_back(std::make_unique<EventBlock>(catalog()));
+  packing_.push_back(std::exchange(filling_, std::move(spare_.back())));
+  spare_.pop_back();
+}
+
 void TraceWriter::end_events_block() {
-  if (ordered_.empty()) return;
-  since_checkpoint_ += ordered_.header().records;
-  write_columns(BlockType::kEvents, ordered_);
+  hvt::ColumnEncoder& columns = filling_->columns;
+  if (columns.empty()) return;
+  since_checkpoint_ += columns.header().records;
+  if (columns.full()) {
+    pack_on_worker();
+  } else {
+    write_columns(BlockType::kEvents, columns);
+  }
   if (has_copied_ || since_checkpoint_ < kRecordsBetweenCheckpoints) return;
   since_checkpoint_ = 0;
   // State too large for a block gets no checkpoint: a cut then starts at an earlier one.
@@ -98,11 +133,12 @@ void TraceWriter::end_side_block() {
 
 void TraceWriter::consume(std::span<const Event> events) {
   while (!events.empty()) {
-    const size_t taken = ordered_.add(events);
+    const size_t taken = filling_->columns.add(events);
     open_.update(events.first(taken));
     events = events.subspan(taken);
-    if (ordered_.full()) end_events_block();
+    if (filling_->columns.full()) end_events_block();
   }
+  write_packed(kMaxPackingBlocks);
 }
 
 void TraceWriter::consume_side(std::span<const Event> events) {
@@ -122,6 +158,7 @@ void TraceWriter::flush() {
   write_definitions();
   end_events_block();
   end_side_block();
+  write_packed(0);
 }
 
 void TraceWriter::finish() {

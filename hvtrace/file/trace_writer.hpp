@@ -1,7 +1,10 @@
 // Writes a .hvt file.
 #pragma once
 
+#include <deque>
+#include <future>
 #include <map>
+#include <memory>
 
 #include "base/output_file.hpp"
 #include "file/blocks.hpp"
@@ -12,6 +15,10 @@
 namespace hvtrace {
 
 // Nothing touches the file before the first events, flush() or finish().
+//
+// The caller's thread codes events into columns, while they are in its cache. Full blocks are compressed on
+// workers, and the caller's thread writes them in order. So a failed write throws from a later call, and
+// its message counts exactly the records that reached the file.
 class TraceWriter final : public Consumer {
  public:
   explicit TraceWriter(OutputFile file) : file_(std::move(file)) {}
@@ -27,10 +34,22 @@ class TraceWriter final : public Consumer {
   void copy(std::string_view block);
 
  private:
+  // The memory for one block of ordered events.
+  struct EventBlock {
+    explicit EventBlock(const Catalog& catalog) : columns(catalog) {}
+
+    hvt::ColumnEncoder columns;
+    hvt::BlockPacker packer;
+    // While this is valid a worker uses the members above. It is the last, so destruction first waits for it.
+    std::future<std::string_view> packed;
+  };
+
+  void write_packed(size_t leave);
   void append_block(std::string_view block);
   void write_block(hvt::BlockHeader header, std::span<const std::string_view> parts);
   void write_definitions();
   void write_columns(hvt::BlockType type, hvt::ColumnEncoder& encoder);
+  void pack_on_worker();
   void end_events_block();
   void end_side_block();
 
@@ -39,7 +58,9 @@ class TraceWriter final : public Consumer {
   // Content for the next blocks of definitions. The catalog sorts first, and the rest refers to it.
   std::map<hvt::BlockType, std::vector<std::string>> definitions_;
   std::map<SourceId, SourceStatus> statuses_;
-  hvt::ColumnEncoder ordered_{catalog()};
+  std::unique_ptr<EventBlock> filling_ = std::make_unique<EventBlock>(catalog());
+  std::deque<std::unique_ptr<EventBlock>> packing_;  // Oldest first.
+  std::vector<std::unique_ptr<EventBlock>> spare_;
   hvt::ColumnEncoder other_{catalog()};
   EventBuffer side_;
   OpenState open_{catalog()};

@@ -67,6 +67,7 @@ hvtrace_test(integration-tests
   USES test_service hvtrace_engine hvtrace_storage GTest::gmock
   GUESTS Demo.* ALONE Recording.KillNine*)
 add_dependencies(integration-tests traced-app)
+hvtrace_test(stream-tests unit/stream_test.cpp USES hvtrace_service)
 
 add_subdirectory(vm)
 add_subdirectory(devices)

@@ -113,11 +113,15 @@ Task<> Subscription::begin(SessionConfig config, SessionOutput& output) {
   request_.config = std::move(config);
   request_.new_stream = !reader_;
   const uint64_t runs = reader_ ? reader_->runs() + (running() ? 0 : 1) : 1;
-  Connection::Incoming answer = co_await connection_->demand(request_);
+  std::optional<StreamRing> ring;
+  if (request_.new_stream) ring = StreamRing::create();
+  request_.offers_ring = ring.has_value();
+  const int ring_fd = ring ? ring->fd() : -1;
+  Connection::Incoming answer = co_await connection_->demand(request_, ring_fd);
   if (request_.new_stream) {
     if (!answer.passed) throw Error("the service's stream did not arrive; raise the limit with `ulimit -n`");
     source_socket_ = std::get<Answer>(answer.message).source_socket;
-    reader_.emplace(std::move(answer.passed), output);
+    reader_.emplace(std::move(answer.passed), output, std::move(ring));
     watch(output);
     co_return;
   }

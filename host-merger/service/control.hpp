@@ -21,9 +21,11 @@ struct Begin {
   std::vector<std::string> outputs{};
   // The answer brings the descriptor of a new stream. Otherwise the last one goes on.
   bool new_stream = true;
+  // The request brings the descriptor of a StreamRing, which the service may use for the new stream.
+  bool offers_ring = false;
 
   static void members(auto& self, auto&& visit) {
-    visit(self.name, self.config, self.mode, self.outputs, self.new_stream);
+    visit(self.name, self.config, self.mode, self.outputs, self.new_stream, self.offers_ring);
   }
 };
 

@@ -50,7 +50,8 @@ void add_note(Answer& answer, const std::string& text) {
 
 class StreamOutput final : public SessionOutput {
  public:
-  StreamOutput(EventLoop& loop, Fd socket) : stream_(loop, std::move(socket)) {}
+  StreamOutput(EventLoop& loop, Fd socket, std::optional<StreamRing> ring)
+      : stream_(loop, std::move(socket), std::move(ring)) {}
 
   size_t backlog() const override { return stream_.backlog(); }
   void begin_run() override { stream_.begin_run(); }
@@ -211,6 +212,7 @@ void Server::receive(const std::shared_ptr<Client>& client) {
   Client& from = *client;
   const Overloaded handle{
       [&](Begin& request) {
+        if (request.new_stream && request.offers_ring) consider_ring(from, packet.passed);
         start_job(client,
                   [this, request](Client& asker, Reply& reply) { return begin(asker, request, reply); });
       },
@@ -255,6 +257,16 @@ void Server::check_room_for(const Client& client, const std::string& name) const
     throw Error("there are too many sessions; remove one with `hvtrace stop --remove NAME`");
 }
 
+// A ring's pages count in the service's memory too, and its owner could make them slow to touch.
+void Server::consider_ring(Client& client, const Fd& memory) {
+  constexpr ptrdiff_t kMaxRings = 4;
+  const auto has_ring = [](const auto& other) { return other->has_ring; };
+  if (!client.peer.privileged() || std::count_if(clients_.begin(), clients_.end(), has_ring) >= kMaxRings)
+    return;
+  client.offered_ring = StreamRing::attach(memory);
+  client.has_ring |= client.offered_ring.has_value();
+}
+
 Task<> Server::begin(Client& client, Begin request, Reply& reply) {
   if (!request.name.empty()) check_session_name(request.name);
   check_room_for(client, request.name);
@@ -275,8 +287,9 @@ Task<> Server::begin(Client& client, Begin request, Reply& reply) {
   std::pair<Fd, Fd> stream;
   if (request.new_stream) {
     stream = make_stream();
-    session =
-        recorder_.open(std::make_unique<StreamOutput>(loop_, std::move(stream.first)), config.absolute_clock);
+    session = recorder_.open(std::make_unique<StreamOutput>(loop_, std::move(stream.first),
+                                                            std::exchange(client.offered_ring, std::nullopt)),
+                             config.absolute_clock);
   }
   session->reader = client.peer.pid;
   co_await recorder_.begin(session, config);

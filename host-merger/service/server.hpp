@@ -47,6 +47,8 @@ class Server {
     std::string starting_name{};  // Reserves the name while the session starts.
     bool starting = false;
     Begin begun{};
+    std::optional<StreamRing> offered_ring{};  // Until its stream is made.
+    bool has_ring = false;
     std::string last_note{};
   };
   using Clients = std::map<uint64_t, std::shared_ptr<Client>>;
@@ -68,6 +70,7 @@ class Server {
   void answer(Client& client, const Message& message, int passed = -1);
   void start_job(const std::shared_ptr<Client>& client, Job job);
   Task<> run_job(std::shared_ptr<Client> client, Job job);
+  void consider_ring(Client& client, const Fd& memory);
   Task<> begin(Client& client, Begin request, Reply& reply);
   void check_room_for(const Client& client, const std::string& name) const;
   Task<> list(Client& client, AskList request, Reply& reply);

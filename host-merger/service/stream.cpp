@@ -14,12 +14,31 @@ constexpr size_t kEventWords = 4;
 constexpr size_t kBlockWords = size_t{16} << 10;
 // A message of events ends at the first record past a block, and a schema fits in a frame of 1 MiB.
 constexpr size_t kMaxMessageBytes = size_t{2} << 20;
+// How far ahead to fetch memory that another process, or an earlier round, used last.
+constexpr size_t kAheadWords = 256;
 constexpr int kSocketBytes = 4 << 20;
 constexpr int kReaderPatienceMs = 60'000;
 
+// The reader is woken for this much in the ring, 512 KiB, or at the end of a round.
+constexpr size_t kWakeWords = size_t{64} << 10;
+
+// Most payloads are a few words, which a loop copies in less time than a call takes. The words may be in the
+// ring, where the other side can change them, so each is read exactly once.
+Word* copy_payload(const volatile Word* from, size_t words, Word* to) {
+  for (size_t i = 0; i < words; ++i) to[i] = from[i];
+  return to + words;
+}
+
 void require(bool holds) {
-  if (!holds)
+  if (!holds) [[unlikely]]
     throw ProtocolError("the session's stream is malformed; check that all of hvtrace is one version");
+}
+
+size_t count_events(std::span<const Word> words) {
+  size_t count = 0;
+  for (size_t at = 0; at + kEventWords <= words.size(); ++count)
+    at += kEventWords + static_cast<uint16_t>(words[at + kEventWords - 1] >> 32);
+  return count;
 }
 
 }  // namespace
@@ -38,10 +57,11 @@ Word* StreamWriter::add(StreamMessage type, size_t bytes) {
     if (!writable_) send();
     blocks_.emplace_back().reserve(std::max(words, kBlockWords));
   }
-  std::vector<Word>& block = blocks_.back();
+  UninitializedVector<Word>& block = blocks_.back();
   block.resize(block.size() + words);
   backlog_ += words * sizeof(Word);
   Word* const message = &block[block.size() - words];
+  block.back() = 0;  // The padding must not show what the memory held before.
   *message = raw(type) | Word{bytes} << 32;
   return message + 1;
 }
@@ -50,20 +70,35 @@ void StreamWriter::add(StreamMessage type, std::string_view content) {
   content.copy(reinterpret_cast<char*>(add(type, content.size())), content.size());
 }
 
+// The place is to be filled before the next call, which may send the message.
+Word* StreamWriter::place_events(StreamMessage type, size_t words, size_t count) {
+  const std::optional<uint64_t> position =
+      ring_ && type == StreamMessage::kEvents ? ring_->claim(words) : std::nullopt;
+  if (!position) return add(type, words * sizeof(Word));
+  Word* const place = add(StreamMessage::kEventsInRing, 3 * sizeof(Word));
+  place[0] = *position;
+  place[1] = words;
+  place[2] = count;
+  unannounced_words_ += words;
+  return ring_->at(*position, words).data();
+}
+
 void StreamWriter::add_events(StreamMessage type, std::span<const Event> events) {
   while (!events.empty()) {
     size_t count = 0;
     size_t words = 0;
-    while (count < events.size() && words < kBlockWords / 4)
+    while (count < events.size() && words < (ring_ ? kBlockWords : kBlockWords / 4))
       words += kEventWords + events[count++].payload_words;
-    Word* out = add(type, words * sizeof(Word));
+    Word* out = place_events(type, words, count);
     for (const Event& event : events.first(count)) {
+      __builtin_prefetch(event.payload + kAheadWords);
+      __builtin_prefetch(out + kAheadWords, 1);
       *out++ = Value(event.time).slot;
       *out++ = Value(event.error).slot;
       *out++ = raw(event.lane) | Word{raw(event.schema)} << 32;
       *out++ =
           static_cast<uint32_t>(event.tid) | Word{event.payload_words} << 32 | Word{raw(event.route)} << 48;
-      out = std::copy_n(event.payload, event.payload_words, out);
+      out = copy_payload(event.payload, event.payload_words, out);
     }
     events = events.subspan(count);
   }
@@ -79,10 +114,10 @@ void StreamWriter::write(const SharedBatch& batch) {
   }
   if (!batch->side.empty()) add_events(StreamMessage::kSideEvents, batch->side);
   if (!batch->events.empty()) add_events(StreamMessage::kEvents, batch->events);
-  if (std::exchange(horizon_, batch->horizon) != horizon_)
+  if (batch->events.empty() && std::exchange(horizon_, batch->horizon) != horizon_)
     add(StreamMessage::kHorizon, {reinterpret_cast<const char*>(&horizon_), sizeof horizon_});
-  // A round ends with a batch that has no records, or only markers.
-  if (batch->events.size() < kBatchEvents) send();
+  // A round ends with a batch that has no ordered records.
+  if (batch->events.empty() || unannounced_words_ >= kWakeWords) send();
 }
 
 void StreamWriter::list(const std::string& machine, const wire::Listing& listing) {
@@ -95,6 +130,7 @@ void StreamWriter::send_now(StreamMessage type, std::string_view content) {
 }
 
 void StreamWriter::send() {
+  unannounced_words_ = 0;
   while (!blocks_.empty()) {
     const std::span<const std::byte> left = std::as_bytes(std::span(blocks_.front())).subspan(sent_of_first_);
     const ssize_t sent = ::send(socket_.get(), left.data(), left.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -116,35 +152,74 @@ void StreamWriter::send() {
   writable_.reset();
 }
 
-std::span<const Event> StreamReader::unpack(std::span<const Word> words, bool ordered) {
-  events_.clear();
-  while (!words.empty()) {
-    require(words.size() >= kEventWords);
-    const Event event{as_nanos(Ticks{words[0]}),
-                      as_nanos(Ticks{words[1]}),
-                      words.data() + kEventWords,
-                      LaneId{static_cast<uint32_t>(words[2])},
-                      SchemaId{static_cast<uint32_t>(words[2] >> 32)},
-                      Tid{static_cast<int32_t>(words[3])},
-                      static_cast<uint16_t>(words[3] >> 32),
-                      Route{static_cast<uint8_t>(words[3] >> 48)}};
-    require(raw(event.lane) < catalog().lanes().size() && raw(event.schema) < shapes_.size() &&
-            event.route <= Route::kLast && words.size() - kEventWords >= event.payload_words &&
-            event.time >= (ordered ? newest_ : -kNever) && event.time <= kNever && event.error >= 0ns);
-    const Shape& shape = shapes_[raw(event.schema)];
+// Only the copies are checked, since the words may be in the ring.
+std::shared_ptr<StreamReader::Received> StreamReader::unpack(std::span<const Word> words, size_t count,
+                                                             bool ordered) {
+  require(count <= words.size() / kEventWords);
+  auto received = std::make_shared<Received>();
+  received->events.resize(count);
+  received->words.resize(words.size() - count * kEventWords);
+  size_t left = received->words.size();
+  Word* payload = received->words.data();
+  const size_t lanes = catalog().lanes().size();
+  const std::span<const Shape> shapes = shapes_;
+  Nanos earliest = ordered ? newest_ : -kNever;
+  const volatile Word* next = words.data();
+  for (Event& event : received->events) {
+    __builtin_prefetch(const_cast<const Word*>(next) + kAheadWords);
+    const Nanos time = as_nanos(Ticks{next[0]});
+    const Nanos error = as_nanos(Ticks{next[1]});
+    const Word ids = next[2];
+    const Word rest = next[3];
+    const auto length = static_cast<uint16_t>(rest >> 32);
+    const Route route{static_cast<uint8_t>(rest >> 48)};
+    require(static_cast<uint32_t>(ids) < lanes && ids >> 32 < shapes.size() && route <= Route::kLast &&
+            left >= length && time >= earliest && time <= kNever && error >= 0ns);
+    copy_payload(next + kEventWords, length, payload);
+    const Shape& shape = shapes[ids >> 32];
     size_t needed = shape.fields;
-    require(needed <= event.payload_words);
+    require(needed <= length);
     for (uint64_t mask = shape.tail_mask; mask != 0; mask &= mask - 1) {
-      const Word length = event.payload[std::countr_zero(mask)];
-      require(length <= kMaxStringBytes);
-      needed += words_for(length);
+      const Word bytes = payload[std::countr_zero(mask)];
+      require(bytes <= kMaxStringBytes);
+      needed += words_for(bytes);
     }
-    require(needed == event.payload_words);
-    if (ordered) newest_ = event.time;
-    events_.push_back(event);
-    words = words.subspan(kEventWords + needed);
+    require(needed == length);
+    event.time = time;
+    event.error = error;
+    event.payload = payload;
+    event.lane = LaneId{static_cast<uint32_t>(ids)};
+    event.schema = SchemaId{static_cast<uint32_t>(ids >> 32)};
+    event.tid = Tid{static_cast<int32_t>(rest)};
+    event.payload_words = length;
+    event.route = route;
+    if (ordered) earliest = time;
+    payload += length;
+    next += kEventWords + length;
+    left -= length;
   }
-  return events_;
+  require(left == 0);
+  if (ordered) newest_ = earliest;
+  return received;
+}
+
+void StreamReader::pass_on(std::shared_ptr<Received> received) {
+  const std::span<const Event> events = received->events;
+  if (events.empty()) return;
+  const size_t bytes =
+      received->events.capacity() * sizeof(Event) + received->words.capacity() * sizeof(Word);
+  out_.share(events, {std::move(received)}, bytes);
+}
+
+void StreamReader::take_from_ring(std::span<const Word> place) {
+  require(ring_ && place.size() >= 3 && place[1] <= kMaxMessageBytes / sizeof(Word));
+  const std::span<const Word> words = ring_->at(place[0], place[1]);
+  // A writer cannot have announced more than the ring holds before any of it was released.
+  ring_words_read_ += words.size();
+  require(!words.empty() && ring_words_read_ <= StreamRing::kWords);
+  std::shared_ptr<Received> received = unpack(words, place[2], true);
+  ring_->release(place[0] + words.size());
+  pass_on(std::move(received));
 }
 
 void StreamReader::handle(StreamMessage type, std::span<const Word> words, size_t bytes) {
@@ -158,9 +233,11 @@ void StreamReader::handle(StreamMessage type, std::span<const Word> words, size_
       }
       return;
     case StreamMessage::kEvents:
-      return out_.write(unpack(words, true));
+      return pass_on(unpack(words, count_events(words), true));
+    case StreamMessage::kEventsInRing:
+      return take_from_ring(words);
     case StreamMessage::kSideEvents:
-      return out_.write_side(unpack(words, false));
+      return out_.write_side(unpack(words, count_events(words), false)->events);
     case StreamMessage::kHorizon:
       require(!words.empty());
       horizon_ = as_nanos(Ticks{words[0]});
@@ -192,6 +269,7 @@ bool StreamReader::read() {
   if (got <= 0) return got < 0 && (errno == EAGAIN || errno == EINTR);
   filled_bytes_ += static_cast<size_t>(got);
 
+  ring_words_read_ = 0;
   size_t at = 0;
   for (const size_t whole = filled_bytes_ / sizeof(Word); at < whole;) {
     const size_t length = buffer_[at] >> 32;

@@ -7,8 +7,10 @@
 
 #include "base/event_loop.hpp"
 #include "base/handles.hpp"
+#include "base/uninitialized.hpp"
 #include "record/batch_builder.hpp"
 #include "record/catalog.hpp"
+#include "service/stream_ring.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace::service {
@@ -21,7 +23,8 @@ enum class StreamMessage : uint32_t {
   kFlush,
   kEnd,
   kListing,
-  kRunBegins
+  kRunBegins,
+  kEventsInRing
 };
 
 // The two ends of a new stream. Throws Error.
@@ -31,7 +34,9 @@ std::pair<Fd, Fd> make_stream();
 class StreamWriter final : public Sink {
  public:
   // Never blocks: what the socket does not take waits in memory, and goes nowhere once the reader is gone.
-  StreamWriter(EventLoop& loop, Fd socket) : loop_(&loop), socket_(std::move(socket)) {}
+  // Ordered records go through `ring` whenever it has room.
+  StreamWriter(EventLoop& loop, Fd socket, std::optional<StreamRing> ring = {})
+      : loop_(&loop), socket_(std::move(socket)), ring_(std::move(ring)) {}
   // Waits for the reader, and throws Error if that has gone or stalled.
   explicit StreamWriter(Fd socket) : socket_(std::move(socket)) {}
 
@@ -48,13 +53,16 @@ class StreamWriter final : public Sink {
   // Returns the place for the message's content.
   Word* add(StreamMessage type, size_t bytes);
   void add(StreamMessage type, std::string_view content);
+  Word* place_events(StreamMessage type, size_t words, size_t count);
   void add_events(StreamMessage type, std::span<const Event> events);
   void send_now(StreamMessage type, std::string_view content);
   void send();
 
   EventLoop* loop_ = nullptr;
   Fd socket_;
-  std::deque<std::vector<Word>> blocks_;
+  std::optional<StreamRing> ring_;
+  size_t unannounced_words_ = 0;  // In the ring, since the last send().
+  std::deque<UninitializedVector<Word>> blocks_;
   size_t sent_of_first_ = 0;
   size_t backlog_ = 0;
   Nanos horizon_ = -kNever;
@@ -65,7 +73,8 @@ class StreamWriter final : public Sink {
 class StreamReader {
  public:
   // The sink is not finished: ended() tells when to.
-  StreamReader(Fd socket, Sink& sink) : socket_(std::move(socket)), out_(sink) {}
+  StreamReader(Fd socket, Sink& sink, std::optional<StreamRing> ring = {})
+      : socket_(std::move(socket)), ring_(std::move(ring)), out_(sink) {}
 
   int fd() const { return socket_.get(); }
   // Takes what is there, or some of it. False once the writer has closed. Throws ProtocolError, and whatever
@@ -85,15 +94,24 @@ class StreamReader {
     uint64_t tail_mask;
   };
 
+  // The reader's own copy of some records. The words never grow, so the payloads stay in place.
+  struct Received {
+    UninitializedVector<Event> events;
+    UninitializedVector<Word> words;
+  };
+
+  void take_from_ring(std::span<const Word> place);
+  void pass_on(std::shared_ptr<Received> received);
   void handle(StreamMessage type, std::span<const Word> words, size_t bytes);
-  std::span<const Event> unpack(std::span<const Word> words, bool ordered);
+  std::shared_ptr<Received> unpack(std::span<const Word> words, size_t count, bool ordered);
 
   Fd socket_;
+  std::optional<StreamRing> ring_;
+  size_t ring_words_read_ = 0;  // In this call of read().
   BatchBuilder out_;
   std::vector<Shape> shapes_;
   std::vector<Word> buffer_;
   size_t filled_bytes_ = 0;
-  std::vector<Event> events_;
   Nanos newest_ = -kNever;
   Nanos horizon_ = -kNever;
   bool ended_ = false;

@@ -28,7 +28,7 @@ inline constexpr std::array kTargets{
     Target{"disabled_event", "ns/event", Better::kLower, "LTTng-UST", 0.8},
     Target{"merge_16_files", "M events/s", Better::kHigher, "babeltrace2", 10},
     Target{"merge", "M events/s", Better::kHigher},
-    Target{.prefix = "live", .unit = "M events/s", .better = Better::kHigher, .figure = 10},
+    Target{"live", "M events/s", Better::kHigher, "release 1.0", 2},
     Target{"dump", "M events/s", Better::kHigher, "trace-cmd", 15},
     Target{"perfetto", "M events/s", Better::kHigher, "release 1.0", 2},
     Target{"disk", "bytes/event", Better::kLower, "trace.dat", 1},

@@ -7,8 +7,9 @@
 
 namespace hvtrace::test {
 
-Service::Service(Words options)
+Service::Service(Words options, std::string hvtrace)
     : options_(std::move(options)),
+      hvtrace_(std::move(hvtrace)),
       environment_{"HVTRACE_SERVICE=" + folder_ / "run", "HVTRACE_SOCKET=" + folder_ / "run/service.sock"} {
   ::chmod(folder_.path().c_str(), 0777);
   start();
@@ -24,7 +25,7 @@ Service::~Service() {
 }
 
 void Service::start() {
-  program_.emplace(Words{built("bin/hvtrace"), "serve"} + options_, environment_);
+  program_.emplace(Words{hvtrace_, "serve"} + options_, environment_);
   const auto serving = [&] { return program_->output().find("serving in") != std::string::npos; };
   eventually([&] { return serving() || program_->process().wait(0s); });
   if (!serving()) throw Error("the service did not start: " + program_->output());
@@ -33,7 +34,7 @@ void Service::start() {
 int Service::end() { return program_->interrupt(); }
 
 Finished Service::hvtrace(const Words& arguments) const {
-  return run(Words{"env", "-C", folder_.path(), built("bin/hvtrace")} + arguments, environment_);
+  return run(Words{"env", "-C", folder_.path(), hvtrace_} + arguments, environment_);
 }
 
 uint64_t Service::memory(const std::string& label) {

@@ -10,7 +10,7 @@ namespace hvtrace::test {
 class Service {
  public:
   // Returns once it listens. Throws Error.
-  explicit Service(Words options = {});
+  explicit Service(Words options = {}, std::string hvtrace = built("bin/hvtrace"));
   ~Service();
 
   // Returns its exit status.
@@ -28,6 +28,7 @@ class Service {
 
  private:
   Words options_;
+  std::string hvtrace_;
   TempFolder folder_;
   Words environment_;
   std::optional<Background> program_;

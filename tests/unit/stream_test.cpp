@@ -1,0 +1,198 @@
+// Batches, and the ways that they travel: through a session's view, over a socket or a ring, and into a file.
+#include "service/stream.hpp"
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <random>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/files.hpp"
+#include "engine/engine.hpp"
+#include "file/trace_file.hpp"
+#include "file/trace_writer.hpp"
+#include "recorder/view.hpp"
+
+namespace hvtrace::test {
+namespace {
+
+using service::StreamRing;
+
+// Keeps every batch, as a queue to another thread would.
+struct BatchQueue final : Sink {
+  void write(const SharedBatch& batch) override { batches.push_back(batch); }
+  void flush() override {}
+  void finish() override {}
+
+  // A hash of each record but the markers, with all that it means and none of its ids.
+  std::vector<uint64_t> records(const std::string& but = "") const {
+    std::vector<uint64_t> all;
+    for (const SharedBatch& batch : batches) {
+      for (const Event& event : batch->events) {
+        const Schema& schema = batch->catalog.schema(event.schema);
+        if (is_marker(schema) || schema.name == but) continue;
+        uint64_t hash = raw(as_ticks(event.time)) * 31 + raw(as_ticks(event.error));
+        hash =
+            hash * 31 + static_cast<uint8_t>(schema.name[0]) + batch->catalog.lane(event.lane).spec.cpu * 256;
+        hash = hash * 31 + static_cast<uint32_t>(event.tid);
+        for (size_t i = 0; i < event.payload_words; ++i) hash = hash * 31 + event.payload[i];
+        all.push_back(hash);
+      }
+    }
+    return all;
+  }
+
+  std::vector<SharedBatch> batches;
+};
+
+// Rounds of one to three lanes, with long runs of like records and stretches of mixed ones.
+BatchQueue merged_rounds(int rounds) {
+  BatchQueue queue;
+  MergeEngine engine({}, queue, {});
+  const SourceId source = engine.add_source(
+      {{}, engine.add_machine("host"), "app", SourceRole::kProcess, Pid{5}, {}, Uid{0}}, kHostClock, 0ns);
+  engine.add_schema(source, LocalSchemaId{0},
+                    {"t", "numbers", EventKind::kInstant, {{"n"}, {"prev_pid"}, {"cpu"}}});
+  engine.add_schema(source, LocalSchemaId{1},
+                    {"t", "span", EventKind::kSpan, {{"dur", FieldType::kDuration}}});
+  engine.add_schema(source, LocalSchemaId{2},
+                    {"t", "text", EventKind::kInstant, {{"s", FieldType::kString}}});
+  std::vector<LaneId> lanes;
+  for (uint32_t cpu = 0; cpu < 3; ++cpu)
+    lanes.push_back(engine.add_lane(source, {LaneKind::kThread, "", cpu}));
+  std::mt19937_64 random(1);
+  for (int round = 0; round < rounds; ++round) {
+    const Nanos end = (round + 1) * 1s;
+    for (const LaneId lane : std::span(lanes).first(round % 4 == 3 ? 3 : 1)) {
+      Chunk chunk;
+      RecordHeader header;
+      const uint64_t run = round % 3 == 0 ? 2 : 700;
+      for (Nanos time = end - 1s; chunk.count < 6000; time += Nanos{random() % 100'000}) {
+        if (random() % run == 0)
+          header = {Tid{static_cast<int32_t>(random() % 600)},
+                    LocalSchemaId{static_cast<uint16_t>(random() % 3)}};
+        const std::string text(random() % 20, 'x');
+        const std::array<Value, 5> values{random() >> random() % 64, random() % 9, random() % 300,
+                                          random() % 999, text.c_str()};
+        const size_t schema = raw(header.schema);
+        chunk.append(as_ticks(time), header,
+                     schema == 0 ? std::span(values).first(3) : std::span(values).subspan(2 + schema, 1));
+      }
+      engine.submit(lane, std::move(chunk), end);
+    }
+    engine.name_thread(kHostMachine, {Tid{1}, Pid{5}, std::to_string(round)});
+    engine.set_watermark(source, {kHostClock, as_ticks(end)});
+    engine.advance({end});
+    EXPECT_EQ(queue.batches.back()->horizon, end);
+  }
+  engine.finish({rounds * 1s});
+  return queue;
+}
+
+TEST(Batch, OutlivesItsEngineWithTheCatalogOfItsTime) {
+  const BatchQueue queue = merged_rounds(8);
+  std::thread([&] {
+    size_t records = 0;
+    size_t payload_bytes = 0;
+    size_t bytes = 0;
+    Nanos horizon = -kNever;
+    for (const SharedBatch& batch : queue.batches) {
+      for (const Event& event : batch->events) {
+        ASSERT_GE(event.time, horizon);
+        ASSERT_EQ(batch->catalog.thread(kHostMachine, Tid{1})->name, std::to_string(event.time / 1s));
+        payload_bytes += event.payload_words * sizeof(Word);
+      }
+      horizon = batch->horizon;
+      records += batch->events.size();
+      bytes += batch->bytes();
+    }
+    EXPECT_EQ(records, 12 * 6000U);
+    EXPECT_GE(bytes, records * sizeof(Event) + payload_bytes);
+  }).join();
+  EXPECT_EQ(queue.records(), merged_rounds(8).records());
+}
+
+TEST(Batch, ComesBackWholeFromBlocksThatWorkersCompressed) {
+  const BatchQueue queue = merged_rounds(32);
+  const TempFolder folder;
+  TraceWriter writer{OutputFile(folder / "t.hvt")};
+  for (const SharedBatch& batch : queue.batches) writer.write(batch);
+  writer.finish();
+  BatchQueue read;
+  TraceFile file(folder / "t.hvt");
+  file.replay(read);
+  EXPECT_TRUE(file.complete());
+  EXPECT_TRUE(read.records() == queue.records());
+}
+
+TEST(View, PassesAndCountsExactlyWhatItsSessionWants) {
+  const BatchQueue queue = merged_rounds(8);
+  for (const std::string unwanted : {"none", "span"}) {
+    BatchQueue passed;
+    service::View view(passed);
+    view.begin(
+        {{.patterns = {"t:*", "!t:" + unwanted}, .kernel = false}, [](const std::string&) { return false; }},
+        false, {}, queue.batches.front()->catalog);
+    for (const SharedBatch& batch : std::span(queue.batches).subspan(1))
+      view.write(batch, service::Room::kPlenty);
+    view.end(8s, {});
+    EXPECT_TRUE(passed.records() == queue.records(unwanted));
+    EXPECT_EQ(passed.batches.back()->catalog.status({}).ledger.written, queue.records(unwanted).size());
+  }
+}
+
+// The reader comes late, so the ring fills and the socket takes over until it has room again.
+TEST(Stream, DeliversAllInOrderWithOrWithoutARing) {
+  const BatchQueue queue = merged_rounds(32);
+  for (const bool has_ring : {false, true}) {
+    std::optional<StreamRing> ring = has_ring ? StreamRing::create() : std::nullopt;
+    ASSERT_EQ(ring.has_value(), has_ring);
+    EventLoop loop;
+    auto [ours, theirs] = service::make_stream();
+    service::StreamWriter writer(loop, std::move(ours),
+                                 ring ? StreamRing::attach(Fd(::dup(ring->fd()))) : std::nullopt);
+    BatchQueue read;
+    service::StreamReader reader(std::move(theirs), read, std::move(ring));
+    for (const SharedBatch& batch : queue.batches) {
+      writer.write(batch);
+      if (batch->horizon > 26s) reader.read();
+    }
+    writer.finish();
+    const EventLoop::Handle reading = loop.on_readable(reader.fd(), [&] { reader.read(); });
+    ASSERT_TRUE(loop.run_until([&] { return reader.ended(); }, 60s));
+    EXPECT_TRUE(read.records() == queue.records());
+  }
+}
+
+TEST(Stream, RefusesPlacesThatAreNotInItsRing) {
+  constexpr Word kHead = raw(service::StreamMessage::kEventsInRing) | Word{24} << 32;
+  for (const std::array<Word, 4> message : {std::array<Word, 4>{kHead, StreamRing::kWords - 2, 4, 1},
+                                            {kHead, 0, UINT64_MAX, 1},
+                                            {kHead, 0, 4, UINT64_MAX},
+                                            {kHead, 0, 4, 1}}) {
+    auto [ours, theirs] = service::make_stream();
+    ASSERT_EQ(::write(ours.get(), message.data(), sizeof message), 32);
+    Fanout nowhere;
+    service::StreamReader reader(std::move(theirs), nowhere, StreamRing::create());
+    EXPECT_THROW(reader.read(), ProtocolError);
+  }
+}
+
+TEST(StreamRing, IsRefusedUnsealedAndSurvivesAnyClaimOfItsReader) {
+  Fd unsealed{::memfd_create("ring", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  ASSERT_EQ(::ftruncate(unsealed.get(), StreamRing::kHeaderBytes + StreamRing::kWords * sizeof(Word)), 0);
+  EXPECT_FALSE(StreamRing::attach(unsealed));
+
+  StreamRing ring = StreamRing::create().value();
+  std::mt19937_64 random(1);
+  for (int i = 0; i < 10'000; ++i) {
+    ring.release(random() >> random() % 64);
+    const size_t words = 1 + random() % 400'000;
+    const std::optional<uint64_t> position = ring.claim(words);
+    ASSERT_TRUE(!position || ring.at(*position, words).size() == words);
+  }
+}
+
+}  // namespace
+}  // namespace hvtrace::test

@@ -121,7 +121,7 @@ std::shared_ptr<Session> Recorder::open(std::unique_ptr<SessionOutput> output, b
 }
 
 std::optional<wire::Start> Recorder::request_of(const std::string& machine) const {
-  std::vector<const service::SessionFilter*> filters;
+  std::vector<const SessionFilter*> filters;
   for (const auto& session : running_) {
     const auto& filter = machine == "host" ? session->from_host_ : session->from_guests_;
     if (filter) filters.push_back(&*filter);
@@ -129,10 +129,10 @@ std::optional<wire::Start> Recorder::request_of(const std::string& machine) cons
   return combine(filters, machine);
 }
 
-service::SessionFilter Recorder::filter_of(const SessionConfig& config) const {
+SessionFilter Recorder::filter_of(const SessionConfig& config) const {
   const auto has_guest = [this, privileged = config.privileged(), vms = config.vms](
                              const std::string& guest) { return privileged && pool_.covers(vms, guest); };
-  service::SessionFilter filter(config.sources, has_guest);
+  SessionFilter filter(config.sources, has_guest);
   if (options_.standalone) filter.pass_all();
   return filter;
 }

@@ -1,9 +1,9 @@
 // One merger, and the sessions that share it.
 //
-//   sources ─► Merger ─► Recorder ─┬─► View ─► SessionOutput: a socket to a client, or a queue in this
-//   process
-//                                  └─► View ─► ...
+//   sources ─► Merger ─► Recorder ─┬─► View ─► SessionOutput
+//                                  └─► View ─► SessionOutput
 //
+// An output is a stream to a client, or a queue in this process.
 // Each source is asked for what any session wants, and each view lets through what its own session does.
 // Nothing here waits for an output, or opens a file.
 #pragma once
@@ -63,7 +63,7 @@ class Recorder final : private Sink {
   void finish() override {}
 
   std::optional<wire::Start> request_of(const std::string& machine) const;
-  service::SessionFilter filter_of(const SessionConfig& config) const;
+  SessionFilter filter_of(const SessionConfig& config) const;
   std::vector<std::string> guests_of(const SessionConfig& config) const;
   void share_options();
   void share_backlogs();

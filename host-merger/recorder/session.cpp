@@ -10,8 +10,6 @@ constexpr size_t kChokeBytes = size_t{4} << 20;
 
 }  // namespace
 
-using service::Room;
-
 Session::Session(const MergeEngine& engine, std::unique_ptr<SessionOutput> output, bool absolute_clock)
     : sleeps_(engine.sleeps()),
       output_(std::move(output)),

@@ -28,19 +28,19 @@ class Session {
   friend class Recorder;
 
   bool ending() const { return end_at_ != kNever; }
-  service::Room room() const;
+  Room room() const;
   // Ends a round, and finds out whether the session is choked.
   void settle(Nanos horizon);
 
   const SleepMap& sleeps_;
   std::unique_ptr<SessionOutput> output_;
   std::optional<AbsoluteClockSink> to_absolute_;
-  service::View view_;
+  View view_;
   SessionConfig config_;
   // What the guests and the host are asked for on its behalf. A start changes them in that order, and until
   // it gets to the host, another session's start does not include what this one wants there.
-  std::optional<service::SessionFilter> from_guests_;
-  std::optional<service::SessionFilter> from_host_;
+  std::optional<SessionFilter> from_guests_;
+  std::optional<SessionFilter> from_host_;
   Nanos end_at_ = kNever;  // It ends once the horizon has passed this.
   size_t backlog_limit_ = 0;
   std::optional<size_t> full_at_;  // Its backlog when it last came to have no room.

@@ -8,7 +8,7 @@
 #include "sources/kernel/event_sets.hpp"
 #include "wire/requests.hpp"
 
-namespace hvtrace::service {
+namespace hvtrace {
 namespace {
 
 template <class Item>
@@ -91,14 +91,14 @@ bool SessionFilter::passes(const Catalog& catalog, const SourceInfo& source, con
          own.has(catalog.pid_of(event));
 }
 
-std::optional<wire::Start> combine(const std::vector<const SessionFilter*>& choices,
+std::optional<wire::Start> combine(const std::vector<const SessionFilter*>& filters,
                                    const std::string& machine) {
   std::vector<wire::Start> requests;
-  for (const SessionFilter* choice : choices) {
-    if (choice->shows(machine)) requests.push_back(wire::request_for(machine, choice->request()));
+  for (const SessionFilter* filter : filters) {
+    if (filter->shows(machine)) requests.push_back(wire::request_for(machine, filter->request()));
   }
   if (requests.empty()) return std::nullopt;
   return combine_requests(requests);
 }
 
-}  // namespace hvtrace::service
+}  // namespace hvtrace

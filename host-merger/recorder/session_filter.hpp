@@ -1,4 +1,4 @@
-// Which of the service's events one session wants, and what all sessions together ask of a machine.
+// Which of the recorder's events one session wants, and what all sessions together ask of a machine.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,7 @@
 #include "record/patterns.hpp"
 #include "wire/messages.hpp"
 
-namespace hvtrace::service {
+namespace hvtrace {
 
 class SessionFilter {
  public:
@@ -48,8 +48,8 @@ class SessionFilter {
   bool passes_all_ = false;
 };
 
-// The least request that serves every choice. Nothing if none shows the machine.
-std::optional<wire::Start> combine(const std::vector<const SessionFilter*>& choices,
+// The least request that serves every filter. Nothing if none shows the machine.
+std::optional<wire::Start> combine(const std::vector<const SessionFilter*>& filters,
                                    const std::string& machine);
 
-}  // namespace hvtrace::service
+}  // namespace hvtrace

@@ -2,7 +2,7 @@
 
 #include "base/overloaded.hpp"
 
-namespace hvtrace::service {
+namespace hvtrace {
 namespace {
 
 // Each lane stays in the consumer's memory. Past this many, further programs share one source on each
@@ -24,9 +24,9 @@ Entry& at(std::vector<Entry>& entries, Id id) {
 
 }  // namespace
 
-void View::begin(SessionFilter choice, bool drop_late, const TraceInfo& trace, const Catalog& all) {
+void View::begin(SessionFilter filter, bool drop_late, const TraceInfo& trace, const Catalog& all) {
   all_ = all;
-  periods_.push_back({-kNever, std::move(choice)});
+  periods_.push_back({-kNever, std::move(filter)});
   drop_late_ = drop_late;
   const bool first = accounts_.empty();
   if (first) out_.define(trace);
@@ -36,26 +36,26 @@ void View::begin(SessionFilter choice, bool drop_late, const TraceInfo& trace, c
   out_.send();
 }
 
-void View::change(SessionFilter choice, Nanos now) {
-  periods_.push_back({now, std::move(choice)});
+void View::change(SessionFilter filter, Nanos now) {
+  periods_.push_back({now, std::move(filter)});
   refresh();
 }
 
 void View::refresh() {
   for (const MachineInfo& machine : all_.machines()) {
-    if (choice().shows(machine.name)) introduce(machine);
+    if (filter().shows(machine.name)) introduce(machine);
   }
   for (const SourceInfo& source : all_.sources()) {
     if (all_.status(source.id).ending == Ending::kRunning) introduce(source, all_.status(source.id));
   }
   for (uint32_t id = 0; id < all_.schemas().size(); ++id) {
-    if (choice().names(all_.schemas()[id])) introduce(SchemaId{id});
+    if (filter().names(all_.schemas()[id])) introduce(SchemaId{id});
   }
   out_.send();
 }
 
 // Others learn only of the threads that their records name.
-bool View::has_all_threads() const { return choice().request().kernel || choice().passes_all(); }
+bool View::has_all_threads() const { return filter().request().kernel || filter().passes_all(); }
 
 MachineId View::introduce(const MachineInfo& machine) {
   const auto [known, is_new] =
@@ -83,7 +83,7 @@ SourceId View::open_account(SourceInfo info, bool pooled) {
 // What `status` counts happened before the session could see the source.
 void View::introduce(const SourceInfo& source, const SourceStatus& status) {
   Source& state = at(sources_, source.id);
-  if (state.account || !periods_.back().choice.shows(all_, source)) return;
+  if (state.account || !periods_.back().filter.shows(all_, source)) return;
   SourceInfo info = source;
   info.machine = introduce(all_.machine(source.machine));
   if (lane_count_ < (source.pid != kNoPid ? kMaxLanes : 2 * kMaxLanes)) {
@@ -189,7 +189,7 @@ void View::define(const Definition& definition, Room room) {
                  [&](const MachineInfo& machine) {
                    if (machines_.contains(machine.id))
                      out_.define(MachineInfo{machines_[machine.id], machine.name, machine.system});
-                   if (choice().shows(machine.name)) introduce(machine);
+                   if (filter().shows(machine.name)) introduce(machine);
                  },
                  [&](const SourceInfo& source) {
                    at(sources_, source.id) = {};
@@ -197,7 +197,7 @@ void View::define(const Definition& definition, Room room) {
                  },
                  [&](const LaneInfo& lane) { define_lane(lane); },
                  [&](const SchemaInfo& added) {
-                   if (choice().names(added.schema)) introduce(added.id);
+                   if (filter().names(added.schema)) introduce(added.id);
                  },
                  [&](const ThreadInfo& thread) { define_thread(thread); },
                  [&](const SourceStatus& status) { take_status(status); },
@@ -215,9 +215,9 @@ void View::define(const Definition& definition, Room room) {
 
 bool View::passes(const SourceInfo& source, const Event& event, bool side) {
   while (!side && periods_.size() > 1 && periods_[1].from <= event.time) periods_.pop_front();
-  if (!side) return periods_.front().choice.passes(all_, source, event);
+  if (!side) return periods_.front().filter.passes(all_, source, event);
   return std::any_of(periods_.begin(), periods_.end(),
-                     [&](Period& period) { return period.choice.passes(all_, source, event); });
+                     [&](Period& period) { return period.filter.passes(all_, source, event); });
 }
 
 // Books the event, and returns it with the session's ids if it is to be passed on.
@@ -358,4 +358,4 @@ void View::end(Nanos horizon, const std::vector<std::string>& silent) {
   with_threads_.clear();
 }
 
-}  // namespace hvtrace::service
+}  // namespace hvtrace

@@ -1,5 +1,5 @@
-// One session's part of the service's merged stream, as a trace of its own: with its own ids and ledgers, and
-// with no sign of the machines, sources or threads that it may not see.
+// One session's part of the recorder's merged stream, as a trace of its own: with its own ids and ledgers,
+// and with no sign of the machines, sources or threads that it may not see.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@
 #include "record/markers.hpp"
 #include "recorder/session_filter.hpp"
 
-namespace hvtrace::service {
+namespace hvtrace {
 
 // How much more the session's reader can take.
 enum class Room : uint8_t {
@@ -27,15 +27,15 @@ class View {
   explicit View(Sink& out) : out_(out) {}
 
   bool running() const { return !periods_.empty(); }
-  const SessionFilter& choice() const { return periods_.back().choice; }
+  const SessionFilter& filter() const { return periods_.back().filter; }
   const Ledger& total() const { return total_; }
 
   // The first run defines the trace. Later ones go on in it, after a gap. `all` is the catalog of the
   // merger's last batch, whose ids are reused.
-  void begin(SessionFilter choice, bool drop_late, const TraceInfo& trace, const Catalog& all);
+  void begin(SessionFilter filter, bool drop_late, const TraceInfo& trace, const Catalog& all);
   // For records from `now` on.
-  void change(SessionFilter choice, Nanos now);
-  // Takes in the machines that the choice has come to show.
+  void change(SessionFilter filter, Nanos now);
+  // Takes in the machines that the filter has come to show.
   void refresh();
   // What the sources of a machine that is `silent` still hold cannot be known. Finishes the sink.
   void end(Nanos horizon, const std::vector<std::string>& silent);
@@ -49,7 +49,7 @@ class View {
  private:
   struct Period {
     Nanos from;
-    SessionFilter choice;
+    SessionFilter filter;
   };
   // A source of the session's trace. It stands for one of the merger's, or for many once there are too many.
   struct Account {
@@ -132,4 +132,4 @@ class View {
   std::vector<Shortcut*> used_shortcuts_;
 };
 
-}  // namespace hvtrace::service
+}  // namespace hvtrace

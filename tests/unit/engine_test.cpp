@@ -117,7 +117,8 @@ TEST_F(Engine, ConvertingInPiecesGivesWhatConvertingEachRecordGives) {
       // Now and then one steps back, or claims to be from after its arrival.
       const Nanos skew = random() % 400 != 0 ? 0ns : some(200ms) - 100ms;
       chunk.append(as_ticks(own + skew), {}, std::array{Value(uint64_t{0})});
-      if (i % 10 == 0) samples.push_back({own + offset - some(90us), as_ticks(own + 1ns), own + offset + some(90us)});
+      if (i % 10 == 0)
+        samples.push_back({own + offset - some(90us), as_ticks(own + 1ns), own + offset + some(90us)});
     }
     const Nanos arrival = own + offset + some(50us);
     const Nanos error = round % 3 == 0 ? some(5us) : 0ns;

@@ -130,12 +130,11 @@ TEST(View, PassesAndCountsExactlyWhatItsSessionWants) {
   const BatchQueue queue = merged_rounds(8);
   for (const std::string unwanted : {"none", "span"}) {
     BatchQueue passed;
-    service::View view(passed);
+    View view(passed);
     view.begin(
         {{.patterns = {"t:*", "!t:" + unwanted}, .kernel = false}, [](const std::string&) { return false; }},
         false, {}, queue.batches.front()->catalog);
-    for (const SharedBatch& batch : std::span(queue.batches).subspan(1))
-      view.write(batch, service::Room::kPlenty);
+    for (const SharedBatch& batch : std::span(queue.batches).subspan(1)) view.write(batch, Room::kPlenty);
     view.end(8s, {});
     EXPECT_TRUE(passed.records() == queue.records(unwanted));
     EXPECT_EQ(passed.batches.back()->catalog.status({}).ledger.written, queue.records(unwanted).size());

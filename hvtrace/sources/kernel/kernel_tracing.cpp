@@ -248,7 +248,7 @@ void KernelTracing::change(const KernelConfig& config) {
 
   reader_.announce();
   for (const std::shared_ptr<DeviceTap>& device : plan->devices) device->announce();
-  // What is in the buffers was recorded under the old choice.
+  // What is in the buffers was recorded under the old configuration.
   drain();
   reader_.limit_processes(config.processes);
   chosen_processes_ = config.processes;

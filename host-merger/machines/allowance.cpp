@@ -7,9 +7,7 @@
 namespace hvtrace {
 namespace {
 
-// 8 MiB is 1,000 programs of 24 threads at once.
-constexpr size_t kLiveBytes = size_t{8} << 20;
-constexpr size_t kLifetimeBytes = size_t{64} << 20;
+constexpr size_t kHostThreadNameBytes = size_t{64} << 20;
 // Every tracepoint of a kernel together takes about 3 MiB.
 constexpr size_t kSchemaBytes = size_t{8} << 20;
 constexpr Nanos kReturnDelay = 2s;
@@ -42,12 +40,12 @@ bool Allowance::take(size_t bytes, Nanos now) {
 void Allowance::give_back(size_t bytes, Nanos now) { returning_.emplace_back(now + kReturnDelay, bytes); }
 
 Allowance& Allowances::of(MachineId machine, Uid user) {
-  const size_t bytes = is_trusted(machine, user) ? SIZE_MAX / 2 : reuse_ ? kLiveBytes : kLifetimeBytes;
+  const size_t bytes = is_trusted(machine, user) ? SIZE_MAX / 2 : live_bytes_;
   return allowances_.try_emplace({machine, machine == kHostMachine ? user : kNoUid}, bytes).first->second;
 }
 
 Allowance& Allowances::for_thread_names(MachineId machine) {
-  const size_t bytes = reuse_ && machine != kHostMachine ? kLiveBytes : kLifetimeBytes;
+  const size_t bytes = machine == kHostMachine ? kHostThreadNameBytes : live_bytes_;
   return thread_names_.try_emplace(machine, bytes).first->second;
 }
 

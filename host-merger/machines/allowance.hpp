@@ -26,10 +26,9 @@ class Allowance {
 
 class Allowances {
  public:
-  // Without `reuse` the merger forgets nothing, so nothing is given back, and there is more to begin with.
-  explicit Allowances(bool reuse) : reuse_(reuse) {}
+  // An account may have `live_bytes` in sources and lanes at one time, and a guest as much in thread names.
+  explicit Allowances(size_t live_bytes) : live_bytes_(live_bytes) {}
 
-  bool reuse() const { return reuse_; }
   // For sources and their lanes. A guest is one account; on the host, each user is.
   Allowance& of(MachineId machine, Uid user);
   Allowance& for_thread_names(MachineId machine);
@@ -39,7 +38,7 @@ class Allowances {
  private:
   using Account = std::pair<MachineId, Uid>;
 
-  bool reuse_;
+  size_t live_bytes_;
   std::map<Account, Allowance> allowances_;
   std::map<MachineId, Allowance> thread_names_;
   std::map<Account, size_t> schema_bytes_;

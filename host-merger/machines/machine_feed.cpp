@@ -86,8 +86,7 @@ void MachineFeed::name_threads(std::vector<ThreadName>& threads, Nanos now) {
   for (ThreadName& thread : threads) {
     thread.name.resize(std::min(thread.name.size(), kMaxThreadNameBytes));
     const bool known = engine_.catalog().thread(machine_, thread.tid) != nullptr;
-    if (thread.withdrawn() ? !known || !allowances_.reuse() : !known && !allowance.take(kThreadBytes, now))
-      continue;
+    if (thread.withdrawn() ? !known : !known && !allowance.take(kThreadBytes, now)) continue;
     if (thread.withdrawn()) allowance.give_back(kThreadBytes, now);
     engine_.name_thread(machine_, thread);
   }
@@ -104,7 +103,7 @@ void MachineFeed::submit(wire::Records& records, Nanos now) {
 
 void MachineFeed::release(const Source& source, Ending ending, Nanos now) {
   engine_.end_source(source.id, ending, now);
-  if (allowances_.reuse()) allowances_.of(machine_, source.user).give_back(source.charged, now);
+  allowances_.of(machine_, source.user).give_back(source.charged, now);
 }
 
 void MachineFeed::end_source(const wire::SourceEnded& ended, Nanos now) {

@@ -45,7 +45,7 @@ Merger::Merger(EventLoop& loop, const MergerOptions& options, Requests requests,
       requests_(std::move(requests)),
       sink_(sink),
       engine_(options.merge, sink, host_time(), read_clock(CLOCK_REALTIME)),
-      allowances_(options.merge.reuse_ids),
+      allowances_(options.allowance_bytes),
       context_{loop, engine_, allowances_, [this] { end_round_if_done(); }, options.exact_sync},
       collector_(
           loop, [this](wire::Report report) { on_host_report(std::move(report)); }, options.source_socket) {

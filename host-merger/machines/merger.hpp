@@ -13,9 +13,10 @@
 namespace hvtrace {
 
 struct MergerOptions {
-  MergeOptions merge;
-  bool exact_sync = true;     // Use KVM's TSC offset where it can be read.
-  std::string source_socket;  // Empty for a new one in the usual place.
+  MergeOptions merge;          // It must reuse ids, since allowances are given back.
+  size_t allowance_bytes = 0;  // See Allowances.
+  bool exact_sync = true;      // Use KVM's TSC offset where it can be read.
+  std::string source_socket;   // Empty for a new one in the usual place.
 };
 
 // What to do about a guest that does not confirm a request.

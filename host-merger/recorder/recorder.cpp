@@ -18,11 +18,15 @@ constexpr size_t kLeastBacklogBytes = size_t{1} << 20;
 // release its whole budget at once, so records are dropped only from half of the second on.
 constexpr size_t kStandaloneHoldBytes = size_t{64} << 20;
 constexpr size_t kStandaloneBacklogBytes = size_t{512} << 20;
+// 8 MiB is 1,000 programs of 24 threads at once. A standalone recorder has no fixed budget to keep.
+constexpr size_t kServiceAllowanceBytes = size_t{8} << 20;
+constexpr size_t kStandaloneAllowanceBytes = size_t{64} << 20;
 
 MergerOptions merger_options(const RecorderOptions& options) {
   MergeOptions merge{.reuse_ids = true};
   if (!options.standalone) merge.memory_budget = kServiceMergeBytes;
-  return {merge, options.exact_sync, options.source_socket};
+  return {merge, options.standalone ? kStandaloneAllowanceBytes : kServiceAllowanceBytes, options.exact_sync,
+          options.source_socket};
 }
 
 }  // namespace

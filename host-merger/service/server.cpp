@@ -260,7 +260,7 @@ void Server::check_room_for(const Client& client, const std::string& name) const
 // A ring's pages count in the service's memory too, and its owner could make them slow to touch.
 void Server::consider_ring(Client& client, const Fd& memory) {
   constexpr ptrdiff_t kMaxRings = 4;
-  const auto has_ring = [](const auto& other) { return other->has_ring; };
+  const auto has_ring = [](const auto& other) { return other.second->has_ring; };
   if (!client.peer.privileged() || std::count_if(clients_.begin(), clients_.end(), has_ring) >= kMaxRings)
     return;
   client.offered_ring = StreamRing::attach(memory);

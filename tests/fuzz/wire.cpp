@@ -54,7 +54,7 @@ void merge(std::vector<wire::Report> reports, unsigned options) {
   engine.add_machine("host");
   const MachineId guest = engine.add_machine("guest");
   const ClockId clock = engine.add_clock({ClockOwner::kSource}, kHostClock);
-  Allowances allowances(false);
+  Allowances allowances(size_t{64} << 20);
   MachineFeed feed(engine, allowances, guest, clock, now);
   try {
     for (wire::Report& report : reports) {

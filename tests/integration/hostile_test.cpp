@@ -67,6 +67,17 @@ INSTANTIATE_TEST_SUITE_P(
 
 enum class Vice : uint8_t { kFlood, kRewrite, kShrink, kMute, kYearsAhead, kYearsBehind };
 
+// Its lanes take 11 MiB of allowance.
+TEST_F(ServiceTest, AStandaloneRecordingAllowsAGuestMoreLanesThanTheService) {
+  guests.emplace(std::vector<GuestConfig>{{.name = "big", .lanes = 64, .idle_programs = 600}});
+  serve();
+  const Words record = Words{"record", "--no-kernel", "-d", "300ms"} + guests->options();
+  EXPECT_THAT(succeed(record + Words{"--standalone"}), Not(HasSubstr("too many")));
+  const Trace trace = open("trace.hvt");
+  EXPECT_EQ(trace.status("big/sim").ending, Ending::kStopped);
+  EXPECT_EQ(trace.find("big/sim:tick").size(), guests->sent("big"));
+}
+
 // Plays a program on the service's socket, and comes back whenever it is expelled.
 class BadProgram {
  public:

@@ -98,10 +98,17 @@ class SimulatedGuests::Guest {
       report(wire::SchemaAdded{kSource, {}, {"sim", "tick", EventKind::kInstant, {{"i", FieldType::kUint}}}});
       for (uint32_t lane = 0; lane < plan.lanes; ++lane)
         report(wire::LaneAdded{kSource, LocalLaneId{lane}, {}});
+      for (uint32_t program = 1; program <= plan.idle_programs; ++program) add_idle_program(program);
       written_until_ = now();
       dies_at_ = absolute_now() + 500ms + Nanos{random_() % 4'000'000'000};
     }
     if (plan.conduct != Conduct::kNeverStarts) report(wire::Started{.serial = serial});
+  }
+
+  void add_idle_program(uint32_t number) {
+    const LocalSourceId source{raw(kSource) + number};
+    report(wire::SourceAdded{source, "idle", SourceRole::kProcess, Pid{8}, {}, Uid{0}});
+    for (uint32_t lane = 0; lane < plan.lanes; ++lane) report(wire::LaneAdded{source, LocalLaneId{lane}, {}});
   }
 
   // Spread evenly over the time since the last ones, and in turns over the lanes.

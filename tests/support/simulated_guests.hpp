@@ -31,6 +31,7 @@ struct GuestConfig {
   Conduct conduct = Conduct::kHonest;
   uint32_t lanes = 2;
   uint64_t rate = 1000;  // Events a second, on all lanes together. They are sim:tick, with `i` counting up.
+  uint32_t idle_programs = 0;  // Further sources, each with as many lanes and no records.
 };
 
 // All on one thread of their own.

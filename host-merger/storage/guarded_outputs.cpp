@@ -1,5 +1,7 @@
 #include "storage/guarded_outputs.hpp"
 
+#include <sys/stat.h>
+
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
@@ -27,6 +29,12 @@ void GuardedOutputs::each(Call call) {
     failure_ = problem;
     first_failed_ = i;
   }
+}
+
+bool GuardedOutputs::has_reached(uint64_t bytes) {
+  each([&](Sink& sink) { sink.catch_up_near(bytes); });
+  struct stat info {};
+  return ::stat(paths_.front().c_str(), &info) == 0 && static_cast<uint64_t>(info.st_size) >= bytes;
 }
 
 void GuardedOutputs::write(const SharedBatch& batch) {

@@ -14,6 +14,8 @@ class GuardedOutputs final : public Sink {
   // Of the first output that failed. Empty if none has.
   const std::string& failure() const { return failure_; }
   bool is_whole(size_t output) const { return healthy_[output]; }
+  // Whether the first output has this size, with all its full blocks.
+  bool has_reached(uint64_t bytes);
 
   void write(const SharedBatch& batch) override;
   void flush() override;

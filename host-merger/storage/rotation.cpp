@@ -1,18 +1,8 @@
 #include "storage/rotation.hpp"
 
-#include <sys/stat.h>
-
 #include "base/error.hpp"
 
 namespace hvtrace {
-namespace {
-
-uint64_t size_of(const std::string& path) {
-  struct stat info {};
-  return ::stat(path.c_str(), &info) == 0 ? static_cast<uint64_t>(info.st_size) : 0;
-}
-
-}  // namespace
 
 Rotation::Rotation(std::vector<std::string> paths, RotationLimit limit)
     : paths_(std::move(paths)), limit_(limit) {
@@ -51,7 +41,7 @@ void Rotation::write(const SharedBatch& batch) {
     const Nanos age = events.front().time - part_start_;
     if (age >= limit_.time) {
       rotate(part_start_ + age / limit_.time * limit_.time);
-    } else if (part_->has_events && size_of(part_->first_path) >= limit_.bytes) {
+    } else if (part_->has_events && part_->outputs.has_reached(limit_.bytes)) {
       rotate(events.front().time);
     }
     const auto in_part = [&](const Event& event) { return event.time - part_start_ < limit_.time; };
@@ -64,7 +54,7 @@ void Rotation::write(const SharedBatch& batch) {
 }
 
 bool FillLimit::has_room() {
-  full_ = full_ || (started_ && size_of(path_) >= bytes_);
+  full_ = full_ || (started_ && outputs_.has_reached(bytes_));
   return !full_;
 }
 

@@ -30,9 +30,8 @@ class Rotation final : public Sink {
 
  private:
   struct Part {
-    explicit Part(const std::vector<std::string>& paths) : first_path(paths.front()), outputs(paths) {}
+    explicit Part(const std::vector<std::string>& paths) : outputs(paths) {}
 
-    std::string first_path;
     GuardedOutputs outputs;
     Excerpt excerpt{&Ledger::evicted, outputs};
     bool has_events = false;
@@ -53,8 +52,8 @@ class Rotation final : public Sink {
 // Passes a stream on until the first output has reached a size. The rest is booked as filtered.
 class FillLimit final : public Sink {
  public:
-  FillLimit(std::string first_path, uint64_t bytes, Sink& next)
-      : path_(std::move(first_path)), bytes_(bytes), excerpt_(&Ledger::filtered, next) {}
+  FillLimit(GuardedOutputs& outputs, uint64_t bytes)
+      : outputs_(outputs), bytes_(bytes), excerpt_(&Ledger::filtered, outputs) {}
 
   bool full() const { return full_; }
 
@@ -68,7 +67,7 @@ class FillLimit final : public Sink {
  private:
   bool has_room();
 
-  std::string path_;
+  GuardedOutputs& outputs_;
   uint64_t bytes_;
   Excerpt excerpt_;
   bool started_ = false;  // Until then the file is an older one.

@@ -7,30 +7,30 @@
 
 namespace hvtrace {
 
-Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& plan, Sink& also)
+Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& config, Sink& also)
     : paths_(paths),
-      snapshot_paths_(paths.empty() ? std::vector{plan.snapshot_path} : paths),
-      size_(plan.size) {
-  if (!plan.where.empty()) where_.emplace(query::Expression(plan.where), false, kept_);
+      snapshot_paths_(paths.empty() ? std::vector{config.snapshot_path} : paths),
+      size_(config.size) {
+  if (!config.where.empty()) where_.emplace(query::Expression(config.where), false, kept_);
   entry_.add(where_ ? static_cast<Sink&>(*where_) : kept_);
-  if (!plan.stop_on.empty()) entry_.add(stop_trigger_.emplace(plan.stop_on, plan.after));
-  if (!plan.snapshot_on.empty()) entry_.add(snapshot_trigger_.emplace(plan.snapshot_on, plan.after));
+  if (!config.stop_on.empty()) entry_.add(stop_trigger_.emplace(config.stop_on, config.after));
+  if (!config.snapshot_on.empty()) entry_.add(snapshot_trigger_.emplace(config.snapshot_on, config.after));
 
   kept_.add(also);
-  if (plan.rotates()) {
-    kept_.add(rotation_.emplace(paths, RotationLimit{plan.rotate_bytes, plan.rotate_time}));
+  if (config.rotates()) {
+    kept_.add(rotation_.emplace(paths, RotationLimit{config.rotate_bytes, config.rotate_time}));
     return;
   }
-  Sink& files = outputs_.emplace(paths);
-  switch (plan.mode) {
+  GuardedOutputs& files = outputs_.emplace(paths);
+  switch (config.mode) {
     case StorageMode::kStream:
       kept_.add(files);
       break;
     case StorageMode::kFill:
-      kept_.add(fill_.emplace(paths.front(), plan.size, files));
+      kept_.add(fill_.emplace(files, config.size));
       break;
     case StorageMode::kRing:
-      kept_.add(ring_.emplace(plan.size));
+      kept_.add(ring_.emplace(config.size));
       break;
   }
 }

@@ -16,9 +16,9 @@ class Storage {
   // Plays a whole trace, and finishes the sink. Any thread may call it. Throws Error.
   using Player = std::function<void(Sink&)>;
 
-  // `also` gets what passes the plan's filter, as the outputs do. Throws UsageError or Error; no file changes
-  // until there is something to put in it.
-  Storage(const std::vector<std::string>& paths, const StorageConfig& plan, Sink& also);
+  // `also` gets what passes the config's filter, as the outputs do. Throws UsageError or Error; no file
+  // changes until there is something to put in it.
+  Storage(const std::vector<std::string>& paths, const StorageConfig& config, Sink& also);
 
   Sink& sink() { return entry_; }
   // Acts on triggers that are due. Returns whether the recording should end.

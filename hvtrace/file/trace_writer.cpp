@@ -161,6 +161,10 @@ void TraceWriter::flush() {
   write_packed(0);
 }
 
+void TraceWriter::catch_up_near(uint64_t bytes) {
+  if (file_.size() + packing_.size() * hvt::kMaxPlainBytes >= bytes) write_packed(0);
+}
+
 void TraceWriter::finish() {
   flush();
   const auto index_offset = static_cast<int64_t>(file_.size());

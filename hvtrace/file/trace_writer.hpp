@@ -28,6 +28,7 @@ class TraceWriter final : public Consumer {
   void consume_side(std::span<const Event> events) override;
   void flush() override;
   void finish() override;
+  void catch_up_near(uint64_t bytes) override;
 
   // Appends a whole block of events, or a checkpoint, from a file with the same ids. The writer then no
   // longer knows what is open, so it makes no more checkpoints of its own.

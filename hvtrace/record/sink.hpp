@@ -44,6 +44,9 @@ class Sink {
   // Pushes out what is buffered, so that it outlives a crash.
   virtual void flush() = 0;
   virtual void finish() = 0;
+  // For a caller that watches the size of the sink's file. If work that is under way on other threads could
+  // take the file to `bytes`, it waits for that work. Unlike flush(), it cuts no block short.
+  virtual void catch_up_near(uint64_t /*bytes*/) {}
 };
 
 // A base for a sink that reads the parts of each batch in turn, and keeps none of them.

@@ -18,7 +18,9 @@ using testing::IsEmpty;
 
 inline constexpr const char* kSeek = "syscalls:sys_enter_lseek";
 
-inline void seek(int64_t number) { ::lseek(-1, number, SEEK_SET); }
+// Tests run side by side and see each other's calls, so each has a descriptor of its own, which is not open.
+inline const int kSeekFd = -::getpid();
+inline void seek(int64_t number) { ::lseek(kSeekFd, number, SEEK_SET); }
 inline Tid this_tid() { return Tid{::gettid()}; }
 inline wire::MachineProcess this_process() { return {.pid = Pid{::getpid()}}; }
 

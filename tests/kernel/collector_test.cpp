@@ -150,7 +150,7 @@ TEST_F(CollectingKernel, AChosenProcessHasItsNewThreadsButNotItsChildren) {
     const auto count = [&](int64_t offset) {
       return std::ranges::count_if(trace.find(kSeek), [&](auto& one) {
         return one.numbers.at("offset") == offset && one.numbers.at("whence") == SEEK_SET &&
-               static_cast<int32_t>(one.numbers.at("fd")) == -1;
+               static_cast<int32_t>(one.numbers.at("fd")) == kSeekFd;
       });
     };
     EXPECT_EQ(count(1), 50);

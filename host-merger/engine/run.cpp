@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/prefetch.hpp"
 #include "engine/error_tally.hpp"
 
 namespace hvtrace {
@@ -87,7 +88,7 @@ Run check_chunk(Chunk chunk, LaneId lane, std::span<const Shape> shapes, Nanos e
     if (ticks < std::exchange(previous, ticks)) [[unlikely]]
       run.simple = false;
     // The array is new, and so not in the cache.
-    __builtin_prefetch(reinterpret_cast<char*>(event) + kWriteAheadBytes, 1);
+    prefetch_for_writing(event, kWriteAheadBytes);
     // One by one: GCC builds a whole Event on the stack, and stalls on reading it back.
     event->time = as_nanos(Ticks{ticks});
     event->error = bound;

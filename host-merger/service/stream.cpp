@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/error.hpp"
+#include "base/prefetch.hpp"
 #include "file/definition_codec.hpp"
 
 namespace hvtrace::service {
@@ -92,7 +93,7 @@ void StreamWriter::add_events(StreamMessage type, std::span<const Event> events)
     Word* out = place_events(type, words, count);
     for (const Event& event : events.first(count)) {
       __builtin_prefetch(event.payload + kAheadWords);
-      __builtin_prefetch(out + kAheadWords, 1);
+      prefetch_for_writing(out, kAheadWords * sizeof(Word));
       *out++ = Value(event.time).slot;
       *out++ = Value(event.error).slot;
       *out++ = raw(event.lane) | Word{raw(event.schema)} << 32;

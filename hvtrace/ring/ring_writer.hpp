@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/prefetch.hpp"
 #include "ring/arena.hpp"
 
 namespace hvtrace {
@@ -125,12 +126,14 @@ class RingWriter {
   bool has_straight_room(uint32_t words) const { return words <= straight_until_ - position_.words; }
   Word* next() const { return ring_ + (position_.words & mask_); }
   // Fetches the part of the ring that is written soon. It left this core's cache during the last lap.
-  static void prefetch_after(const Word* record) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(record) + 512), 1);
-  }
+  static void prefetch_after(const Word* record) { prefetch_for_writing(record, 512); }
   void publish(uint32_t words, uint32_t records) {
-    position_ = {position_.words + words, position_.records + records};
-    control_->published.store(position_, std::memory_order_release);
+    // Built as one word. If its halves were stored apart, loading them together would stall.
+    static_assert(std::endian::native == std::endian::little);
+    const auto next =
+        std::bit_cast<RingPosition>(Word{position_.words + words} | Word{position_.records + records} << 32);
+    position_ = next;
+    control_->published.store(next, std::memory_order_release);
   }
 
  private:

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "base/units.hpp"
@@ -22,6 +23,37 @@ class ErrorTally {
     counts_[bucket] += records;
     return value;
   }
+
+  // Adds bounds that change slowly. It rounds only those that leave the bucket of the one before, and the
+  // tally has them all once it is destroyed.
+  class Series {
+   public:
+    explicit Series(ErrorTally& tally) : tally_(tally) {}
+    Series(const Series&) = delete;
+    ~Series() { book(); }
+
+    Nanos add(Nanos error) {
+      if (error > top_ || error <= below_) [[unlikely]] {
+        book();
+        top_ = tally_.add(error, 0);
+        bucket_ = round_up(error).bucket;
+        below_ = bucket_ == 0 ? -1ns : value_of(bucket_ - 1);
+      }
+      ++records_;
+      return top_;
+    }
+
+   private:
+    void book() {
+      if (records_ > 0) tally_.counts_[bucket_] += std::exchange(records_, 0);
+    }
+
+    ErrorTally& tally_;
+    size_t bucket_ = 0;
+    Nanos below_{};  // The bucket has the bounds above this, up to `top_`.
+    Nanos top_{};
+    uint64_t records_ = 0;
+  };
 
   Nanos max() const { return counts_.empty() ? 0ns : value_of(counts_.size() - 1); }
   Nanos median() const {

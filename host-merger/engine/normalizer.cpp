@@ -25,8 +25,9 @@ bool needs_no_change(const Run& run, const LaneState& lane, Nanos horizon) {
 }
 
 // Converts the events from `event` on that lie in `piece`, and returns the first that does not.
-Event* convert_piece(const ClockMap::Piece piece, Event* event, Event* end, const Run& run,
-                     ErrorTally& errors) {
+[[gnu::noinline]] Event* convert_piece(const ClockMap::Piece piece, Event* event, Event* end, const Run& run,
+                                       ErrorTally& tally) {
+  ErrorTally::Series errors(tally);
   const Nanos own_error = run.error;
   const Nanos arrival = run.arrival;
   for (; event != end && as_ticks(event->time) < piece.end(); ++event) {

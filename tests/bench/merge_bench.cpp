@@ -110,36 +110,38 @@ class Rounds {
   std::vector<Round> rounds_;
 };
 
-void merge(benchmark::State& state, Clock clock) {
-  measure(state, [&] {
-    keep_freed_memory();
-    const Rounds rounds(static_cast<size_t>(state.range(0)), clock);
-    std::vector<double> rates;
-    for (int run = 0; run <= 9; ++run) {
-      NullSink sink;
-      sink.checks = run == 0;
-      const Nanos start = read_clock(CLOCK_THREAD_CPUTIME_ID);
-      rounds.merge(sink);
-      const Nanos took = read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
-      require(sink.records == kRecords && sink.out_of_order == 0, "the engine lost or misplaced records");
-      if (!sink.checks) rates.push_back(millions_a_second(kRecords, took));
-    }
-    state.counters["hvtrace"] = median(rates);
-  });
+// In millions of records for each second of processor time.
+double merging_rate(const Rounds& rounds, bool check_order) {
+  NullSink sink;
+  sink.checks = check_order;
+  const Nanos start = read_clock(CLOCK_THREAD_CPUTIME_ID);
+  rounds.merge(sink);
+  const Nanos took = read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+  require(sink.records == kRecords && sink.out_of_order == 0, "the engine lost or misplaced records");
+  return millions_a_second(kRecords, took);
 }
 
-BENCHMARK_CAPTURE(merge, , Clock::kHost)
-    ->Name("merge")
-    ->ArgName("lanes")
-    ->Arg(16)
-    ->Arg(1024)
-    ->Apply(repeated<1>);
-BENCHMARK_CAPTURE(merge, , Clock::kCounter)
-    ->Name("merge_converting")
-    ->ArgName("lanes")
-    ->Arg(16)
-    ->Arg(1024)
-    ->Apply(repeated<1>);
+// How many times as long lanes take on a measured clock as on the host's. The two take turns.
+void merge_converting(benchmark::State& state) {
+  measure(state, [&] {
+    keep_freed_memory();
+    const auto lanes = static_cast<size_t>(state.range(0));
+    const Rounds on_host(lanes, Clock::kHost);
+    const Rounds on_counter(lanes, Clock::kCounter);
+    merging_rate(on_host, true);
+    merging_rate(on_counter, true);
+    std::vector<double> host_rates;
+    std::vector<double> counter_rates;
+    for (int run = 0; run < 15; ++run) {
+      host_rates.push_back(merging_rate(on_host, false));
+      counter_rates.push_back(merging_rate(on_counter, false));
+    }
+    state.counters["hvtrace"] = median(host_rates) / median(counter_rates);
+    state.counters["host_clock_millions_a_second"] = median(host_rates);
+    state.counters["measured_clock_millions_a_second"] = median(counter_rates);
+  });
+}
+BENCHMARK(merge_converting)->ArgName("lanes")->Arg(16)->Arg(1024)->Apply(repeated<1>);
 
 // One packet, and nothing in an event but its time and its fields.
 void write_ctf(const std::string& folder, const std::vector<Sample>& samples) {

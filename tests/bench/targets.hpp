@@ -27,7 +27,8 @@ inline constexpr std::array kTargets{
     // The peer's is one load and a branch too, so they are level but for the noise in half a nanosecond.
     Target{"disabled_event", "ns/event", Better::kLower, "LTTng-UST", 0.8},
     Target{"merge_16_files", "M events/s", Better::kHigher, "babeltrace2", 10},
-    Target{"merge", "M events/s", Better::kHigher},
+    Target{.prefix = "merge_converting", .unit = "times as long", .figure = 1.5},
+    Target{"merge_files", "M events/s", Better::kHigher},
     Target{"live", "M events/s", Better::kHigher, "release 1.0", 2},
     Target{"dump", "M events/s", Better::kHigher, "trace-cmd", 15},
     Target{"perfetto", "M events/s", Better::kHigher, "release 1.0", 2},

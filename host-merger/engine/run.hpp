@@ -25,7 +25,7 @@ struct Shape {
 
 // The events point into `words`. Until the clocks allow better, each has its reading as its time.
 struct Run {
-  std::vector<Word> words;
+  ChunkWords words;
   UninitializedVector<Event> events;
   Ticks oldest{UINT64_MAX};  // Of the records bound for the ordered stream.
   Ticks newest{};            // Of all readings in it, the ends of spans included.

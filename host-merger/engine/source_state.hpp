@@ -16,12 +16,12 @@ namespace hvtrace {
 // A run whose events have their times. Its memory is shared with the batches that point into it.
 struct ReadyRun {
   explicit ReadyRun(Run&& run)
-      : words(std::make_shared<const std::vector<Word>>(std::move(run.words))),
+      : words(std::make_shared<const ChunkWords>(std::move(run.words))),
         array(std::make_shared<const UninitializedVector<Event>>(std::move(run.events))),
         events(*array),
         bytes(run.bytes) {}
 
-  std::shared_ptr<const std::vector<Word>> words;
+  std::shared_ptr<const ChunkWords> words;
   std::shared_ptr<const UninitializedVector<Event>> array;
   std::span<const Event> events;  // All of the array.
   size_t next = 0;                // The first event that the sink has not been sent.

@@ -91,7 +91,7 @@ void GuestClock::observe(const wire::Report& report) {
   const auto* records = std::get_if<wire::Records>(&report);
   if (records == nullptr || records->source != kernel_ || is_exact_) return;
   // Unchecked as yet. A kernel's lanes are numbered by CPU.
-  const std::vector<Word>& words = records->chunk.words;
+  const ChunkWords& words = records->chunk.words;
   for (size_t at = 0; at + kHeaderWords <= words.size();
        at += std::max(kHeaderWords, RecordHeader::unpack(words[at + 1]).words)) {
     if (readings_.size() == kMaxReadings) readings_.pop_front();

@@ -38,7 +38,7 @@ void VcpuActivity::observe(const wire::Report& report) {
   if (records == nullptr || records->source != kernel_ || !exit_ || vcpus_by_thread_.empty()) return;
   if (records->chunk.lost > 0) last_loss_ = continuous_now();
   // Our own collector made these, so their lengths hold.
-  const std::vector<Word>& words = records->chunk.words;
+  const ChunkWords& words = records->chunk.words;
   for (size_t at = 0; at < words.size(); at += RecordHeader::unpack(words[at + 1]).words) {
     const RecordHeader header = RecordHeader::unpack(words[at + 1]);
     const bool enters = header.schema == entry_;

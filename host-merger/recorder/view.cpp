@@ -270,32 +270,45 @@ void View::book(Shortcut& shortcut) {
   shortcut = {};
 }
 
+// Takes the events that fit from the start of `events`, and returns the first that does not. If the
+// shortcut changes their ids, the record that made it has started the copying.
+inline const Event* View::follow(Shortcut& shortcut, std::span<const Event> events, Event*& copy) {
+  const Shortcut known = shortcut;
+  const Event* at = events.data();
+  uint32_t payload_words = 0;
+  do {
+    __builtin_prefetch(reinterpret_cast<const char*>(at) + kReadAheadBytes);
+    payload_words += at->payload_words;
+    if (copy != nullptr) {
+      *copy = *at;
+      copy->lane = known.own_lane;
+      copy->schema = known.own_schema;
+      ++copy;
+    }
+  } while (++at != events.data() + events.size() && known.fits(*at));
+  shortcut.records += static_cast<uint32_t>(at - events.data());
+  shortcut.payload_words += payload_words;
+  return at;
+}
+
 // Judges only the first of the records that are alike. It returns `events` itself if all pass unchanged.
 std::span<const Event> View::choose_quickly(std::span<const Event> events) {
   chosen_.resize(events.size());
   Event* next = nullptr;  // Nothing is copied until an event is dropped or changed.
-  const auto start_copying = [&](const Event& at) { next = std::copy(events.data(), &at, chosen_.data()); };
-  for (const Event& event : events) {
-    __builtin_prefetch(reinterpret_cast<const char*>(&event) + kReadAheadBytes);
-    const uint64_t key = raw(event.lane) | uint64_t{raw(event.schema)} << 32;
+  const Event* const end = events.data() + events.size();
+  for (const Event* at = events.data(); at != end;) {
+    const Event& event = *at;
     Shortcut& shortcut =
         shortcuts_[(raw(event.lane) * 9 + raw(event.schema) * 73 + static_cast<uint32_t>(event.tid)) %
                    kShortcuts];
-    if (shortcut.lane_and_schema == key && shortcut.tid == event.tid && event.route == Route::kOrdered)
-        [[likely]] {
-      ++shortcut.records;
-      shortcut.payload_words += event.payload_words;
-      // If these ids differ, the record that made the shortcut has started the copying.
-      if (next == nullptr) continue;
-      *next = event;
-      next->lane = shortcut.own_lane;
-      next->schema = shortcut.own_schema;
-      ++next;
+    if (shortcut.fits(event)) [[likely]] {
+      at = follow(shortcut, {at, end}, next);
       continue;
     }
+    ++at;
     const std::optional<Event> own = judge(event, false, Room::kPlenty);
     if (next == nullptr && (!own || own->lane != event.lane || own->schema != event.schema))
-      start_copying(event);
+      next = std::copy(events.data(), &event, chosen_.data());
     if (!own) continue;
     if (next != nullptr) *next++ = *own;
     if (raw(event.schema) < kMarkers || event.route != Route::kOrdered) continue;
@@ -304,7 +317,8 @@ std::span<const Event> View::choose_quickly(std::span<const Event> events) {
     } else {
       book(shortcut);
     }
-    shortcut = {key, event.tid, out_.catalog().lane(own->lane).source, own->lane, own->schema};
+    shortcut = {Shortcut::key_of(event), event.tid, out_.catalog().lane(own->lane).source, own->lane,
+                own->schema};
   }
   for (Shortcut* shortcut : used_shortcuts_) book(*shortcut);
   used_shortcuts_.clear();

@@ -73,6 +73,11 @@ class View {
   // How an ordered record was passed on, and how many like it have followed and are yet to be booked. With
   // the catalog and the filter fixed, as they are for one batch, its lane, schema and thread decide its fate.
   struct Shortcut {
+    static uint64_t key_of(const Event& event) { return raw(event.lane) | uint64_t{raw(event.schema)} << 32; }
+    bool fits(const Event& event) const {
+      return lane_and_schema == key_of(event) && tid == event.tid && event.route == Route::kOrdered;
+    }
+
     uint64_t lane_and_schema = UINT64_MAX;
     Tid tid{};
     SourceId account{};
@@ -85,6 +90,7 @@ class View {
 
   std::optional<Event> judge(const Event& event, bool side, Room room);
   void book(Shortcut& shortcut);
+  static const Event* follow(Shortcut& shortcut, std::span<const Event> events, Event*& copy);
   std::span<const Event> choose_quickly(std::span<const Event> events);
   void define_lane(const LaneInfo& lane);
   void define(const Definition& definition, Room room);

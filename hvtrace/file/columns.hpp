@@ -101,8 +101,8 @@ class ColumnEncoder {
 
 // The events of one block. They point into `words`.
 struct DecodedBlock {
-  std::vector<Event> events;
-  std::vector<Word> words;
+  UninitializedVector<Event> events;
+  UninitializedVector<Word> words;
 };
 
 // Both are false if the content is malformed, or names a lane or schema that the catalog lacks.

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/uninitialized.hpp"
 #include "base/units.hpp"
 
 namespace hvtrace {
@@ -63,19 +64,23 @@ struct Value {
 };
 
 // Appends slots and tail.
-inline void append_payload(std::vector<Word>& out, std::span<const Value> values) {
+template <class Allocator>
+void append_payload(std::vector<Word, Allocator>& out, std::span<const Value> values) {
   for (const Value& value : values) out.push_back(value.slot);
   for (const Value& value : values) {
     if (value.bytes == nullptr || value.slot == 0) continue;
     const size_t start = out.size();
-    out.resize(start + words_for(value.slot));
+    out.resize(start + words_for(value.slot), 0);
     std::memcpy(&out[start], value.bytes, value.slot);
   }
 }
 
+// Growing it leaves the new words unset, since a chunk is usually filled by one copy.
+using ChunkWords = UninitializedVector<Word>;
+
 // A run of one lane's records, in the source's own ticks.
 struct Chunk {
-  std::vector<Word> words;
+  ChunkWords words;
   uint64_t count = 0;  // Records in `words`, by the writer's own count.
   uint64_t lost = 0;   // Records that the writer dropped after them.
 

@@ -24,6 +24,12 @@ inline constexpr bool kIsVector = false;
 template <class T>
 inline constexpr bool kIsVector<std::vector<T>> = true;
 
+// These travel as plain bytes.
+template <class T>
+inline constexpr bool kIsWords = false;
+template <class Allocator>
+inline constexpr bool kIsWords<std::vector<uint64_t, Allocator>> = true;
+
 template <class T>
 void write_field(protozero::pbf_writer& out, Tag tag, const T& value) {
   if constexpr (std::is_same_v<T, Nanos>) {
@@ -32,7 +38,7 @@ void write_field(protozero::pbf_writer& out, Tag tag, const T& value) {
     out.add_uint64(tag, static_cast<uint64_t>(value));
   } else if constexpr (std::is_same_v<T, std::string>) {
     out.add_string(tag, value);
-  } else if constexpr (std::is_same_v<T, std::vector<uint64_t>>) {
+  } else if constexpr (kIsWords<T>) {
     out.add_bytes(tag, reinterpret_cast<const char*>(value.data()), value.size() * sizeof(uint64_t));
   } else if constexpr (kIsVector<T>) {
     for (const auto& element : value) write_field(out, tag, element);
@@ -61,7 +67,7 @@ template <class T>
 void read_field(protozero::pbf_reader& in, T& value, size_t& room) {
   constexpr bool kNumber = std::is_same_v<T, Nanos> || std::is_integral_v<T> || std::is_enum_v<T>;
   // A repeated field has the type of its elements.
-  constexpr bool kRepeated = kIsVector<T> && !std::is_same_v<T, std::vector<uint64_t>>;
+  constexpr bool kRepeated = kIsVector<T> && !kIsWords<T>;
   expect(kRepeated || in.wire_type() == (kNumber ? protozero::pbf_wire_type::varint
                                                  : protozero::pbf_wire_type::length_delimited));
   if constexpr (std::is_same_v<T, Nanos>) {
@@ -72,7 +78,7 @@ void read_field(protozero::pbf_reader& in, T& value, size_t& room) {
     if constexpr (requires { T::kLast; }) expect(value <= T::kLast);
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = in.get_string();
-  } else if constexpr (std::is_same_v<T, std::vector<uint64_t>>) {
+  } else if constexpr (kIsWords<T>) {
     const protozero::data_view bytes = in.get_view();
     expect(bytes.size() % sizeof(uint64_t) == 0);
     value.resize(bytes.size() / sizeof(uint64_t));

@@ -71,7 +71,7 @@ class Collecting : public testing::Test {
 
   void take(const wire::Records& records) {
     lost += records.chunk.lost;
-    const std::vector<Word>& words = records.chunk.words;
+    const ChunkWords& words = records.chunk.words;
     uint64_t count = 0;
     for (size_t at = 0; at < words.size(); at += RecordHeader::unpack(words[at + 1]).words, ++count) {
       const RecordHeader header = RecordHeader::unpack(words[at + 1]);

@@ -170,8 +170,8 @@ class SimulatedGuests::Guest {
     report(wire::Stopped{});
   }
 
-  std::vector<Word> random_words(size_t count) {
-    std::vector<Word> words(count);
+  ChunkWords random_words(size_t count) {
+    ChunkWords words(count);
     for (Word& word : words) word = random_();
     return words;
   }
@@ -192,7 +192,7 @@ class SimulatedGuests::Guest {
 
   void misbehave() {
     for (int burst = 0; burst < 16 && recording_ && channel_ && channel_->unsent_bytes() == 0; ++burst) {
-      const std::vector<Word> junk = random_words(floods() ? 0 : 64);
+      const ChunkWords junk = random_words(floods() ? 0 : 64);
       const std::string bytes(reinterpret_cast<const char*>(junk.data()), junk.size() * sizeof(Word));
       if (plan.conduct == Conduct::kNoise) channel_->send(bytes);
       if (plan.conduct == Conduct::kBadRecords) report(wire::Records{kSource, {}, {junk, 20}});

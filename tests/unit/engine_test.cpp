@@ -326,9 +326,8 @@ class EngineMemory : public testing::Test {
     return writer;
   }
   void submit(LaneId lane, Nanos first, int records, Nanos step = 1ns) {
-    Chunk chunk{
-        std::vector<Word>(kHeaderWords * static_cast<size_t>(records), RecordHeader{Tally::kWriter}.pack()),
-        static_cast<uint64_t>(records)};
+    Chunk chunk{ChunkWords(kHeaderWords * static_cast<size_t>(records), RecordHeader{Tally::kWriter}.pack()),
+                static_cast<uint64_t>(records)};
     Word* const words = chunk.words.data();
     for (int64_t i = 0, ticks = first.count(), by = step.count(); i < records; ++i)
       words[2 * i] = static_cast<Word>(ticks + i * by);

@@ -1,5 +1,7 @@
 #include "agent.hpp"
 
+#include <algorithm>
+
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
@@ -17,6 +19,8 @@ constexpr Nanos kLeaseDisconnected = 10s;
 constexpr Nanos kTakeOverAfter = 2s;
 // Hellos pile up while a guest is paused; one resending answers them all.
 constexpr Nanos kRewindPause = 250ms;
+// How long it stays awake for a ping that the host has announced, which it does only for --sync precise.
+constexpr Nanos kNextPingPatience = 500us;
 constexpr size_t kMaxConnections = 16;
 // Reports wait for the end of the loop's turn, or until there are this many, and then leave together.
 constexpr size_t kSendBytes = size_t{48} << 10;
@@ -28,6 +32,13 @@ void defer(Chunk& chunk) {
     chunk.words[at + 1] = header.pack();
     at += std::max(header.words, kHeaderWords);
   }
+}
+
+// The first reading after a wake-up runs from cold caches, which puts its two cycle counts far apart.
+CycleReading closest_reading() {
+  const auto width = [](const CycleReading& reading) { return raw(reading.after) - raw(reading.before); };
+  return std::min({read_clock_with_cycles(), read_clock_with_cycles(), read_clock_with_cycles()},
+                  [&](const CycleReading& a, const CycleReading& b) { return width(a) < width(b); });
 }
 
 void send_unnumbered(wire::FrameChannel& channel, wire::LinkId id, const wire::Report& report) {
@@ -69,10 +80,11 @@ void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& reque
   if (const auto* hello = std::get_if<wire::Hello>(&request)) return greet(from, id, *hello);
   if (!link_ || link_->id != id || link_->connection != &from) return;
   if (const auto* ping = std::get_if<wire::Ping>(&request)) {
+    if (ping->more) from.channel->expect_more(kNextPingPatience);
     const wire::ClockPair pair = ping->wants_pair ? host_clock_.read() : wire::ClockPair{};
     return send_unnumbered(
         *from.channel, id,
-        wire::Pong{link_->agent, ping->number, from.channel->received_at(), read_clock_with_cycles(), pair});
+        wire::Pong{link_->agent, ping->number, from.channel->received_at(), closest_reading(), pair});
   }
   link_->heard = absolute_now();
   // The host repeats what may have been lost, so each of these acts once.

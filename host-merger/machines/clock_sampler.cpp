@@ -15,6 +15,8 @@ constexpr int kPingsOfAllGuests = 192;
 // A slow guest's burst is cut short, because its records wait for the end of it.
 constexpr int kFewestPingsWhenSlow = 2;
 constexpr Nanos kLongestBurst = 40ms;
+// By default a burst keeps a guest busy for about 1% of the time between two of them.
+constexpr Nanos kLongestDefaultBurst = 2ms;
 // A trip that takes longer may have held a pause or a sleep.
 constexpr Nanos kSuspectTrip = 300ms;
 
@@ -32,9 +34,12 @@ void ClockSampler::begin_burst(Effort effort, size_t guests) {
   ping();
 }
 
-// A ping never says that another follows, since an agent of release 1.0 would spin until it came.
+// Waking the agent is most of a trip. An agent that is told of the next ping spins until it comes, so only a
+// user who asked for precision has that.
 void ClockSampler::ping() {
-  sent_ = link_.send_timed(wire::Ping{.number = ++number_, .wants_pair = clock_.wants_clock_pair()});
+  sent_ = link_.send_timed(wire::Ping{.number = ++number_,
+                                      .more = effort_ == Effort::kPrecise && pings_left_ > 1,
+                                      .wants_pair = clock_.wants_clock_pair()});
 }
 
 void ClockSampler::repeat_ping_from_before(Nanos time) {
@@ -42,8 +47,9 @@ void ClockSampler::repeat_ping_from_before(Nanos time) {
 }
 
 bool ClockSampler::has_enough(Nanos trip, Nanos arrival) const {
+  const Nanos longest = effort_ == Effort::kLeast ? kLongestDefaultBurst : kLongestBurst;
   return (effort_ == Effort::kLeast && trip < kQuickTrip) ||
-         (answers_ >= kFewestPingsWhenSlow && arrival - began_ > kLongestBurst);
+         (answers_ >= kFewestPingsWhenSlow && arrival - began_ > longest);
 }
 
 bool ClockSampler::on_pong(const wire::Pong& pong, Nanos arrival) {

@@ -12,7 +12,8 @@ class ClockSampler {
  public:
   enum class Effort : uint8_t {
     kLeast,    // Enough for the default bound.
-    kPrecise,  // As many as still make a bound narrower.
+    kFirst,    // Many, since there are no earlier samples to build on.
+    kPrecise,  // As many, and the agent stays awake between them.
   };
 
   ClockSampler(AgentLink& link, GuestClock& clock) : link_(link), clock_(clock) {}

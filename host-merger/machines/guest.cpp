@@ -10,7 +10,7 @@ namespace {
 constexpr Nanos kSilence = 300ms;
 // A guest is quiet if it has fewer records than this for each second. It then sits out the rounds that come
 // within kQuietRest of its last flush.
-constexpr uint64_t kQuietRecordsPerSecond = 2000;
+constexpr uint64_t kQuietRecordsPerSecond = 50'000;
 constexpr Nanos kQuietRest = 150ms;
 // A quiet guest's kernel can hold the horizon 400 ms back, which must stay well within --max-delay.
 constexpr Nanos kLeastDelayForRest = 1s;
@@ -168,10 +168,9 @@ void Guest::on_flushed(const wire::Flushed& flushed, Nanos arrival) {
 }
 
 void Guest::begin_burst() {
-  // The first burst has no earlier samples to build on.
-  const bool precise = context_.precise_sync || phase_ == Phase::kSynchronizing;
-  attachment_->sampler.begin_burst(precise ? ClockSampler::Effort::kPrecise : ClockSampler::Effort::kLeast,
-                                   context_.attached);
+  using Effort = ClockSampler::Effort;
+  const Effort usual = phase_ == Phase::kSynchronizing ? Effort::kFirst : Effort::kLeast;
+  attachment_->sampler.begin_burst(context_.precise_sync ? Effort::kPrecise : usual, context_.attached);
 }
 
 void Guest::on_burst_ended() {

@@ -18,15 +18,27 @@ FrameChannel::FrameChannel(EventLoop& loop, Fd fd, std::function<void(const Fram
 FrameChannel::~FrameChannel() { *alive_ = false; }
 
 void FrameChannel::receive() {
+  const std::shared_ptr<bool> alive = alive_;
+  for (Nanos until{};;) {
+    const bool got = receive_once();
+    if (!*alive || !readable_) return;
+    if (got && patience_ == 0ns) return;
+    if (got) until = absolute_now() + std::exchange(patience_, 0ns);
+    if (!got && absolute_now() >= until) return;
+  }
+}
+
+// False if there was nothing to read.
+bool FrameChannel::receive_once() {
   std::array<char, size_t{128} << 10> buffer;
   const ssize_t got = ::read(fd_.get(), buffer.data(), buffer.size());
-  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
   received_at_ = continuous_now();
   if (got <= 0) {
     readable_.reset();
     writable_.reset();
     if (const auto closed = std::exchange(on_closed_, nullptr)) closed();
-    return;
+    return true;
   }
   decoder_.feed({buffer.data(), static_cast<size_t>(got)});
   const std::shared_ptr<bool> alive = alive_;
@@ -36,6 +48,7 @@ void FrameChannel::receive() {
     if (!frame) break;
     on_frame(*frame);
   }
+  return true;
 }
 
 // A broken stream takes everything: the reading side is the one that reports it. Programs that use a channel

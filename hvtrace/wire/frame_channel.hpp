@@ -19,12 +19,15 @@ class FrameChannel {
 
   // Takes an encoded frame. Never blocks.
   void send(std::string_view bytes);
+  // For `on_frame`. After this frame, the channel keeps reading for up to `patience` before it sleeps.
+  void expect_more(Nanos patience) { patience_ = patience; }
   size_t unsent_bytes() const { return unsent_.size(); }
   // When the bytes that completed the present frame were read, on the continuous clock.
   Nanos received_at() const { return received_at_; }
 
  private:
   void receive();
+  bool receive_once();
   size_t write_some(std::string_view bytes);
   void write_unsent();
 
@@ -35,6 +38,7 @@ class FrameChannel {
   FrameDecoder decoder_;
   std::string unsent_;
   Nanos received_at_{};
+  Nanos patience_{};
   std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
   EventLoop::Handle readable_;
   EventLoop::Handle writable_;

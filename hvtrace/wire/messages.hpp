@@ -89,7 +89,7 @@ struct Flush {
 
 struct Ping {
   uint64_t number = 0;
-  bool more = false;        // Never set. It makes an agent of release 1.0 spin until the next ping.
+  bool more = false;        // Another follows at once, so the agent stays awake for it.
   bool wants_pair = false;  // The answer is to have a ClockPair, if the guest can read one.
 
   static void members(auto& self, auto&& visit) { visit(self.number, self.more, self.wants_pair); }

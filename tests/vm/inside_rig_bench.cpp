@@ -92,7 +92,11 @@ void measure(const std::string& image) {
     measure_hvtrace(load + "_exact", {built("bin/hvtrace")}, "auto", "TSC offset");
     measure_hvtrace(load + "_ptp_kvm", without_offsets + Words{built("bin/hvtrace")}, "auto", "ptp_kvm");
     measure_hvtrace(load + "_measured", {built("bin/hvtrace")}, "measured", "measured");
-    for (const char* protocol : {"ptp", "kvm"}) measure_trace_cmd(load, protocol);
+    for (const char* protocol : {"ptp", "kvm"}) {
+      measure_trace_cmd(load, protocol);
+      // Its agent turns a host away until the process that served the last one has ended.
+      guest.shell("while [ $(pidof trace-cmd | wc -w) -gt 1 ]; do sleep 1; done", 120s);
+    }
   }
 }
 

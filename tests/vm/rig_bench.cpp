@@ -21,12 +21,23 @@ void build_bench_image(const TempFolder& folder, Words arguments) {
   const GuestImage image(folder.path(), arguments);
 }
 
+// As in the tests, there is another attempt only if the rig's own kernel has crashed.
+Finished run_in_rig(const std::string& command) {
+  constexpr int kAttempts = 3;
+  for (int attempt = 1;; ++attempt) {
+    Rig rig;
+    Finished finished =
+        rig.run((released("").empty() ? "" : "HVTRACE_RELEASE_BUILD=" + released("") + " ") + command, 1200s);
+    if (finished.status == 0 || !rig.has_crashed()) return finished;
+    std::fprintf(stderr, "the rig crashed, in attempt %d of %d\n", attempt, kAttempts);
+    if (attempt == kAttempts) return {finished.status, rig.guest().qemu.console(), "the rig crashed"};
+  }
+}
+
 void report_figures(benchmark::State& state, Platform platform, const std::string& command) {
-  const Finished finished =
-      platform == Platform::kEmulated
-          ? run_and_capture({.command = {"sh", "-c", "exec " + command}}, 600s)
-          : Rig().run((released("").empty() ? "" : "HVTRACE_RELEASE_BUILD=" + released("") + " ") + command,
-                      1200s);
+  const Finished finished = platform == Platform::kEmulated
+                                ? run_and_capture({.command = {"sh", "-c", "exec " + command}}, 600s)
+                                : run_in_rig(command);
   require(finished.status == 0, finished.output + finished.errors);
   for (const std::string_view line : split(finished.output, "\n")) {
     const auto words = split(line, " ");

@@ -48,7 +48,7 @@ void add_record(Command program) {
   arguments->options.add_to(command);
   command
       .choice("--sync", "auto|precise|measured", arguments->sync,
-              "precise samples guests' clocks densely; measured does not use KVM's TSC offset [auto]")
+              "precise samples guests' clocks densely; measured does not use KVM's exact clock [auto]")
       .run([arguments] { return run_record(*arguments); });
 }
 

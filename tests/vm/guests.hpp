@@ -65,4 +65,10 @@ class Rig {
 // Whether this process is inside a Rig. Nothing may use vsock anywhere else.
 bool inside_rig();
 
+// In a Rig, put before a command. It then sees no TSC offsets, like a user other than root, but still has the
+// host's events to be checked by.
+inline Words without_tsc_offsets() {
+  return {"unshare", "--mount", "sh", "-c", "mount -t tmpfs none /sys/kernel/debug/kvm && exec \"$@\"", "sh"};
+}
+
 }  // namespace hvtrace::test

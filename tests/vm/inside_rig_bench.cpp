@@ -1,6 +1,7 @@
 // hvtrace beside trace-cmd on real KVM. It runs inside a Rig, and prints "figure NAME VALUE" for
 // rig_bench.cpp.
 #include <cstdio>
+#include <thread>
 
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
@@ -78,22 +79,28 @@ void measure(const std::string& image) {
   const TestGuest guest(GuestImage(image), {.kernel_arguments = "agent=none",
                                             .extra = {"-device", "vhost-vsock-pci,guest-cid=7"},
                                             .accelerator = Accelerator::kKvm});
-  guest.shell("trace-cmd agent >/dev/null 2>&1 & while true; do usleep 5000; done >/dev/null 2>&1 &");
-  // It sees no TSC offsets, like a user other than root, but still has the host's events to be checked by.
-  const Words without_offsets{
-      "unshare", "--mount", "sh", "-c", "mount -t tmpfs none /sys/kernel/debug/kvm && exec \"$@\"", "sh"};
+  guest.shell("trace-cmd agent >/dev/null 2>&1 &");
   for (const std::string load : {"light", "busy"}) {
-    if (load == "busy") guest.shell("while true; do :; done >/dev/null 2>&1 &");
+    const std::string step = load == "busy" ? ":" : "usleep 5000";
+    guest.shell("while true; do " + step + "; done >/dev/null 2>&1 & echo $! >>/tmp/loads");
     if (!released("").empty()) {
       guest.start_agent("released-agent --listen vsock");
       measure_hvtrace(load + "_release_exact", {released("bin/hvtrace")}, "auto", "TSC offset");
     }
     guest.start_agent("hvtrace-agent --listen vsock");
     measure_hvtrace(load + "_exact", {built("bin/hvtrace")}, "auto", "TSC offset");
-    measure_hvtrace(load + "_ptp_kvm", without_offsets + Words{built("bin/hvtrace")}, "auto", "ptp_kvm");
+    measure_hvtrace(load + "_ptp_kvm", without_tsc_offsets() + Words{built("bin/hvtrace")}, "auto",
+                    "ptp_kvm");
     measure_hvtrace(load + "_measured", {built("bin/hvtrace")}, "measured", "measured");
     for (const char* protocol : {"ptp", "kvm"}) {
+      // trace-cmd finds a vCPU's thread by waking it, so the guest must be halted at first. The load is back
+      // before its recording begins.
+      std::jthread halted([&] {
+        guest.shell("loads=$(cat /tmp/loads); kill -STOP $loads; sleep 8; kill -CONT $loads", 120s);
+      });
+      std::this_thread::sleep_for(3s);
       measure_trace_cmd(load, protocol);
+      halted.join();
       // Its agent turns a host away until the process that served the last one has ended.
       guest.shell("while [ $(pidof trace-cmd | wc -w) -gt 1 ]; do sleep 1; done", 120s);
     }

@@ -15,7 +15,7 @@ class InsideRig : public VmTest {
     ASSERT_TRUE(inside_rig()) << "this program opens vsock sockets, and must only run in a rig";
   }
 
-  static void expect_exact(const Trace& trace) {
+  static void expect_exact(const Trace& trace, const std::string& method = "TSC offset") {
     const RunTimeCheck check = check_run_time(trace, "g");
     std::printf("%zu guest events, %zu outside; %s\n", check.events, check.outside,
                 trace.status("g/kernel").clock_method.c_str());
@@ -26,7 +26,7 @@ class InsideRig : public VmTest {
                 std::to_string(marker.numbers.at("gap")) + "\n";
     }
     EXPECT_EQ(check.outside, 0U) << check.examples << breaks;
-    EXPECT_THAT(trace.status("g/kernel").clock_method, testing::StartsWith("TSC offset"));
+    EXPECT_THAT(trace.status("g/kernel").clock_method, testing::StartsWith(method));
     EXPECT_EQ(trace.status("host/kernel").ledger.lost, 0U);
   }
 };
@@ -65,6 +65,16 @@ TEST_F(InsideRig, Kvm) {
   trace = finish();
   EXPECT_EQ(trace.status("g/kernel").clock_method, "measured");
   EXPECT_EQ(check_run_time(trace, "g").beyond_bounds, 0U);
+
+  // With KVM's offsets hidden, as they are from a user other than root, the guest's ptp_kvm takes their
+  // place.
+  const Finished hidden = run_and_capture(
+      {.command = without_tsc_offsets() +
+                  Words{built("bin/hvtrace"), "record", "-o", path, "--vm", guest.address("g"), "-d", "2s"} +
+                  options},
+      120s);
+  ASSERT_EQ(hidden.status, 0) << hidden.errors;
+  expect_exact(Trace(path), "ptp_kvm");
 
   // A busy guest, a pause and a suspend, with no lifecycle events.
   guest.shell("while true; do :; done >/dev/null 2>&1 & echo $! >/tmp/busy");
@@ -109,7 +119,7 @@ TEST_F(InsideRig, SystemDaemonAsRootAndAsAMemberOfTheLibvirtGroup) {
     EXPECT_THAT(trace.find("web1/sched:sched_switch"), Not(IsEmpty())) << recorded.errors;
     EXPECT_EQ(trace.status("web1/kernel").ending, Ending::kStopped);
     EXPECT_THAT(trace.status("web1/kernel").clock_method,
-                testing::StartsWith(user.empty() ? "TSC offset" : "measured"));
+                testing::StartsWith(user.empty() ? "TSC offset" : "ptp_kvm"));
     EXPECT_EQ(daemon.xml_of("web1"), before);
   }
   // The member went through the daemon, since the domain's folder of channels is closed to it.

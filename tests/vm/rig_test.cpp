@@ -32,8 +32,8 @@ class NestedRig : public VmTest {
 
   // Runs one test of inside_rig_test.cpp.
   void run_inside(const std::string& test, const std::string& kernel) {
-    test_image(folder,
-               {"--kernel", kernel, "--module", "vmw_vsock_virtio_transport", "--module", "vsock_loopback"});
+    test_image(folder, {"--kernel", kernel, "--module", "vmw_vsock_virtio_transport", "--module",
+                        "vsock_loopback", "--module", "ptp_kvm"});
     // The console's copy of the output survives a crash.
     const std::string command = "IMAGE=" + folder.path() + " bash -o pipefail -c '" +
                                 built("tests/inside-rig-tests") + " --gtest_filter=*." + test +

@@ -5,6 +5,8 @@ namespace {
 
 // A thread on its way to sleep can be woken this long before its switch. It then leaves its CPU runnable.
 constexpr Nanos kEarlyWaking = 100us;
+// After this many other threads on its CPU, a vCPU that may be asleep is given up as unknown.
+constexpr size_t kMostHeldBack = 4096;
 
 }  // namespace
 
@@ -15,7 +17,24 @@ VcpuTracker::Vcpu* VcpuTracker::vcpu_of(Tid thread) {
 
 void VcpuTracker::close(Vcpu& vcpu, Nanos time) {
   vcpu.open.end = time;
-  if (std::exchange(vcpu.known, false) && time > vcpu.open.start) on_interval_(vcpu.open);
+  if (!std::exchange(vcpu.known, false) || time <= vcpu.open.start) return;
+  if (vcpu.may_sleep) {
+    vcpu.held_back.push_back(vcpu.open);
+  } else {
+    on_interval_(vcpu.open);
+  }
+}
+
+void VcpuTracker::confirm_preemption(Vcpu& vcpu) {
+  vcpu.may_sleep = false;
+  for (const VcpuInterval& interval : vcpu.held_back) on_interval_(interval);
+  vcpu.held_back.clear();
+}
+
+void VcpuTracker::forget(Vcpu& vcpu) {
+  vcpu.known = false;
+  vcpu.may_sleep = false;
+  vcpu.held_back.clear();
 }
 
 void VcpuTracker::enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by) {
@@ -32,17 +51,20 @@ void VcpuTracker::on_switch(const Event& event, const EventRole::Switch& fields)
   const Tid next = running_[cpu] = fields.next_thread(event);
   for (auto& [thread, vcpu] : vcpus_) {
     // It ran, and the kernel did not report its switch in: nobody can be blamed for that time.
-    if (thread == event.tid && vcpu.open.state >= VcpuState::kPreempted) vcpu.known = false;
+    if (thread == event.tid && vcpu.open.state >= VcpuState::kPreempted) forget(vcpu);
+    if (vcpu.held_back.size() >= kMostHeldBack) forget(vcpu);
     const bool waits_here = vcpu.known && vcpu.open.state == VcpuState::kPreempted && vcpu.cpu == cpu;
     if (thread == next) {
+      confirm_preemption(vcpu);
+      vcpu.woken_early = -kNever;
       enter(vcpu, vcpu.open.vcpu.emulated ? VcpuState::kInGuest : VcpuState::kHypervisor, event.time);
     } else if (thread == event.tid && !fields.leaves_runnable(event) &&
                event.time - vcpu.woken_early > kEarlyWaking) {
       enter(vcpu, VcpuState::kIdle, event.time);
     } else if (thread == event.tid || waits_here) {
-      if (thread == event.tid) vcpu.may_sleep = !fields.leaves_runnable(event);
       vcpu.cpu = cpu;
       enter(vcpu, VcpuState::kPreempted, event.time, next);
+      if (thread == event.tid) vcpu.may_sleep = !fields.leaves_runnable(event);
     }
   }
 }
@@ -59,8 +81,10 @@ void VcpuTracker::on_waking(const Event& event, Tid woken, uint32_t target_cpu) 
     // idle, not preempted.
     if (!vcpu->may_sleep) return;
     vcpu->open.state = VcpuState::kIdle;
+    if (!vcpu->held_back.empty()) vcpu->open.start = vcpu->held_back.front().start;
+    vcpu->held_back.clear();
+    vcpu->may_sleep = false;
   }
-  vcpu->may_sleep = false;
   vcpu->cpu = target_cpu;
   enter(*vcpu, VcpuState::kPreempted, event.time, running_[vcpu->cpu]);
 }
@@ -68,6 +92,7 @@ void VcpuTracker::on_waking(const Event& event, Tid woken, uint32_t target_cpu) 
 void VcpuTracker::on_entry_or_exit(const Event& event, const EventRole& role) {
   Vcpu* vcpu = vcpu_of(event.tid);
   if (vcpu == nullptr) return;
+  confirm_preemption(*vcpu);
   // An exit may follow an exit, where the kernel left out an entry.
   if (role.exits_guest) close(*vcpu, event.time);
   enter(*vcpu, role.enters_guest ? VcpuState::kInGuest : VcpuState::kHypervisor, event.time);
@@ -108,7 +133,10 @@ void VcpuTracker::update(std::span<const Event> events) {
 }
 
 void VcpuTracker::finish() {
-  for (auto& [thread, vcpu] : vcpus_) close(vcpu, last_time_);
+  for (auto& [thread, vcpu] : vcpus_) {
+    close(vcpu, last_time_);
+    forget(vcpu);
+  }
 }
 
 }  // namespace hvtrace

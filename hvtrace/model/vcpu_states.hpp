@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <unordered_map>
+#include <vector>
 
 #include "model/event_roles.hpp"
 
@@ -42,12 +43,17 @@ class VcpuTracker {
     bool known = false;
     uint32_t cpu = 0;
     Nanos woken_early = -kNever;  // The last waking that came while it still ran.
-    bool may_sleep = false;       // It counts as preempted only because of such a waking.
+    // It left its CPU to sleep just after such a waking, so it may be asleep or runnable. Its intervals are
+    // held back until it runs, which confirms them, or is woken again, which makes them one sleep.
+    bool may_sleep = false;
+    std::vector<VcpuInterval> held_back;
   };
 
   Vcpu* vcpu_of(Tid thread);
   void enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by = kNoTid);
   void close(Vcpu& vcpu, Nanos time);
+  void confirm_preemption(Vcpu& vcpu);
+  static void forget(Vcpu& vcpu);
   void on_switch(const Event& event, const EventRole::Switch& fields);
   void on_waking(const Event& event, Tid woken, uint32_t target_cpu);
   void on_entry_or_exit(const Event& event, const EventRole& role);

@@ -1,7 +1,8 @@
-// guest-cost idle|disk|pgbench FOLDER: what being recorded costs a guest. One guest takes turns untraced,
-// recorded by release 1.0 and recorded by this build, each with its own agent and the default events. FOLDER
-// has the guest's image and disk. Inside a Rig the guest runs on KVM, and elsewhere it is emulated. The
-// program prints "figure NAME VALUE" for rig_bench.cpp.
+// guest-cost idle|disk|pgbench FOLDER: what being recorded costs a guest. One guest takes turns: recorded by
+// this build and by release 1.0, each with its own agent and the default events, and with those events on but
+// never read. Each turn is compared with the untraced turns on both sides of it, since a shared machine's
+// speed drifts. FOLDER has the guest's image and disk. Inside a Rig the guest runs on KVM, and elsewhere it
+// is emulated. The program prints "figure NAME VALUE" for rig_bench.cpp.
 #include <sys/socket.h>
 
 #include <csignal>
@@ -11,6 +12,8 @@
 #include "base/machine_clock.hpp"
 #include "base/unix_socket.hpp"
 #include "file/trace_file.hpp"
+#include "sources/kernel/event_sets.hpp"
+#include "sources/kernel/tracefs.hpp"
 #include "vm/guests.hpp"
 
 namespace hvtrace::test {
@@ -21,10 +24,12 @@ constexpr const char* kPostgres = HVTRACE_POSTGRES_DIR;
 
 struct Tracer {
   std::string name;
-  std::string recorder{};  // Empty for no tracer.
+  std::string cost_name;
+  std::string recorder{};  // Empty for the tracepoints alone.
   std::string agent{};
   Words options{};
   std::vector<double> results{};
+  std::vector<double> costs{};
   std::vector<double> bounds_us{};
 };
 
@@ -76,8 +81,29 @@ double median_bound_us(const std::string& path) {
   return static_cast<double>(bound->count()) / 1000;
 }
 
+// The least that any tracer of these events could cost: both kernels write them, and overwrite them unread.
+double with_tracepoints_alone(const TestGuest& guest, const std::function<double()>& work) {
+  const std::string tracefs = find_tracefs();
+  const TracefsInstance host(tracefs);
+  host.set("trace_clock", "boot");
+  // The first turn's agent has mounted the guest's tracefs.
+  const std::string instance = "/sys/kernel/tracing/instances/unread";
+  std::string enable = "mkdir " + instance + " && cd " + instance + " && echo boot >trace_clock";
+  for (const std::string& name : available_tracepoints(tracefs)) {
+    if (!in_default_set(name)) continue;
+    const std::string file = folder_of_tracepoint(name) + "/enable";
+    host.set(file, "1");
+    if (!name.starts_with("kvm:")) enable += " && echo 1 >" + file;
+  }
+  host.set("tracing_on", "1");
+  must_run(guest, "(" + enable + ")");
+  const double result = work();
+  must_run(guest, "grep -q sched_switch " + instance + "/trace && rmdir " + instance);
+  return result;
+}
+
 void take_turn(const TestGuest& guest, Tracer& tracer, const std::function<double()>& work) {
-  if (tracer.recorder.empty()) return tracer.results.push_back(work());
+  if (tracer.recorder.empty()) return tracer.results.push_back(with_tracepoints_alone(guest, work));
   const TempFolder folder;
   const std::string path = folder / "t.hvt";
   guest.start_agent(tracer.agent + " --listen serial");
@@ -107,30 +133,33 @@ void measure_cost(const std::string& work, const std::string& folder) {
   const auto once = [&] { return work == "idle" ? percent_of_a_core(guest) : throughput(guest, work); };
   if (work != "idle") once();
 
-  std::vector<Tracer> tracers{{"untraced"}, {"default", built("bin/hvtrace"), "hvtrace-agent"}};
+  std::vector<double> untraced{once()};
+  const auto compare = [&](Tracer& tracer) {
+    const double before = untraced.back();
+    take_turn(guest, tracer, once);
+    untraced.push_back(once());
+    const double around = (before + untraced.back()) / 2;
+    const double result = tracer.results.back();
+    tracer.costs.push_back(work == "idle" ? result - around : 100 * (1 - result / around));
+  };
+
+  std::vector<Tracer> tracers{{"default", "hvtrace", built("bin/hvtrace"), "hvtrace-agent"},
+                              {"tracepoints", "tracepoints_cost"}};
   if (!released("bin/hvtrace").empty())
-    tracers.push_back({"release", released("bin/hvtrace"), "released-agent"});
-  const int passes = inside_rig() ? 2 : 4;
-  for (int pass = 0; pass < passes; ++pass) {
-    for (Tracer& tracer : tracers) take_turn(guest, tracer, once);
-  }
-  take_turn(guest, tracers.front(), once);
+    tracers.push_back({"release", "peer", released("bin/hvtrace"), "released-agent"});
+  for (int pass = 0; pass < (inside_rig() ? 3 : 7); ++pass) std::ranges::for_each(tracers, compare);
+  compare(tracers.emplace_back(
+      Tracer{"precise", "precise_cost", built("bin/hvtrace"), "hvtrace-agent", {"--sync", "precise"}}));
 
-  tracers.push_back({"precise", built("bin/hvtrace"), "hvtrace-agent", {"--sync", "precise"}});
-  take_turn(guest, tracers.back(), once);
-
-  const double untraced = median_of(tracers.front().results);
+  const std::string unit = work == "idle" ? "_percent_of_a_core" : "_a_second";
+  print_figure("untraced" + unit, median_of(untraced));
   for (const Tracer& tracer : tracers) {
-    const double result = median_of(tracer.results);
-    print_figure(tracer.name + (work == "idle" ? "_percent_of_a_core" : "_a_second"), result);
-    if (tracer.recorder.empty()) continue;
-    print_figure(tracer.name + "_bound_us", median_of(tracer.bounds_us));
-    const double cost = work == "idle" ? result - untraced : 100 * (1 - result / untraced);
-    print_figure(tracer.name == "default"   ? "hvtrace"
-                 : tracer.name == "release" ? "peer"
-                                            : "precise_cost",
-                 cost);
+    print_figure(tracer.name + unit, median_of(tracer.results));
+    print_figure(tracer.cost_name, median_of(tracer.costs));
+    if (!tracer.recorder.empty()) print_figure(tracer.name + "_bound_us", median_of(tracer.bounds_us));
   }
+  print_figure("default_least_cost", std::ranges::min(tracers.front().costs));
+  print_figure("default_most_cost", std::ranges::max(tracers.front().costs));
 }
 
 }  // namespace

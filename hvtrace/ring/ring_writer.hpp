@@ -3,6 +3,7 @@
 
 #include <hvtrace/source.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 

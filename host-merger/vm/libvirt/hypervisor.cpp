@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <map>
+#include <mutex>
 #include <thread>
 
 #include "base/command_line.hpp"

@@ -1,6 +1,7 @@
 #include "sources/kernel/kernel_config.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/error.hpp"
 #include "base/files.hpp"

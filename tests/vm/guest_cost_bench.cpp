@@ -147,7 +147,7 @@ void measure_cost(const std::string& work, const std::string& folder) {
                               {"tracepoints", "tracepoints_cost"}};
   if (!released("bin/hvtrace").empty())
     tracers.push_back({"release", "peer", released("bin/hvtrace"), "released-agent"});
-  for (int pass = 0; pass < (inside_rig() ? 3 : 7); ++pass) std::ranges::for_each(tracers, compare);
+  for (int pass = 0; pass < (inside_rig() ? 7 : 13); ++pass) std::ranges::for_each(tracers, compare);
   compare(tracers.emplace_back(
       Tracer{"precise", "precise_cost", built("bin/hvtrace"), "hvtrace-agent", {"--sync", "precise"}}));
 

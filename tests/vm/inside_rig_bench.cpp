@@ -62,7 +62,8 @@ void measure_trace_cmd(const std::string& load, const std::string& protocol) {
   std::vector<Record> kvm;
   std::vector<Record> guest;
   for (const std::string_view line : split(report.output, "\n")) {
-    const auto words = split(line.substr(std::min(line.find("] "), line.size())), "]: ");
+    // The time follows the CPU's number, with no space between them if it is long.
+    const auto words = split(line.substr(std::min(line.find(']'), line.size())), "]: ");
     if (words.size() < 2) continue;
     // The x86-tsc clock is printed as a count of cycles, which serves as well here.
     const std::string stamp(words[0]);

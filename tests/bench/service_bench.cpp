@@ -16,6 +16,8 @@ namespace {
 
 constexpr uint32_t kGuests = 64;
 constexpr uint64_t kEventsASecondALane = 250;
+// A quiet guest's clock map grows for four minutes, so only a longer run shows whether memory levels off.
+constexpr int kLoadMinutes = 6;
 constexpr double kMiB = 1 << 20;
 
 Nanos cpu_time_of(Pid process) {
@@ -83,13 +85,13 @@ void service_load(benchmark::State& state) {
     require(service.hvtrace({"start", "load", "--no-kernel", "-o", "load.hvt"}).status == 0,
             "it did not start");
     const Nanos began = cpu_time_of(service.program().process().pid());
-    // The guests' clock maps grow to their full length in the first minute.
-    for (const char* counter : {"mib_at_030s", "mib_at_060s", "mib_at_090s", "mib_at_120s"}) {
-      std::this_thread::sleep_for(30s);
-      state.counters[counter] = static_cast<double>(service.memory("VmRSS:")) / kMiB;
+    for (int minute = 1; minute <= kLoadMinutes; ++minute) {
+      std::this_thread::sleep_for(1min);
+      state.counters[fmt::format("mib_at_minute_{}", minute)] =
+          static_cast<double>(service.memory("VmRSS:")) / kMiB;
     }
     state.counters["cpu_percent"] =
-        100 * in_seconds(cpu_time_of(service.program().process().pid()) - began) / 120;
+        100 * in_seconds(cpu_time_of(service.program().process().pid()) - began) / (60 * kLoadMinutes);
     require(service.hvtrace({"stop", "load"}).status == 0, "it did not stop");
     state.counters["hvtrace"] = static_cast<double>(service.memory("VmHWM:")) / kMiB;
     state.counters["deaths"] = static_cast<double>(guests.deaths());

@@ -102,13 +102,25 @@ LaneId View::add_lane(SourceId source, const LaneSpec& spec) {
   return LaneId{lane_count_++};
 }
 
-LaneId View::introduce(const LaneInfo& lane, const Account& account) {
-  if (lane.spec.kind == LaneKind::kMarkers) return account.marker_lane;
-  if (!account.pooled) return add_lane(account.status.source, lane.spec);
-  // The merger's lanes are reused one writer after another, and so are these.
-  const auto [known, is_new] = pooled_lanes_.try_emplace({account.status.source, lane.id, lane.spec.kind});
-  if (is_new) known->second = add_lane(account.status.source, {lane.spec.kind});
-  return known->second;
+void View::introduce(const LaneInfo& lane, const Account& account) {
+  Lane& own = at(lanes_, lane.id);
+  if (lane.spec.kind == LaneKind::kMarkers) {
+    own.id = account.marker_lane;
+  } else if (!account.pooled) {
+    own.id = add_lane(account.status.source, lane.spec);
+  } else {
+    // A pooled account's lanes serve one writer after another, as the merger's do.
+    own.spares = &spare_lanes_[{account.status.source, lane.spec.kind}];
+    if (own.spares->empty()) own.spares->push_back(add_lane(account.status.source, {lane.spec.kind}));
+    own.id = own.spares->back();
+    own.spares->pop_back();
+  }
+}
+
+// For a lane of the merger's that will have no more records.
+void View::retire(Lane& lane) {
+  if (lane.id && lane.spares != nullptr) lane.spares->push_back(*lane.id);
+  lane = {};
 }
 
 SchemaId View::introduce(SchemaId schema) {
@@ -139,10 +151,9 @@ void View::define_thread(const ThreadInfo& info) {
 // A lane could wait for its first record. Taking it at once keeps the merger's ids where the session sees
 // every source, and then batches pass with no copy.
 void View::define_lane(const LaneInfo& lane) {
-  at(lanes_, lane.id) = {};
+  retire(at(lanes_, lane.id));
   const std::optional<SourceId> account = at(sources_, lane.source).account;
-  if (account && !accounts_[raw(*account)].pooled)
-    lanes_[raw(lane.id)].id = introduce(lane, accounts_[raw(*account)]);
+  if (account && !accounts_[raw(*account)].pooled) introduce(lane, accounts_[raw(*account)]);
 }
 
 void View::define_vcpu(VcpuInfo vcpu) {
@@ -245,7 +256,7 @@ std::optional<Event> View::judge(const Event& event, bool side, Room room) {
     if (fate != &Ledger::written) return std::nullopt;
   }
   Lane& own = at(lanes_, event.lane);
-  if (!own.id) own.id = introduce(lane, account);
+  if (!own.id) introduce(lane, account);
   if (const std::pair now{event.tid, renames_}; std::exchange(own.named, now) != now)
     name_thread_of(event, source);
   Event copy = event;
@@ -368,7 +379,7 @@ void View::end(Nanos horizon, const std::vector<std::string>& silent) {
   out_.finish();
   periods_.clear();
   sources_.clear();
-  lanes_.clear();
+  std::ranges::for_each(lanes_, retire);
   with_threads_.clear();
 }
 

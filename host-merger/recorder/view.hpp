@@ -66,6 +66,7 @@ class View {
   };
   struct Lane {
     std::optional<LaneId> id;
+    std::vector<LaneId>* spares = nullptr;  // Where `id` goes when the lane ends, if its account is pooled.
     // The thread whose name was last looked up, and `renames_` at that time.
     std::pair<Tid, uint64_t> named{kNoTid, 0};
   };
@@ -101,7 +102,8 @@ class View {
   void introduce(const SourceInfo& source, const SourceStatus& status);
   SourceId open_account(SourceInfo info, bool pooled);
   LaneId add_lane(SourceId source, const LaneSpec& spec);
-  LaneId introduce(const LaneInfo& lane, const Account& account);
+  void introduce(const LaneInfo& lane, const Account& account);
+  static void retire(Lane& lane);
   SchemaId introduce(SchemaId schema);
   void name_thread_of(const Event& event, const SourceInfo& source);
   void define_thread(const ThreadInfo& info);
@@ -123,8 +125,8 @@ class View {
   std::vector<std::optional<SchemaId>> schemas_;
   std::unordered_map<uint64_t, ThreadName> named_;
   std::map<MachineId, SourceId> pools_;
-  std::map<std::tuple<SourceId, LaneId, LaneKind>, LaneId> pooled_lanes_;
-  std::vector<MachineId> with_threads_;  // In this run.
+  std::map<std::pair<SourceId, LaneKind>, std::vector<LaneId>> spare_lanes_;  // Of pooled accounts.
+  std::vector<MachineId> with_threads_;                                       // In this run.
 
   std::vector<Account> accounts_;
   std::vector<SourceId> changed_;

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include <random>
+#include <set>
 #include <thread>
 
 #include "base/error.hpp"
@@ -138,6 +139,60 @@ TEST(View, PassesAndCountsExactlyWhatItsSessionWants) {
     view.end(8s, {});
     EXPECT_TRUE(passed.records() == queue.records(unwanted));
     EXPECT_EQ(passed.batches.back()->catalog.status({}).ledger.written, queue.records(unwanted).size());
+  }
+}
+
+// The merger gives a dead guest's lane ids to other guests. A view must not keep a lane for each such pair.
+TEST(View, StopsGrowingWhileGuestsComeAndGo) {
+  constexpr int kGuests = 16;
+  constexpr int kThreads = 200;
+  constexpr int kRounds = 400;
+  struct Viewer final : Sink {
+    void write(const SharedBatch& batch) override {
+      if (view.running()) view.write(batch, Room::kPlenty);
+    }
+    void flush() override {}
+    void finish() override {}
+    BatchQueue passed;
+    View view{passed};
+  } viewer;
+  MergeEngine engine({.reuse_ids = true}, viewer, {});
+  engine.add_machine("host");
+  std::array<MachineId, kGuests> guests{};
+  for (size_t i = 0; i < guests.size(); ++i) guests[i] = engine.add_machine(std::to_string(i));
+  engine.advance({0ns});
+  viewer.view.begin({{.patterns = {"t:*"}, .kernel = false}, [](const std::string&) { return true; }}, false,
+                    {}, engine.sent_catalog());
+
+  std::map<size_t, SourceId> running;
+  std::mt19937 random(1);
+  for (int round = 0; round < kRounds; ++round) {
+    const Nanos now = (round + 1) * 1s;
+    const size_t guest = random() % kGuests;
+    if (running.contains(guest)) engine.end_source(running[guest], Ending::kUnregistered, now);
+    const SourceId source = running[guest] = engine.add_source(
+        {{}, guests[guest], "app", SourceRole::kProcess, Pid{5}, {}, Uid{0}}, kHostClock, now);
+    engine.add_schema(source, LocalSchemaId{0}, {"t", "life", EventKind::kInstant, {}});
+    for (int thread = 0; thread < kThreads; ++thread) {
+      Chunk chunk;
+      chunk.append(as_ticks(now), {Tid{thread}}, {});
+      engine.submit(engine.add_lane(source, {LaneKind::kThread}), std::move(chunk), now);
+    }
+    for (const auto& [index, id] : running) engine.set_watermark(id, {kHostClock, as_ticks(now + 500ms)});
+    engine.advance({now + 500ms});
+
+    std::set<LaneId> lanes;
+    for (const SharedBatch& batch : std::exchange(viewer.passed.batches, {})) {
+      for (const Event& event : batch->events) {
+        const Catalog& catalog = batch->catalog;
+        if (is_marker(catalog.schema(event.schema))) continue;
+        ASSERT_EQ(catalog.machine(catalog.source_of(event.lane).machine).name, std::to_string(guest));
+        lanes.insert(event.lane);
+      }
+      // Past the limit, a guest needs lanes for its program and for those whose ids are not yet reused.
+      ASSERT_LE(batch->catalog.lanes().size(), 32'768U + 4 * kGuests * kThreads);
+    }
+    ASSERT_EQ(lanes.size(), size_t{kThreads});
   }
 }
 

@@ -1,4 +1,6 @@
 // hvtrace-agent: a guest's collector, with an uplink to the host.
+#include <sys/resource.h>
+
 #include <csignal>
 #include <filesystem>
 #include <list>
@@ -21,6 +23,14 @@ constexpr Nanos kFarewellPatience = 2s;
 // For a host to turn up after it has started a temporary agent.
 constexpr Nanos kTemporaryPatience = 60s;
 
+constexpr int kNiceness = -15;
+
+// A ping that waits behind the guest's own work widens every bound. A niceness that somebody chose stays, and
+// so does that of an agent that may not lower it.
+void go_before_other_work() {
+  if (::getpriority(PRIO_PROCESS, 0) == 0) ::setpriority(PRIO_PROCESS, 0, kNiceness);
+}
+
 struct Arguments {
   std::vector<std::string> addresses;
   std::string source_socket;
@@ -33,6 +43,7 @@ struct Arguments {
 
 int serve(const Arguments& arguments) {
   if (arguments.temporary) std::filesystem::remove(std::filesystem::read_symlink("/proc/self/exe"));
+  go_before_other_work();
   EventLoop loop;
   bool ended = false;
   const EventLoop::Handle signals = loop.on_signals({SIGINT, SIGTERM, SIGHUP}, [&](int) { ended = true; });

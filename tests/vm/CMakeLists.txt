@@ -14,9 +14,9 @@ add_executable(inside-rig-tests inside_rig_test.cpp)
 target_compile_options(inside-rig-tests PRIVATE -O1)
 target_link_libraries(inside-rig-tests PRIVATE test_guests GTest::gmock GTest::gtest_main)
 
-hvtrace_test(vm-tests breaks_test.cpp guest_clock_test.cpp libvirt_test.cpp link_test.cpp
+hvtrace_test(vm-tests agent_test.cpp breaks_test.cpp guest_clock_test.cpp libvirt_test.cpp link_test.cpp
   USES test_guests test_service hvtrace_machines GTest::gmock
-  GUESTS Breaks.*:Libvirt.*
+  GUESTS AgentInGuest.*:Breaks.*:Libvirt.*
   SLOW_GUESTS
     lifecycle Breaks.Suspend*:Breaks.TheHostSleeps:Breaks.AReboot*:Libvirt.AService*:Libvirt.Follows*:Libvirt.Installs*
     smp Breaks.TwoGuests*)

@@ -143,13 +143,13 @@ void measure_cost(const std::string& work, const std::string& folder) {
     tracer.costs.push_back(work == "idle" ? result - around : 100 * (1 - result / around));
   };
 
-  std::vector<Tracer> tracers{{"default", "hvtrace", built("bin/hvtrace"), "hvtrace-agent"},
-                              {"tracepoints", "tracepoints_cost"}};
+  std::vector<Tracer> tracers{
+      {"default", "hvtrace", built("bin/hvtrace"), "hvtrace-agent"},
+      {"precise", "precise_cost", built("bin/hvtrace"), "hvtrace-agent", {"--sync", "precise"}},
+      {"tracepoints", "tracepoints_cost"}};
   if (!released("bin/hvtrace").empty())
     tracers.push_back({"release", "peer", released("bin/hvtrace"), "released-agent"});
   for (int pass = 0; pass < (inside_rig() ? 7 : 13); ++pass) std::ranges::for_each(tracers, compare);
-  compare(tracers.emplace_back(
-      Tracer{"precise", "precise_cost", built("bin/hvtrace"), "hvtrace-agent", {"--sync", "precise"}}));
 
   const std::string unit = work == "idle" ? "_percent_of_a_core" : "_a_second";
   print_figure("untraced" + unit, median_of(untraced));

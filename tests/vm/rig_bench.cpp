@@ -27,7 +27,7 @@ Finished run_in_rig(const std::string& command) {
   for (int attempt = 1;; ++attempt) {
     Rig rig;
     Finished finished =
-        rig.run((released("").empty() ? "" : "HVTRACE_RELEASE_BUILD=" + released("") + " ") + command, 1200s);
+        rig.run((released("").empty() ? "" : "HVTRACE_RELEASE_BUILD=" + released("") + " ") + command, 1600s);
     if (finished.status == 0 || !rig.has_crashed()) return finished;
     std::fprintf(stderr, "the rig crashed, in attempt %d of %d\n", attempt, kAttempts);
     if (attempt == kAttempts) return {finished.status, rig.guest().qemu.console(), "the rig crashed"};
@@ -36,7 +36,7 @@ Finished run_in_rig(const std::string& command) {
 
 void report_figures(benchmark::State& state, Platform platform, const std::string& command) {
   const Finished finished = platform == Platform::kEmulated
-                                ? run_and_capture({.command = {"sh", "-c", "exec " + command}}, 600s)
+                                ? run_and_capture({.command = {"sh", "-c", "exec " + command}}, 800s)
                                 : run_in_rig(command);
   require(finished.status == 0, finished.output + finished.errors);
   for (const std::string_view line : split(finished.output, "\n")) {

@@ -135,6 +135,8 @@ void measure_cost(const std::string& work, const std::string& folder) {
 
   std::vector<double> untraced{once()};
   const auto compare = [&](Tracer& tracer) {
+    // If the benchmark hangs, the last of these lines tells under which tracer.
+    std::fprintf(stderr, "turn %zu of %s\n", tracer.results.size() + 1, tracer.name.c_str());
     const double before = untraced.back();
     take_turn(guest, tracer, once);
     untraced.push_back(once());

@@ -14,6 +14,8 @@ constexpr Nanos kDeadStream = 10s;
 // Hellos get rarer while there is no answer, so that they do not bury a guest that is only slow.
 constexpr Nanos kHelloPause = 200ms;
 constexpr Nanos kLongestHelloPause = 1s;
+// How long an agent that was let go has to answer again, before it counts as absent.
+constexpr Nanos kReturnPatience = 3s;
 constexpr size_t kAcknowledgeBytes = size_t{1} << 20;
 // A guest that reads nothing must not make us keep requests for it without end.
 constexpr size_t kMaxUnsentBytes = size_t{1} << 20;
@@ -80,13 +82,19 @@ void AgentLink::restart() {
   agent_ = {};
   received_ = 0;
   greeted_ = false;
+  let_go_ = -kNever;
 }
 
+void AgentLink::let_go() {
+  send(wire::Bye{});
+  restart();
+  let_go_ = absolute_now();
+}
+
+bool AgentLink::has_agent() const { return greeted_ || absolute_now() < let_go_ + kReturnPatience; }
+
 void AgentLink::start_anew() {
-  if (greeted_) {
-    send(wire::Bye{});
-    restart();
-  }
+  if (greeted_) let_go();
   expelled_ = false;
   hello_pause_ = kHelloPause;
   nudge();
@@ -110,6 +118,7 @@ void AgentLink::check() {
 void AgentLink::on_closed() {
   channel_.reset();
   greeted_ = false;
+  let_go_ = -kNever;
 }
 
 void AgentLink::on_greeting(const wire::Greeting& greeting) {

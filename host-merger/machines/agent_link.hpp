@@ -37,12 +37,15 @@ class AgentLink {
   CycleReading send_timed(const wire::Ping& ping);
   // Forgets the agent, so that the next greeting is a new one.
   void restart();
+  // Says goodbye to an agent that is expected to answer the next hello, and forgets it.
+  void let_go();
   // Forgets the agent and greets it again at once, even after it has broken the protocol.
   void start_anew();
   // Dials or greets now, instead of at the next check.
   void nudge();
 
-  bool greeted() const { return greeted_; }
+  // Whether an agent has answered, or was let go a moment ago and is about to answer again.
+  bool has_agent() const;
   // When an agent last answered, or else when the link was made. On the absolute clock.
   Nanos heard() const { return heard_; }
   bool has_stream() const { return channel_.has_value(); }
@@ -73,6 +76,7 @@ class AgentLink {
   Nanos heard_{};
   Nanos dialled_{};
   Nanos hello_sent_ = -kNever;
+  Nanos let_go_ = -kNever;  // Unless something has happened to the agent or its stream since.
   Nanos hello_pause_;
   std::string problem_;
   EventLoop::Handle timer_;

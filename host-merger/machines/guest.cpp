@@ -63,6 +63,9 @@ void Guest::enter(Phase next) {
 }
 
 void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
+  // A new agent knows of no request for a list, and the same one may have missed it.
+  if (!resumed && !inventory_.complete) inventory_ = {};
+  if (!inventory_.complete && (!resumed || list_sent_ < greeting.hello_sent)) ask_for_list();
   if (!resumed) {
     detach(Ending::kVanished, "its agent was restarted");
     if (!idle()) attach(greeting.system);
@@ -121,6 +124,11 @@ void Guest::on_started(const wire::Started& started) {
 
 void Guest::list() {
   inventory_ = {};
+  ask_for_list();
+}
+
+void Guest::ask_for_list() {
+  list_sent_ = continuous_now();
   link_.send(wire::List{});
 }
 
@@ -179,13 +187,18 @@ void Guest::on_burst_ended() {
     if (demand_ == Demand::kRecord) enter(Phase::kStarting);
     send_request();
   } else if (has_stopped()) {
-    if (phase_ == Phase::kLeaving) {
+    const bool agent_leaves = phase_ == Phase::kLeaving;
+    if (agent_leaves) {
       context_.engine.mark(attachment_->feed.collector(), Marker::kDetach, continuous_now(),
                            {"its agent was stopped"});
     }
     detach(Ending::kStopped, {});
-    link_.send(wire::Bye{});
-    link_.restart();
+    if (agent_leaves) {
+      link_.send(wire::Bye{});
+      link_.restart();
+    } else {
+      link_.let_go();
+    }
   }
   context_.on_round_done();
 }

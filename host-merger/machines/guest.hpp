@@ -71,7 +71,7 @@ class Guest final : private AgentLink::Listener {
   void sample_clock();
   // It goes idle, and is no longer attached once the agent has delivered the rest.
   void stop();
-  // The answer fills inventory().
+  // The answer fills inventory(). The request is repeated to each agent that may not have it.
   void list();
   Inventory& inventory() { return inventory_; }
   // Gives up on what the agent has not delivered.
@@ -130,6 +130,7 @@ class Guest final : private AgentLink::Listener {
   void on_burst_ended();
   void begin_burst();
   void send_request();
+  void ask_for_list();
   bool needs_more_samples() const;
   bool may_sit_out(Nanos now) const;
 
@@ -142,6 +143,7 @@ class Guest final : private AgentLink::Listener {
   wire::Start request_;
   std::string refusal_;
   Inventory inventory_{.complete = true};
+  Nanos list_sent_{};
   ClockFacts facts_;
   std::optional<Attachment> attachment_;  // Empty in kAbsent, and only then.
   AgentLink link_;

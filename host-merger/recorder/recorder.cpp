@@ -281,7 +281,7 @@ Task<Recorder::Listings> Recorder::list(std::vector<std::string> vms, Uid user) 
     for (std::string& guest : pool_.guests_of(vms)) machines.push_back(std::move(guest));
   }
   for (const std::string& machine : machines) {
-    if (Guest* guest = merger_.find_guest(machine); guest != nullptr && !guest->link().greeted()) {
+    if (Guest* guest = merger_.find_guest(machine); guest != nullptr && !guest->link().has_agent()) {
       all.push_back(
           {machine,
            {"agent", {}, "no agent answers the service; run `hvtrace-agent --install` in the guest"}});
@@ -304,11 +304,11 @@ std::vector<MachineStatus> Recorder::machines() {
   }
   std::vector<MachineStatus> all{{"host", running_.empty() ? "idle" : "recording", sources[kHostMachine]}};
   for (Guest& guest : merger_.guests()) {
-    const char* state = guest.is_paused()         ? "paused"
-                        : guest.recording()       ? "recording"
-                        : !guest.link().greeted() ? "no agent"
-                        : guest.idle()            ? "idle"
-                                                  : "starting";
+    const char* state = guest.is_paused()           ? "paused"
+                        : guest.recording()         ? "recording"
+                        : !guest.link().has_agent() ? "no agent"
+                        : guest.idle()              ? "idle"
+                                                    : "starting";
     all.push_back({guest.name(), state, sources[guest.machine()]});
   }
   return all;

@@ -137,6 +137,26 @@ TEST_F(ServiceTest, AnEventInAGuestTriggersASnapshotOfAllMachines) {
   EXPECT_THAT(succeed({"list", "--vm", "db"}), HasSubstr("db/sim\n  sim:tick"));
 }
 
+TEST_F(ServiceTest, AGuestStillHasItsAgentJustAfterARecording) {
+  guests.emplace(std::vector<GuestConfig>{{"db", Conduct::kSlowToGreet}});
+  serve(guests->options());
+  succeed({"record", "--no-kernel", "-d", "200ms"});
+  EXPECT_THAT(succeed({"status"}), ContainsRegex("db +idle"));
+  EXPECT_EQ(succeed({"list", "db/sim:*"}), "db/sim\n  sim:tick\n");
+
+  succeed({"record", "--no-kernel", "-d", "200ms"});
+  guests.reset();
+  EXPECT_TRUE(status_shows("db +no agent"));
+  EXPECT_THAT(succeed({"list", "db/sim:*"}), HasSubstr("no agent answers the service"));
+}
+
+TEST_F(ServiceTest, AListOutlastsANewAgentAndALostRequest) {
+  guests.emplace(std::vector<GuestConfig>{{"db", Conduct::kLosesLists}});
+  serve(guests->options());
+  ASSERT_TRUE(status_shows("db +idle"));
+  EXPECT_EQ(succeed({"list", "db/sim:*"}), "db/sim\n  sim:tick\n");
+}
+
 TEST_F(ServiceTest, ALiveAggregationCoversItsGuests) {
   guests.emplace(std::vector<GuestConfig>{{"web"}, {"db"}});
   serve(guests->options());

@@ -67,6 +67,7 @@ class SimulatedGuests::Guest {
   void handle(wire::LinkId link, const wire::Request& request) {
     const Overloaded act{
         [&](const wire::Hello& hello) {
+          if (absolute_now() < deaf_until_) return;
           if (std::exchange(link_, link) != link) {
             agent_ = wire::AgentId{random_()};
             number_ = 0;
@@ -83,13 +84,18 @@ class SimulatedGuests::Guest {
         [&](const wire::Start& wanted) { start(wanted.serial); },
         [&](const wire::Flush& wanted) { flush(wanted.round); },
         [&](wire::Stop) { stop(); },
-        [&](wire::List) {
-          report(wire::Listing{"sim", {"sim:tick"}});
-          report(wire::Listed{});
-        },
+        [&](wire::List) { list(); },
         [](const auto&) {},
     };
     if (link == link_ || std::holds_alternative<wire::Hello>(request)) std::visit(act, request);
+  }
+
+  void list() {
+    const bool fails = plan.conduct == Conduct::kLosesLists && ++lists_ <= 2;
+    if (!fails || lists_ == 1) report(wire::Listing{"sim", {"sim:tick"}});
+    if (!fails) return report(wire::Listed{});
+    if (lists_ == 1) boot();
+    channel_.reset();
   }
 
   void start(uint64_t serial) {
@@ -168,6 +174,7 @@ class SimulatedGuests::Guest {
     recording_ = false;
     report(wire::SourceEnded{kSource, Ending::kStopped});
     report(wire::Stopped{});
+    if (plan.conduct == Conduct::kSlowToGreet) deaf_until_ = absolute_now() + 1s;
   }
 
   ChunkWords random_words(size_t count) {
@@ -214,10 +221,12 @@ class SimulatedGuests::Guest {
   uint64_t defined_ = 0;
   bool recording_ = false;
   int drowsy_trips_ = 0;
+  int lists_ = 0;
   Nanos offset_{};
   Nanos written_until_{};
   Nanos dies_at_{};
   Nanos down_until_{};
+  Nanos deaf_until_{};
 };
 
 SimulatedGuests::SimulatedGuests(const std::vector<GuestConfig>& plans) {

@@ -23,7 +23,9 @@ enum class Conduct : uint8_t {
   kNeverStarts,
   kYearsAhead,
   kYearsBehind,
-  kSleeps,  // Once, inside a round trip. Its `i` is the true time.
+  kSleeps,       // Once, inside a round trip. Its `i` is the true time.
+  kSlowToGreet,  // After a recording, answers no hello for a second.
+  kLosesLists,   // Dies halfway through its first list, and loses the next request with its connection.
 };
 
 struct GuestConfig {

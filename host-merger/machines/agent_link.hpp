@@ -35,9 +35,9 @@ class AgentLink {
   void send(const wire::Request& request);
   // Returns the time just before it left.
   CycleReading send_timed(const wire::Ping& ping);
-  // Forgets the agent, so that the next greeting is a new one.
+  // Forgets the agent, so that the next greeting is a new one. Until then it has none.
   void restart();
-  // Says goodbye to an agent that is expected to answer the next hello, and forgets it.
+  // Says goodbye to the agent and forgets it, but expects it to answer the next hello.
   void let_go();
   // Forgets the agent and greets it again at once, even after it has broken the protocol.
   void start_anew();

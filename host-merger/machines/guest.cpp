@@ -63,16 +63,17 @@ void Guest::enter(Phase next) {
 }
 
 void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
-  // A new agent knows of no request for a list, and the same one may have missed it.
-  if (!resumed && !inventory_.complete) inventory_ = {};
-  if (!inventory_.complete && (!resumed || list_sent_ < greeting.hello_sent)) ask_for_list();
   if (!resumed) {
+    // A list that the last agent left unfinished begins again.
+    if (!inventory_.complete) list();
     detach(Ending::kVanished, "its agent was restarted");
     if (!idle()) attach(greeting.system);
     return;
   }
+  // What was sent before the hello and is still unanswered was lost.
+  if (!inventory_.complete && list_sent_ < greeting.hello_sent) ask_for_list();
   if (!attached()) return;
-  // What was sent before the hello and is still unanswered was lost. It keeps its number and its time.
+  // A ping or a flush that is repeated keeps its number and its time.
   attachment_->sampler.repeat_ping_from_before(greeting.hello_sent);
   if (attachment_->open_flush && attachment_->flush_sent < greeting.hello_sent)
     link_.send(wire::Flush{*attachment_->open_flush});
@@ -193,12 +194,9 @@ void Guest::on_burst_ended() {
                            {"its agent was stopped"});
     }
     detach(Ending::kStopped, {});
-    if (agent_leaves) {
-      link_.send(wire::Bye{});
-      link_.restart();
-    } else {
-      link_.let_go();
-    }
+    link_.let_go();
+    // An agent that was stopped is not expected back.
+    if (agent_leaves) link_.restart();
   }
   context_.on_round_done();
 }

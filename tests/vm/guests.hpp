@@ -53,6 +53,10 @@ class Rig {
   Finished run(const std::string& command, Nanos limit) const {
     return guest_.shell("enter-rig " + command, limit);
   }
+  // The console gets a copy of the output, which survives a crash or a hang. `command` has no single quote.
+  Finished run_with_console_copy(const std::string& command, Nanos limit) const {
+    return run("bash -o pipefail -c '" + command + " 2>&1 | tee /dev/console'", limit);
+  }
   const TestGuest& guest() const { return guest_; }
   // Whether its QEMU has ended. Any oops or panic of its kernel makes that happen.
   bool has_crashed() { return guest_.qemu.process().wait(3s).has_value(); }

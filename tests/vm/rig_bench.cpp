@@ -22,14 +22,13 @@ void build_bench_image(const TempFolder& folder, Words arguments) {
 }
 
 // As in the tests, there is another attempt only if the rig's own kernel has crashed. A failure comes with
-// the rig's console, which has a copy of the output even if the rig has stopped answering.
+// the rig's console.
 Finished run_in_rig(const std::string& command) {
   constexpr int kAttempts = 3;
   const std::string release = released("").empty() ? "" : "HVTRACE_RELEASE_BUILD=" + released("") + " ";
-  const std::string line = release + "bash -o pipefail -c '" + command + " 2>&1 | tee /dev/console'";
   for (int attempt = 1;; ++attempt) {
     Rig rig;
-    Finished finished = rig.run(line, 1600s);
+    Finished finished = rig.run_with_console_copy(release + command, 1600s);
     if (finished.status == 0) return finished;
     finished.output = rig.guest().qemu.console();
     if (!rig.has_crashed()) return finished;

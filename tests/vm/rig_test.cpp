@@ -34,11 +34,10 @@ class NestedRig : public VmTest {
   void run_inside(const std::string& test, const std::string& kernel) {
     test_image(folder, {"--kernel", kernel, "--module", "vmw_vsock_virtio_transport", "--module",
                         "vsock_loopback", "--module", "ptp_kvm"});
-    // The console's copy of the output survives a crash.
-    const std::string command = "IMAGE=" + folder.path() + " bash -o pipefail -c '" +
-                                built("tests/inside-rig-tests") + " --gtest_filter=*." + test +
-                                " 2>&1 | tee /dev/console'";
-    const Finished inside = in_a_rig([&](const Rig& rig) { return rig.run(command, 800s); });
+    const std::string command =
+        "IMAGE=" + folder.path() + " " + built("tests/inside-rig-tests") + " --gtest_filter=*." + test;
+    const Finished inside =
+        in_a_rig([&](const Rig& rig) { return rig.run_with_console_copy(command, 800s); });
     std::fputs(inside.output.c_str(), stdout);
     EXPECT_EQ(inside.status, 0);
     EXPECT_TRUE(inside.output.find("[  PASSED  ] 1 test.") != std::string::npos);

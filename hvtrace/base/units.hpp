@@ -29,6 +29,7 @@ enum class SchemaId : uint32_t {};
 enum class Pid : int32_t {};
 enum class Uid : uint32_t {};
 enum class Tid : int32_t {};
+enum class DiskId : uint32_t {};  // As in block events: the major number above 20 bits of minor.
 
 inline constexpr MachineId kHostMachine{0};
 inline constexpr Pid kNoPid{-1};

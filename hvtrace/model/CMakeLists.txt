@@ -1,2 +1,2 @@
-hvtrace_library(hvtrace_model event_roles.cpp flows.cpp thread_states.cpp vcpu_states.cpp
+hvtrace_library(hvtrace_model event_roles.cpp flows.cpp stacks.cpp thread_states.cpp vcpu_states.cpp
   USES hvtrace_record)

@@ -21,13 +21,23 @@ struct TraceInfo {
   }
 };
 
-// As uname gives it.
+struct DiskName {
+  DiskId disk{};
+  std::string name;  // As in /sys/block: "vda".
+
+  static void members(auto& self, auto&& visit) { visit(self.disk, self.name); }
+};
+
+// The release and the architecture are as uname gives them.
 struct SystemInfo {
   std::string release;
   std::string architecture;
   uint32_t cpus = 0;
+  std::vector<DiskName> disks{};
 
-  static void members(auto& self, auto&& visit) { visit(self.release, self.architecture, self.cpus); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.release, self.architecture, self.cpus, self.disks);
+  }
 };
 
 struct MachineInfo {
@@ -86,12 +96,16 @@ struct ThreadName {
   Tid tid{};
   Pid pid = kNoPid;
   std::string name;
+  Pid parent = kNoPid;   // Of its process.
+  std::string cgroup{};  // Its path in the hierarchy that has the CPU controller. Empty if unknown.
 
   // Withdraws the name of a thread that is long gone, so that a recording's memory stays fixed. Never stored.
   bool withdrawn() const { return pid == kNoPid && name.empty(); }
 
   bool operator==(const ThreadName&) const = default;
-  static void members(auto& self, auto&& visit) { visit(self.tid, self.pid, self.name); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.tid, self.pid, self.name, self.parent, self.cgroup);
+  }
 };
 
 struct ThreadInfo {
@@ -197,10 +211,13 @@ struct VcpuInfo {
   uint32_t index = 0;  // From 0 with no gaps, as the guest numbers its CPUs; KVM's own ids can be sparse.
   Tid thread{};
   bool emulated = false;  // It has no KVM entries and exits.
+  // Before this, the thread's id was another thread's. It is this vCPU until it exits, or until a later
+  // definition for the same vCPU or the same thread begins.
+  Nanos from = -kNever;
 
   bool operator==(const VcpuInfo&) const = default;
   static void members(auto& self, auto&& visit) {
-    visit(self.machine, self.index, self.thread, self.emulated);
+    visit(self.machine, self.index, self.thread, self.emulated, self.from);
   }
 };
 

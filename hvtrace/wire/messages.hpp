@@ -73,11 +73,14 @@ struct Start {
   std::vector<std::string> stacks{};  // Patterns of the tracepoints that get a kernel stack.
   std::string where{};                // A condition. Events that are sure to fail it need not be recorded.
   bool trace_self = false;            // Keep hvtrace's own system calls.
+  std::vector<std::string> slices{};  // As for --slice.
+  uint32_t profile_hz = 0;            // Samples of stacks on each CPU in a second.
 
   bool operator==(const Start&) const = default;
   static void members(auto& self, auto&& visit) {
     visit(self.patterns, self.kernel, self.buffer_bytes, self.devices, self.serial, self.processes,
-          self.users, self.cpus, self.probes, self.stacks, self.where, self.trace_self);
+          self.users, self.cpus, self.probes, self.stacks, self.where, self.trace_self, self.slices,
+          self.profile_hz);
   }
 };
 
@@ -103,7 +106,13 @@ struct Ack {
 };
 
 struct Stop {};
-struct List {};
+
+struct List {
+  std::string file{};  // If set, the answer is this file's static probes, and not the sources' events.
+
+  static void members(auto& self, auto&& visit) { visit(self.file); }
+};
+
 // The link is over.
 struct Bye {};
 

@@ -1,0 +1,131 @@
+// The answer to "why was this slow?", for text, JSON, pages and reports. All its text may come from a guest.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/units.hpp"
+
+namespace hvtrace::why {
+
+enum class Kind : uint8_t {
+  kRunning,
+  kCpuWait,
+  kPreempted,
+  kQuota,
+  kHypervisor,
+  kDisk,
+  kNetwork,
+  kMemory,
+  kDevice,
+  kTimer,
+  kPaused,
+  kUnknown,
+};
+
+constexpr std::string_view name_of(Kind kind) {
+  constexpr std::string_view kNames[] = {"running",    "cpu_wait", "preempted", "quota",
+                                         "hypervisor", "disk",     "network",   "memory",
+                                         "device",     "timer",    "paused",    "unknown"};
+  return kNames[raw(kind)];
+}
+
+struct NamedThread {
+  std::string machine;
+  std::string name;
+  Pid pid = kNoPid;
+  Tid tid = kNoTid;
+
+  bool operator==(const NamedThread&) const = default;
+};
+
+struct FunctionTime {
+  std::string name;
+  double share = 0;  // Of its cause.
+};
+
+struct Cause {
+  Kind kind = Kind::kUnknown;
+  std::string machine;                    // The culprit's.
+  std::string culprit;                    // The end of the chain: "vda of db1", "VM web2, running ffmpeg".
+  std::string detail{};                   // More for a reader: "194 ms a request in the guest".
+  std::vector<NamedThread> via{};         // The threads on the way, from the one that the slice waited for.
+  std::vector<FunctionTime> functions{};  // What ran, or where the thread slept. The largest first.
+  Nanos time{};                           // For one slice, on average.
+  double share = 0;                       // Of all causes in its list.
+  bool inferred = false;                  // No event ties the steps together, but only their times.
+};
+
+struct Step {
+  Nanos start{};
+  Nanos duration{};
+  uint32_t depth = 0;  // The number of waits between the slice's thread and this one.
+  NamedThread thread;
+  Kind kind = Kind::kUnknown;
+  std::string culprit;
+  std::string action{};            // What the thread does: "runs", "writes 8 KiB to vda".
+  std::vector<NamedThread> via{};  // The `depth` threads that wait, from the slice's own inwards.
+  bool inferred = false;
+};
+
+struct Argument {
+  std::string name;
+  std::variant<int64_t, uint64_t, double, std::string> value;
+};
+
+struct SlowSlice {
+  std::string name;
+  NamedThread thread;
+  Nanos start{};
+  Nanos duration{};
+  bool open = false;  // It had not ended when the trace did.
+  std::vector<Argument> arguments{};
+  std::vector<Step> path{};  // In order, with no gap and no overlap.
+};
+
+// The chosen slices that began in one stretch of the trace.
+struct LatencyBucket {
+  Nanos start{};
+  uint64_t count = 0;
+  Nanos mean{};
+  Nanos longest{};
+};
+
+struct StackTime {
+  std::vector<std::string> frames;  // The outermost first, beginning with the machine and the program.
+  Nanos time{};
+};
+
+// What the times of `causes` are.
+enum class Ranking : uint8_t {
+  kBeyondTypical,   // What the slowest slices took more than typical ones.
+  kTotal,           // All that they took, since none stands out.
+  kBeyondBaseline,  // What they took more than the typical slices of another trace.
+};
+
+// Times are on the trace's clock.
+struct Explanation {
+  std::string verdict;
+  std::vector<std::string> caveats;  // What limits trust in it, and which option would have told more.
+
+  std::string subject;  // "slice:query on db1".
+  uint64_t slices = 0;
+  Nanos p50{};
+  Nanos p99{};
+  Nanos trace_start{};
+  Nanos wall_clock_at_start{};  // Since 1970, at `trace_start`; 0 if unknown.
+  Nanos from{};                 // The part of the trace that was looked at.
+  Nanos to{};
+
+  Ranking ranking = Ranking::kTotal;
+  std::vector<Cause> causes;  // The largest first.
+  std::vector<Cause> typical;
+  std::vector<SlowSlice> slowest;      // The slowest first.
+  std::vector<LatencyBucket> latency;  // At most 512, of one width, in order. Empty ones are left out.
+  Nanos bucket_width{};
+  std::vector<StackTime> stacks;  // Of the samples and sleeps on the slowest slices' paths.
+};
+
+}  // namespace hvtrace::why

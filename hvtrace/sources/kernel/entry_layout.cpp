@@ -40,7 +40,9 @@ bool EntryLayout::visit_fields(std::string_view entry, OnNumber on_number, OnByt
   for (const wire::Slot& slot : slots_) {
     const char* const place = entry.data() + slot.offset;
     if (slot.storage <= FieldStorage::kSigned) {
-      on_number(load_number(place, slot.size, slot.storage == FieldStorage::kSigned));
+      on_number(slot.offset == kFlagsOffset
+                    ? Word{raw(context_of_entry(entry))}
+                    : load_number(place, slot.size, slot.storage == FieldStorage::kSigned));
       continue;
     }
     size_t start = slot.offset;

@@ -2,6 +2,7 @@
 // its own kernel's entries, and the host on those of guests, so it trusts neither the table nor the entries.
 #pragma once
 
+#include "record/facts.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace {
@@ -21,6 +22,20 @@ inline uint16_t type_of_entry(std::string_view entry) { return load_unaligned<ui
 inline Tid tid_of_entry(std::string_view entry) { return load_unaligned<Tid>(entry.data() + 4); }
 
 using FieldStorage = wire::Slot::Storage;
+
+// The byte of flags among the common fields. A number at this offset is decoded as the entry's context.
+inline constexpr uint32_t kFlagsOffset = 2;
+
+inline WakeContext context_of_entry(std::string_view entry) {
+  constexpr uint8_t kInterrupt = 0x08;
+  constexpr uint8_t kSoftirq = 0x10;
+  constexpr uint8_t kNmi = 0x40;
+  const auto flags = load_unaligned<uint8_t>(entry.data() + kFlagsOffset);
+  return (flags & kNmi) != 0         ? WakeContext::kNmi
+         : (flags & kInterrupt) != 0 ? WakeContext::kInterrupt
+         : (flags & kSoftirq) != 0   ? WakeContext::kSoftirq
+                                     : WakeContext::kThread;
+}
 
 class EntryLayout {
  public:

@@ -14,6 +14,7 @@ constexpr std::array kDefaultSet{
     "sched:sched_switch",
     "sched:sched_waking",
     "sched:sched_wakeup_new",
+    "sched:sched_migrate_task",
     "sched:sched_process_exec",
     "sched:sched_process_exit",
     "task:task_newtask",
@@ -22,8 +23,21 @@ constexpr std::array kDefaultSet{
     "irq:irq_handler_exit",
     "irq:softirq_entry",
     "irq:softirq_exit",
+    // Only for a request that waits in a queue. Any thread may issue that one, so this tells whose it is.
+    "block:block_rq_insert",
+    "block:block_rq_issue",
+    "block:block_rq_complete",
+    "vmscan:mm_vmscan_direct_reclaim_begin",
+    "vmscan:mm_vmscan_direct_reclaim_end",
+    "vmscan:mm_vmscan_memcg_reclaim_begin",
+    "vmscan:mm_vmscan_memcg_reclaim_end",
+    // It shows that a softirq runs inside its own sender.
+    "net:netif_rx",
     "kvm:kvm_entry",
     "kvm:kvm_exit",
+    "kvm:kvm_try_async_get_page",
+    "kvm:kvm_async_pf_not_present",
+    "kvm:kvm_async_pf_ready",
 };
 
 // Subsystems whose names no application would take for a category, unlike "net", "timer" or "task".
@@ -74,7 +88,10 @@ void check_pattern(const Pattern& pattern, const std::vector<std::string>& avail
 
 bool in_default_set(std::string_view name) { return contains(kDefaultSet, name); }
 
-bool passes_any_pid(std::string_view name) { return name.starts_with("sched:"); }
+// A request's completion belongs to no process.
+bool passes_any_pid(std::string_view name) {
+  return name.starts_with("sched:") || name.starts_with("block:block_rq_");
+}
 
 std::string probe_event_name(const std::string& spec) { return parse_probe(spec).event_name(); }
 

@@ -16,6 +16,21 @@ constexpr unsigned kMaxSpreadElements = 8;
 
 bool is_number_size(unsigned size) { return size == 1 || size == 2 || size == 4 || size == 8; }
 
+bool is_wake_up(const Schema& schema) {
+  return schema.category == "sched" && (schema.name == "sched_waking" || schema.name == "sched_wakeup" ||
+                                        schema.name == "sched_wakeup_new");
+}
+
+// A wake-up inside an interrupt has the id of the thread that was interrupted, which did not cause it.
+Field context_field() {
+  return {"context",
+          FieldType::kUint,
+          {{raw(WakeContext::kThread), "thread"},
+           {raw(WakeContext::kSoftirq), "softirq"},
+           {raw(WakeContext::kInterrupt), "interrupt"},
+           {raw(WakeContext::kNmi), "nmi"}}};
+}
+
 void attach_symbols(Schema& schema, const tep_print_arg* subject, const tep_print_flag_sym* table,
                     bool flags) {
   while (subject != nullptr && subject->type == TEP_PRINT_TYPE) subject = subject->typecast.item;
@@ -104,17 +119,14 @@ void Tracepoint::plan(const tep_event& event) {
       add(field->name, type, {offset, size, number, false});
     }
   }
+  if (is_wake_up(schema_) && slots.size() < kMaxFields) {
+    slots.push_back({kFlagsOffset, 1});
+    schema_.fields.push_back(context_field());
+    kernel_fields_.push_back({"", 1});
+  }
   layout_ = EntryLayout(std::move(slots));
   if ((event.flags & TEP_EVENT_FL_FAILED) == 0) find_symbols(schema_, event.print_fmt.args);
   add_known_symbols(schema_);
-}
-
-size_t Tracepoint::depth_of(std::string_view entry) {
-  constexpr uint8_t kInterrupt = 0x08;
-  constexpr uint8_t kSoftirq = 0x10;
-  constexpr uint8_t kNmi = 0x40;
-  const auto flags = load_unaligned<uint8_t>(entry.data() + 2);
-  return (flags & kNmi) != 0 ? 3 : (flags & kInterrupt) != 0 ? 2 : (flags & kSoftirq) != 0 ? 1 : 0;
 }
 
 std::vector<uint64_t> Tracepoint::addresses_of(std::string_view entry) {

@@ -32,7 +32,7 @@ class Tracepoint {
   static Tid tid_of(std::string_view entry) { return tid_of_entry(entry); }
   static uint16_t type_of(std::string_view entry) { return type_of_entry(entry); }
   // The context that it was written in: 0 for a thread, 1 for a softirq, 2 for an interrupt, 3 for an NMI.
-  static size_t depth_of(std::string_view entry);
+  static size_t depth_of(std::string_view entry) { return raw(context_of_entry(entry)); }
   static constexpr size_t kCommonBytes = kCommonEntryBytes;
   static constexpr size_t kDepths = 4;
   // The return addresses in an entry of ftrace:kernel_stack. Its format hides that their number varies.

@@ -1,5 +1,6 @@
 #include "analysis/report.hpp"
 
+#include "analysis/html.hpp"
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
@@ -18,14 +19,6 @@ struct ReportArguments {
   std::string html;
 };
 
-std::string shortened(const std::string& text) {
-  size_t characters = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if ((text[at] & 0xc0) != 0x80 && ++characters > kWidestCell) return text.substr(0, at) + "…";
-  }
-  return text;
-}
-
 std::string text_of(const analysis::Table& table) {
   if (table.rows.empty()) return std::string(table.if_empty) + "\n";
   std::vector<std::vector<std::string>> rows(1);
@@ -36,7 +29,8 @@ std::string text_of(const analysis::Table& table) {
   }
   for (const auto& cells : table.rows) {
     std::vector<std::string>& row = rows.emplace_back();
-    for (const analysis::Cell& cell : cells) row.push_back(shortened(analysis::to_text(cell)));
+    for (const analysis::Cell& cell : cells)
+      row.push_back(analysis::shortened(analysis::to_text(cell), kWidestCell));
   }
   return format_table(rows, alignment);
 }

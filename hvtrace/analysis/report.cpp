@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "analysis/html.hpp"
 #include "analysis/survey.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
@@ -17,10 +18,6 @@ constexpr size_t kThievesPerVcpu = 5;
 constexpr size_t kKernelsPerQueue = 5;
 // Less than this share of a vCPU's time is no finding.
 constexpr double kNotablePercent = 1;
-
-double percent(Nanos part, Nanos whole) {
-  return whole > 0ns ? 100 * static_cast<double>(part.count()) / static_cast<double>(whole.count()) : 0;
-}
 
 Cell percentile(const Distribution& durations, double rank) {
   return durations.count() == 0 ? Cell() : Cell(Nanos{static_cast<int64_t>(durations.percentile(rank))});

@@ -2,54 +2,24 @@
 
 #include <numeric>
 
+#include "analysis/html.hpp"
 #include "analysis/report.hpp"
 #include "base/text.hpp"
 
 namespace hvtrace::analysis {
 namespace {
 
-// The policy is a second guard: nothing loads or runs, whatever a name holds. Colours are Okabe and Ito's,
-// which people who are colour-blind can tell apart.
-constexpr std::string_view kHead = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>
-:root { color-scheme: light dark; --rule: #8884; }
-body { font: 14px/1.45 system-ui, sans-serif; max-width: 1280px; margin: 2em auto; padding: 0 1.5em; }
-h1 { font-size: 1.6em; margin-bottom: 0; overflow-wrap: anywhere; }
-h2 { font-size: 1.15em; margin: 2em 0 .4em; }
-h3 { font-size: 1em; font-weight: normal; margin: .8em 0 .2em; overflow-wrap: anywhere; }
-ol { font-size: 1.1em; background: #8881; border-left: 4px solid #0072b2; padding: .8em 1em .8em 2.4em; }
-li { overflow-wrap: anywhere; unicode-bidi: isolate; }
-.note { opacity: .7; margin: .2em 0; }
-.axis { display: flex; justify-content: space-between; }
-.scroll { overflow-x: auto; }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
-th, td { padding: .3em .6em; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap; }
-.text { text-align: left; max-width: 24em; overflow: hidden; text-overflow: ellipsis; unicode-bidi: isolate; }
+constexpr std::string_view kReportStyle = R"(
+ol { font-size: 1.1em; background: var(--shade); border-left: 4px solid #0072b2; padding: .8em 1em .8em 2.4em; }
 .chart { width: 30%; min-width: 10em; }
-.bar { display: flex; height: 1em; }
-i { display: inline-block; width: .75em; height: .75em; margin-right: .35em; }
-i, .bar span { background: currentColor; print-color-adjust: exact; }
-svg { display: block; width: 100%; height: 64px; fill: currentColor; border: 1px solid var(--rule); }
-path { fill: currentColor; }
-.c0 { color: #009e73; } .c1 { color: #e69f00; } .c2 { color: #d55e00; } .c3 { color: #8884; }
-.c4 { color: #56b4e9; } .c5 { color: #0072b2; } .c6 { color: #999; }
-</style>
+svg { height: 64px; border: 1px solid var(--rule); }
 )";
 
-std::string escaped(std::string_view bytes) {
-  std::string text;
-  for (const char byte : printable(bytes)) {
-    const bool special = byte == '<' || byte == '>' || byte == '&' || byte == '"' || byte == '\'';
-    text += special ? fmt::format("&#{};", int{byte}) : std::string(1, byte);
-  }
-  return text;
-}
-
-double share(Nanos part, Nanos whole) {
-  return whole > 0ns ? 100 * static_cast<double>(part.count()) / static_cast<double>(whole.count()) : 0;
+// Its class in the shared style, after "k-".
+std::string_view class_of(Colour colour) {
+  constexpr std::string_view kClasses[] = {"running",  "hypervisor", "preempted", "idle",
+                                           "cpu_wait", "device",     "unknown"};
+  return kClasses[raw(colour)];
 }
 
 Nanos bar_length(const Table& table, const std::vector<Cell>& row) {
@@ -65,21 +35,22 @@ std::string bar(const Table& table, const std::vector<Cell>& row, Nanos full) {
   for (size_t i = 0; i < row.size(); ++i) {
     const Column& column = table.columns[i];
     if (!column.bar || std::get<Nanos>(row[i]) == 0ns) continue;
-    html += fmt::format(R"(<span class="c{}" style="width:{:.2f}%" title="{}: {}"></span>)", raw(*column.bar),
-                        share(std::get<Nanos>(row[i]), full), column.heading, to_text(row[i]));
+    html += fmt::format(R"(<span class="k-{}" style="width:{:.2f}%" title="{}: {}"></span>)",
+                        class_of(*column.bar), percent(std::get<Nanos>(row[i]), full), column.heading,
+                        to_text(row[i]));
   }
   return html + "</div></td>";
 }
 
 std::string table_html(const Table& table) {
-  if (table.rows.empty()) return fmt::format("<p class=\"note\">{}</p>\n", escaped(table.if_empty));
+  if (table.rows.empty()) return {};
   Nanos longest{};
   for (const auto& row : table.rows) longest = std::max(longest, bar_length(table, row));
   std::string html = R"(<div class="scroll"><table><thead><tr>)";
   for (size_t i = 0; i < table.columns.size(); ++i) {
     const Column& column = table.columns[i];
     html += fmt::format("<th{}>{}{}</th>", is_text_column(table, i) ? R"( class="text")" : "",
-                        column.bar ? fmt::format(R"(<i class="c{}"></i>)", raw(*column.bar)) : "",
+                        column.bar ? fmt::format(R"(<i class="k-{}"></i>)", class_of(*column.bar)) : "",
                         column.heading);
   }
   html += longest > 0ns ? "<th></th></tr></thead><tbody>\n" : "</tr></thead><tbody>\n";
@@ -104,12 +75,12 @@ std::string timeline_html(const Timeline& timeline, Nanos length) {
       R"(preserveAspectRatio="none" shape-rendering="crispEdges">)",
       escaped(timeline.name), timeline.slots.size());
   for (size_t state = 0; state < StateTimes().size(); ++state) {
-    html += fmt::format(R"(<path class="c{}" d=")", state);
+    html += fmt::format(R"(<path class="k-{}" d=")", class_of(static_cast<Colour>(state)));
     for (size_t slot = 0; slot < timeline.slots.size(); ++slot) {
       const StateTimes& times = timeline.slots[slot];
       if (times[state] == 0ns) continue;
-      const double below = share(std::accumulate(times.begin(), times.begin() + state, 0ns), slot_length);
-      html += fmt::format("M{} {:.1f}h1v-{:.1f}h-1z", slot, 100 - below, share(times[state], slot_length));
+      const double below = percent(std::accumulate(times.begin(), times.begin() + state, 0ns), slot_length);
+      html += fmt::format("M{} {:.1f}h1v-{:.1f}h-1z", slot, 100 - below, percent(times[state], slot_length));
     }
     html += R"("/>)";
   }
@@ -120,25 +91,21 @@ std::string timeline_html(const Timeline& timeline, Nanos length) {
 }  // namespace
 
 std::string to_html(const Report& report, std::string_view title) {
-  std::string html(kHead);
-  html += fmt::format(
-      "<title>{0}: hvtrace report</title></head><body>\n<h1>Where the time went in {0}</h1>\n"
-      "<p class=\"note\">A trace of {1}.</p>\n",
-      escaped(title), format_duration(report.length));
+  std::string html = fmt::format("<h1>Where the time went in {}</h1>\n<p class=\"note\">A trace of {}.</p>\n",
+                                 escaped(title), format_duration(report.length));
   if (!report.findings.empty()) {
     html += "<ol>\n";
     for (const std::string& finding : report.findings) html += fmt::format("<li>{}</li>\n", escaped(finding));
     html += "</ol>\n";
   }
   for (const Table& table : report.tables) {
-    html +=
-        fmt::format("<section id=\"{}\"><h2>{}</h2>\n{}", table.key, escaped(table.title), table_html(table));
+    std::string content = table_html(table);
     if (table.key == "vcpus") {
-      for (const Timeline& timeline : report.timelines) html += timeline_html(timeline, report.length);
+      for (const Timeline& timeline : report.timelines) content += timeline_html(timeline, report.length);
     }
-    html += "</section>\n";
+    html += html_section(table.key, escaped(table.title), content);
   }
-  return html + "</body></html>\n";
+  return html_page(std::string(title) + ": hvtrace report", kReportStyle, html);
 }
 
 }  // namespace hvtrace::analysis

@@ -1,4 +1,4 @@
-hvtrace_test(files-tests analysis_test.cpp encoding_test.cpp import_test.cpp model_test.cpp
+hvtrace_test(files-tests analysis_test.cpp encoding_test.cpp import_test.cpp model_test.cpp why_page_test.cpp
   USES hvtrace_analysis hvtrace_merge hvtrace_demo hvtrace_storage hvtrace::reader GTest::gmock
   ALONE *PlantedHog*)
 target_sources(hvtrace-bench PRIVATE files_bench.cpp)

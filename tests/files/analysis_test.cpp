@@ -2,6 +2,7 @@
 #include <hvtrace/reader.hpp>
 
 #include "base/text.hpp"
+#include "browser.hpp"
 #include "demo/qemu_guest.hpp"
 #include "file/trace_file.hpp"
 #include "file/trace_writer.hpp"
@@ -114,10 +115,8 @@ TEST_F(Analysis, ReportSplitsASliceAndBlamesAnotherGuestsProcess) {
 
 TEST_F(Analysis, HostileNamesStayTextInThePage) {
   NEEDS_PROGRAM("chromium");
-  const std::string page = output(
-      "hvtrace report v.hvt --html r.html && chromium --headless --disable-gpu --disable-quic --no-first-run "
-      "--disable-background-networking --disable-component-update --disable-sync --user-data-dir=profile " +
-      std::string(::geteuid() == 0 ? "--no-sandbox" : "") + " --dump-dom \"file://$PWD/r.html\"");
+  output("hvtrace report v.hvt --html r.html");
+  const std::string page = load_in_browser(folder / "r.html").output;
   EXPECT_THAT(page, HasSubstr("<li>&lt;script&gt;document.title"));
   EXPECT_THAT(page, HasSubstr("&lt;b&gt;</td>"));
   EXPECT_THAT(page, HasSubstr("<title>v.hvt"));

@@ -71,8 +71,8 @@ void MergeEngine::name_thread(MachineId machine, const ThreadName& thread) {
   if (known == nullptr || *known != thread) out_.define(ThreadInfo{machine, thread});
 }
 
-void MergeEngine::map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated) {
-  const VcpuInfo info{machine, index, host_thread, emulated};
+void MergeEngine::map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated, Nanos from) {
+  const VcpuInfo info{machine, index, host_thread, emulated, from};
   if (std::find(catalog().vcpus().begin(), catalog().vcpus().end(), info) == catalog().vcpus().end())
     out_.define(info);
 }

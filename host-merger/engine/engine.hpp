@@ -44,7 +44,8 @@ class MergeEngine {
   MachineId add_machine(const std::string& name);
   void describe_machine(MachineId machine, const SystemInfo& system);
   void name_thread(MachineId machine, const ThreadName& thread);
-  void map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated = false);
+  void map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated = false,
+                Nanos from = -kNever);
   // The hypervisor says that the machine stands still: its sources hold nothing up until they answer again.
   void machine_paused(MachineId machine, Nanos when);
 

@@ -143,7 +143,8 @@ class Feed {
       return stage_.warn("a trace has one host, so `report` will not show the vCPUs of this second one");
     }
     for (const VcpuInfo& vcpu : stage_.vcpus) {
-      engine_.map_vcpu(machines_[raw(vcpu.machine)], vcpu.index, vcpu.thread, vcpu.emulated);
+      const Nanos from = vcpu.from == -kNever ? -kNever : map_.time_of(Stamp{vcpu.from.count()});
+      engine_.map_vcpu(machines_[raw(vcpu.machine)], vcpu.index, vcpu.thread, vcpu.emulated, from);
     }
   }
 
@@ -171,6 +172,10 @@ class Feed {
       ThreadName thread = info.thread;
       if (known != nullptr && thread.pid == kNoPid) thread.pid = known->pid;
       if (known != nullptr && thread.name.empty()) thread.name = known->name;
+      if (known != nullptr && known->pid == thread.pid && thread.parent == kNoPid) {
+        thread.parent = known->parent;
+        thread.cgroup = known->cgroup;
+      }
       engine_.name_thread(machine, thread);
     }
     return left_.end();

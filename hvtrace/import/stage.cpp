@@ -65,7 +65,10 @@ void Stage::name_thread(MachineId machine, const ThreadName& thread, Stamp since
   const auto [entry, is_new] = threads_.try_emplace(thread_key(machine, thread.tid), thread);
   if (!is_new && entry->second == thread) return;
   entry->second = thread;
-  namings.push_back({since, {machine, {thread.tid, thread.pid, thread.name.substr(0, kMaxNameBytes)}}});
+  namings.push_back({since,
+                     {machine,
+                      {thread.tid, thread.pid, thread.name.substr(0, kMaxNameBytes), thread.parent,
+                       thread.cgroup.substr(0, kMaxNameBytes)}}});
 }
 
 // As with a live source, a reading may lie up to an eighth of a period before the one it follows.

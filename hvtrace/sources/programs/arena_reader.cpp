@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/processes.hpp"
 
 namespace hvtrace {
 namespace {
@@ -52,9 +53,13 @@ void ArenaReader::identify_thread(Lane& lane) {
   const std::array<Word, 3> name{control.thread_name[0], control.thread_name[1], 0};
   const bool own = translator_.identify(lane.known, claimed);
   control.identified = claimed;
-  if (own)
-    report_(
-        wire::ThreadNames{{{lane.known.tid, translator_.pid(), reinterpret_cast<const char*>(name.data())}}});
+  if (!own) return;
+  ThreadName thread{lane.known.tid, translator_.pid(), reinterpret_cast<const char*>(name.data())};
+  if (std::optional<Lineage> lineage = lineage_of(thread.tid); lineage && !lineage->ended) {
+    thread.parent = lineage->parent;
+    thread.cgroup = std::move(lineage->cgroup);
+  }
+  report_(wire::ThreadNames{{std::move(thread)}});
 }
 
 void ArenaReader::identify_threads() {

@@ -18,7 +18,9 @@ if(HVTRACE_HAS_OPENCL)
   add_dependencies(product hvtrace-opencl demo-server)
 endif()
 
-add_executable(demo-client demo/client.cpp)
+add_executable(demo-client demo/client.cpp demo/incident.cpp)
+# A profile finds its callers by these.
+target_compile_options(demo-client PRIVATE -fno-omit-frame-pointer)
 target_link_libraries(demo-client PRIVATE hvtrace::sdk_static)
 target_link_options(demo-client PRIVATE -static)
 

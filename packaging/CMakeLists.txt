@@ -37,7 +37,8 @@ endfunction()
 install_program(hvtrace hvtrace)
 install_program(hvtrace-dsp hvtrace)
 install_parts(hvtrace demo-audio demo-server opencl-probe)
-install(TARGETS demo-client DESTINATION lib/hvtrace COMPONENT hvtrace)
+# As a file, it is not stripped: `demo --incident slow-function` needs its symbols.
+install(PROGRAMS $<TARGET_FILE:demo-client> DESTINATION lib/hvtrace COMPONENT hvtrace)
 install(FILES ${HVTRACE_PARTS_DIR}/demo-firmware.elf DESTINATION lib/hvtrace COMPONENT hvtrace OPTIONAL)
 install(DIRECTORY ${HVTRACE_PARTS_DIR}/vm-images DESTINATION lib/hvtrace COMPONENT hvtrace
   FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)

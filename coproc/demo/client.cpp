@@ -1,11 +1,8 @@
 // The demo's guest program: it sends requests to the host, one after another.
-#include <fcntl.h>
-
-#include <filesystem>
-#include <fstream>
 #include <hvtrace/trace.hpp>
 #include <thread>
 
+#include "incident.hpp"
 #include "protocol.hpp"
 
 namespace {
@@ -13,18 +10,10 @@ namespace {
 using demo::Message;
 using namespace std::chrono_literals;
 
-std::string find_port() {
-  std::error_code none_yet;
-  for (const auto& port : std::filesystem::directory_iterator("/sys/class/virtio-ports", none_yet)) {
-    std::string name;
-    std::ifstream(port.path() / "name") >> name;
-    if (name == demo::kPortName) return "/dev" / port.path().filename();
-  }
-  return {};
-}
-
-bool request(int port, uint32_t id) {
+bool request(int port, uint32_t id, const demo::Incident& incident) {
   HVT_SCOPE("demo", "request", "id", id, "flow", hvtrace::Flow{id});
+  incident.in_every_request();
+  if (demo::is_unlucky(id)) incident.during();
   Message reply;
   if (!demo::send(port, {Message::kRequest, id}) || !receive(port, reply) || reply.kind != Message::kReply)
     return false;
@@ -35,6 +24,7 @@ bool request(int port, uint32_t id) {
 }  // namespace
 
 int main() {
+  const demo::Incident incident = demo::prepare_incident(demo::incident_name());
   int port = -1;
   for (Message go;;) {
     errno = 0;
@@ -43,12 +33,15 @@ int main() {
       // There is no port yet, or a suspend has replaced it.
       if (errno != 0) {
         ::close(port);
-        port = ::open(find_port().c_str(), O_RDWR | O_CLOEXEC);
+        port = demo::open_port(demo::kPortName);
       }
       std::this_thread::sleep_for(50ms);
     } else if (go.kind == Message::kGo) {
       HVT_COUNTER("demo", "requests left", go.last - go.id + 1);
-      for (uint32_t id = go.id; id <= go.last && request(port, id); ++id) {
+      for (uint32_t id = go.id; id <= go.last; ++id) {
+        if (demo::is_unlucky(id)) incident.before();
+        if (!request(port, id, incident)) break;
+        if (demo::is_unlucky(id)) incident.after();
         HVT_COUNTER("demo", "requests left", go.last - id);
         std::this_thread::sleep_for(std::chrono::microseconds{go.pause_us});
       }

@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include <CL/opencl.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <hvtrace/trace.hpp>
 #include <stdexcept>
@@ -31,30 +32,68 @@ kernel void mandelbrot(global uchar* picture, uint frame) {
   picture[get_global_id(1) * get_global_size(0) + get_global_id(0)] = steps;
 })";
 
+// For --incident slow-kernel. It takes as long as it is told to.
+constexpr const char* kSlowSource = R"(
+kernel void denoise(global uchar* picture, uint passes) {
+  const size_t at = get_global_id(1) * get_global_size(0) + get_global_id(0);
+  uint value = picture[at];
+  for (uint pass = 0; pass < passes; ++pass) value = (value ^ value >> 15) * 2654435761u + pass;
+  picture[at] = value;
+})";
+
 class Renderer {
  public:
   Renderer()
       : context_(CL_DEVICE_TYPE_DEFAULT),
         queue_(context_),
-        picture_(context_, CL_MEM_WRITE_ONLY, kSide * kSide) {
-    const cl::Program program(context_, kSource, true);
-    // Makes a driver that compiles lazily finish the job before the first request.
-    program.getInfo<CL_PROGRAM_BINARY_SIZES>();
-    kernel_ = cl::Kernel(program, "mandelbrot");
-    kernel_.setArg(0, picture_);
+        picture_(context_, CL_MEM_READ_WRITE, kSide * kSide) {
+    kernel_ = compile(kSource, "mandelbrot");
+    if (demo::incident_name() == "slow-kernel") prepare_slow_kernel();
   }
 
   void render(uint32_t frame) {
-    kernel_.setArg(1, frame);
-    queue_.enqueueNDRangeKernel(kernel_, cl::NullRange, {kSide, kSide}, {kSide, 4});
+    enqueue(kernel_, frame);
+    if (slow_passes_ > 0 && demo::is_unlucky(frame)) enqueue(slow_kernel_, slow_passes_);
     queue_.finish();
   }
 
  private:
+  cl::Kernel compile(const char* source, const char* name) const {
+    const cl::Program program(context_, source, true);
+    // Makes a driver that compiles lazily finish the job before the first request.
+    program.getInfo<CL_PROGRAM_BINARY_SIZES>();
+    cl::Kernel kernel(program, name);
+    kernel.setArg(0, picture_);
+    return kernel;
+  }
+
+  void enqueue(cl::Kernel& kernel, uint32_t number) {
+    kernel.setArg(1, number);
+    queue_.enqueueNDRangeKernel(kernel, cl::NullRange, {kSide, kSide}, {kSide, 4});
+  }
+
+  // Finds how many passes make it slow on this device. A first run may be slow for other reasons, so the
+  // quicker of two counts.
+  void prepare_slow_kernel() {
+    slow_kernel_ = compile(kSlowSource, "denoise");
+    const auto time_of_run = [&] {
+      const auto start = std::chrono::steady_clock::now();
+      enqueue(slow_kernel_, slow_passes_);
+      queue_.finish();
+      return std::chrono::steady_clock::now() - start;
+    };
+    slow_passes_ = 1024;
+    while (slow_passes_ < UINT32_MAX / 4 && std::min(time_of_run(), time_of_run()) < demo::kDelay / 2)
+      slow_passes_ *= 2;
+    slow_passes_ *= 2;
+  }
+
   cl::Context context_;
   cl::CommandQueue queue_;
   cl::Buffer picture_;
   cl::Kernel kernel_;
+  cl::Kernel slow_kernel_;
+  uint32_t slow_passes_ = 0;
 };
 
 class GuestPort {

@@ -1,4 +1,5 @@
 #include "sources/kernel/event_sets.hpp"
+#include "record/facts.hpp"
 
 #include <algorithm>
 #include <array>
@@ -53,6 +54,13 @@ bool contains(const Names& names, std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
+// No tracepoints, but a session chooses them as it does those.
+bool is_fact(std::string_view name) {
+  static const std::vector<Schema> kFacts = fact_schemas();
+  return std::any_of(kFacts.begin(), kFacts.end(),
+                     [&](const Schema& fact) { return fact.full_name() == name; });
+}
+
 std::string category_of(const std::string& name) { return name.substr(0, name.find(':')); }
 std::string event_of(const std::string& name) { return name.substr(name.find(':') + 1); }
 
@@ -86,11 +94,11 @@ void check_pattern(const Pattern& pattern, const std::vector<std::string>& avail
 
 }  // namespace
 
-bool in_default_set(std::string_view name) { return contains(kDefaultSet, name); }
+bool in_default_set(std::string_view name) { return contains(kDefaultSet, name) || is_fact(name); }
 
 // A request's completion belongs to no process.
 bool passes_any_pid(std::string_view name) {
-  return name.starts_with("sched:") || name.starts_with("block:block_rq_");
+  return name.starts_with("sched:") || name.starts_with("block:block_rq_") || is_fact(name);
 }
 
 std::string probe_event_name(const std::string& spec) { return parse_probe(spec).event_name(); }

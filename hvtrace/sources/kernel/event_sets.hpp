@@ -9,10 +9,10 @@
 
 namespace hvtrace {
 
-// Whether the tracepoint "category:name" is in the set named "default".
+// Whether the tracepoint or fact "category:name" is in the set named "default".
 bool in_default_set(std::string_view name);
 
-// Whether the tracepoint "category:name" is recorded for all processes, whichever a request names.
+// Whether the tracepoint or fact "category:name" is recorded for all processes, whichever a request names.
 bool passes_any_pid(std::string_view name);
 
 // The "category:name" of the events of a --probe. Throws UsageError if the spec is bad.

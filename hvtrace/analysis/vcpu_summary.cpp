@@ -19,14 +19,15 @@ VcpuSummary::VcpuSummary(const Catalog& whole, const Catalog& catalog, Nanos end
 }
 
 void VcpuSummary::add(const Event& event, const EventRole& role) {
+  if (vcpus_.empty()) return;
   const LaneSpec& lane = catalog_.lane(event.lane).spec;
-  if (vcpus_.empty() || lane.kind != LaneKind::kCpu) return;
   const MachineId machine = catalog_.source_of(event.lane).machine;
   if (role.switches && role.switches->next_name) {
     comms_[thread_key(machine, role.switches->next_thread(event))] =
         event.text(catalog_.schema(event.schema), *role.switches->next_name);
   }
-  if (machine == kHostMachine) return tracker_.update({&event, 1});
+  tracker_.update({&event, 1});
+  if (lane.kind != LaneKind::kCpu) return;
   const auto found = vcpus_.find({machine, lane.cpu});
   if (found == vcpus_.end() || role.marker) return;
 
@@ -100,7 +101,11 @@ void VcpuSummary::add_interval(const VcpuInterval& interval) {
   Vcpu& vcpu = vcpus_[{interval.vcpu.machine, interval.vcpu.index}];
   const bool unsplit = interval.state == VcpuState::kHypervisor && !has_kvm_events_;
   const VcpuState state = unsplit ? VcpuState::kInGuest : interval.state;
-  add_time(vcpu, state, interval.start, interval.end);
+  add_time(vcpu, basic_state(state), interval.start, interval.end);
+  const Nanos length = interval.end - interval.start;
+  if (state == VcpuState::kBlocked) vcpu.blocked += length;
+  if (state == VcpuState::kThrottled) vcpu.throttled += length;
+  if (state == VcpuState::kPaused) vcpu.paused += length;
 
   if (interval.start != vcpu.known_until) {
     check(vcpu, kNever, vcpu.known_until);
@@ -112,12 +117,13 @@ void VcpuSummary::add_interval(const VcpuInterval& interval) {
     vcpu.left_guest = interval.end;
     end_exit(vcpu);
   } else if (state == VcpuState::kPreempted) {
-    blame(vcpu, interval);
-  } else if (state == VcpuState::kHypervisor && !interval.exit_reason.empty()) {
+    if (interval.preempted_by != kNoTid) blame(vcpu, interval);
+  } else if (!interval.exit_reason.empty()) {
     Exits* exits = &exits_[{interval.vcpu.machine, interval.exit_reason}];
     if (exits != vcpu.exit) end_exit(vcpu);
     vcpu.exit = exits;
-    vcpu.exit_length += interval.end - interval.start;
+    // A halt is counted, and costs nothing.
+    if (state == VcpuState::kHypervisor) vcpu.exit_length += length;
   }
 }
 

@@ -11,7 +11,7 @@
 
 namespace hvtrace::analysis {
 
-// Indexed by VcpuState.
+// Indexed by basic_state().
 using StateTimes = std::array<Nanos, 4>;
 
 class VcpuSummary {
@@ -38,6 +38,9 @@ class VcpuSummary {
   };
   struct Vcpu {
     StateTimes times{};
+    Nanos blocked{};    // A part of the time in the hypervisor,
+    Nanos throttled{};  // of the preempted time,
+    Nanos paused{};     // and of the idle time.
     std::vector<StateTimes> slots = std::vector<StateTimes>(kTimeSlots);  // Equal parts of the trace.
     std::map<ThiefKey, Thief> thieves;
     Agreement agreement;

@@ -1,13 +1,86 @@
 #include "model/event_roles.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "model/stacks.hpp"
 #include "record/markers.hpp"
 
 namespace hvtrace {
+namespace {
+
+using Sign = EventRole::Sign;
+
+struct SignName {
+  std::string_view event;
+  Sign sign;
+  std::string_view detail{};
+  bool detail_is_text = false;
+};
+
+constexpr SignName kSignNames[] = {
+    {"irq:irq_handler_entry", Sign::kInterruptBegins, "name", true},
+    {"irq:irq_handler_exit", Sign::kInterruptEnds},
+    {"irq:softirq_entry", Sign::kSoftirqBegins, "vec"},
+    {"irq:softirq_exit", Sign::kSoftirqEnds},
+    {"net:netif_rx", Sign::kSendsLocally},
+    {"vmscan:mm_vmscan_direct_reclaim_begin", Sign::kReclaimBegins},
+    {"vmscan:mm_vmscan_direct_reclaim_end", Sign::kReclaimEnds},
+    {"vmscan:mm_vmscan_memcg_reclaim_begin", Sign::kReclaimBegins},
+    {"vmscan:mm_vmscan_memcg_reclaim_end", Sign::kReclaimEnds},
+    {"sched:sched_process_exit", Sign::kThreadEnds},
+    {"kvm:kvm_async_pf_not_present", Sign::kPageMissing},
+    {"kvm:kvm_async_pf_ready", Sign::kPageReady},
+    {kSampleEvent, Sign::kSample, "period_ns"},
+    {"hvtrace:stalled", Sign::kStalled, "cause", true},
+    {"hvtrace:clock_break", Sign::kClockBreak, "gap"},
+    {"hvtrace:attach", Sign::kAttached},
+    {"hvtrace:detach", Sign::kDetached},
+};
+
+// A schema may come from anybody, and only a string may be read as text.
+std::optional<size_t> find_text(const Schema& schema, std::string_view name) {
+  const auto field = schema.find(name);
+  return field && schema.fields[*field].type == FieldType::kString ? field : std::nullopt;
+}
+
+std::optional<EventRole::Block> block_role(const Schema& schema) {
+  constexpr std::array<std::string_view, 3> kStages{"block_rq_insert", "block_rq_issue", "block_rq_complete"};
+  const auto* const stage = std::find(kStages.begin(), kStages.end(), schema.name);
+  if (schema.category != "block" || stage == kStages.end()) return std::nullopt;
+  const auto disk = schema.find("dev");
+  const auto sector = schema.find("sector");
+  const auto sectors = schema.find("nr_sector");
+  const auto operation = find_text(schema, "rwbs");
+  if (!disk || !sector || !sectors || !operation) return std::nullopt;
+  return EventRole::Block{static_cast<EventRole::Block::Stage>(stage - kStages.begin()), *disk, *sector,
+                          *sectors, *operation};
+}
+
+std::optional<Fact> fact_role(const Schema& schema) {
+  static const std::vector<Schema> facts = fact_schemas();
+  const auto alike = [](const Field& a, const Field& b) {
+    return a.name == b.name && has_tail(a.type) == has_tail(b.type);
+  };
+  for (size_t i = 0; i < facts.size(); ++i) {
+    const std::vector<Field>& fields = facts[i].fields;
+    if (schema.category == facts[i].category && schema.name == facts[i].name &&
+        schema.fields.size() >= fields.size() &&
+        std::equal(fields.begin(), fields.end(), schema.fields.begin(), alike)) {
+      return static_cast<Fact>(i);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 EventRole::EventRole(const Schema& schema)
-    : kind(schema.kind), marker(is_marker(schema)), flow(schema.find(FieldType::kFlow)) {
+    : kind(schema.kind),
+      marker(is_marker(schema)),
+      flow(schema.find(FieldType::kFlow)),
+      block(block_role(schema)),
+      fact(fact_role(schema)) {
   const std::string name = schema.full_name();
   marks_loss = marker && schema.name == "lost";
   enters_guest = name == "kvm:kvm_entry";
@@ -16,13 +89,21 @@ EventRole::EventRole(const Schema& schema)
 
   const auto next = schema.find("next_pid");
   const auto state = schema.find("prev_state");
-  if (name == "sched:sched_switch" && next && state) {
-    const auto comm = schema.find("next_comm");
-    switches = {*next, *state, comm && schema.fields[*comm].type == FieldType::kString ? comm : std::nullopt};
+  if (name == "sched:sched_switch" && next && state)
+    switches = {*next, *state, find_text(schema, "next_comm")};
+  const auto thread = schema.find("pid");
+  if ((name == "sched:sched_waking" || name == "sched:sched_wakeup" || name == "sched:sched_wakeup_new") &&
+      thread) {
+    wakes = {*thread, schema.find("target_cpu"), schema.find("context")};
   }
-  const auto woken = schema.find("pid");
-  if ((name == "sched:sched_waking" || name == "sched:sched_wakeup") && woken) {
-    wakes = {*woken, schema.find("target_cpu")};
+  if (const auto cpu = schema.find("dest_cpu"); name == "sched:sched_migrate_task" && thread && cpu) {
+    migrates = {*thread, *cpu};
+  }
+  for (const SignName& known : kSignNames) {
+    if (name != known.event) continue;
+    const auto field = known.detail_is_text ? find_text(schema, known.detail) : schema.find(known.detail);
+    if (field || known.detail.empty()) sign = known.sign;
+    detail = field.value_or(0);
   }
   if (const auto field = schema.find("queued")) {
     // JSON lines keep a time as a plain integer.

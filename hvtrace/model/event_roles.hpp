@@ -1,5 +1,4 @@
-// What an event means to the trackers. This is the one place that knows the scheduler's and KVM's events by
-// name.
+// What an event means to the trackers. This is the one place that knows the kernel's events by name.
 #pragma once
 
 #include <optional>
@@ -7,6 +6,7 @@
 #include <vector>
 
 #include "record/catalog.hpp"
+#include "record/facts.hpp"
 
 namespace hvtrace {
 
@@ -21,6 +21,8 @@ struct EventRole {
     Tid next_thread(const Event& event) const { return tid_in(event, next); }
     // The state is 0 or, since Linux 4.14, 0x100 for a thread that could go on running.
     bool leaves_runnable(const Event& event) const { return (event.payload[previous_state] & 0xff) == 0; }
+    // State D: it waits for the kernel's own work, such as a disk, and not for something to do.
+    bool leaves_blocked(const Event& event) const { return (event.payload[previous_state] & 0xff) == 2; }
 
     size_t next;
     size_t previous_state;
@@ -33,6 +35,44 @@ struct EventRole {
 
     size_t woken;
     std::optional<size_t> target_cpu;
+    std::optional<size_t> context;  // A WakeContext. Release 1.0 did not record it.
+  };
+
+  // A thread that does not run is put in another CPU's queue.
+  struct Migration {
+    size_t thread;
+    size_t cpu;
+  };
+
+  // A step in the life of a block request.
+  struct Block {
+    enum class Stage : uint8_t { kQueued, kIssued, kCompleted };
+
+    Stage stage;
+    size_t disk;
+    size_t sector;
+    size_t sectors;
+    size_t operation;  // Letters such as "WS".
+  };
+
+  // Events that need one field at most, which is `detail`.
+  enum class Sign : uint8_t {
+    kNone,
+    kInterruptBegins,  // The handler's name.
+    kInterruptEnds,
+    kSoftirqBegins,  // Its number.
+    kSoftirqEnds,
+    kSendsLocally,  // A packet for this machine, which the next softirq on this CPU delivers.
+    kReclaimBegins,
+    kReclaimEnds,
+    kThreadEnds,
+    kPageMissing,  // KVM tells a guest that a page is on its way, so that it can run another thread.
+    kPageReady,
+    kSample,      // The time that it stands for.
+    kStalled,     // A marker: its cause.
+    kClockBreak,  // A marker: its gap.
+    kAttached,
+    kDetached,
   };
 
   explicit EventRole(const Schema& schema);
@@ -49,7 +89,12 @@ struct EventRole {
   std::optional<size_t> flow;
   std::optional<Switch> switches;
   std::optional<Waking> wakes;
+  std::optional<Migration> migrates;
+  std::optional<Block> block;
   std::optional<size_t> queued;  // When a device's command was handed to its queue.
+  std::optional<Fact> fact;      // It then starts with the fields that fact_schemas() gives.
+  Sign sign = Sign::kNone;
+  size_t detail = 0;
 };
 
 // Works out each schema's role once.

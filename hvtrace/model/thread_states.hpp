@@ -15,9 +15,11 @@ struct ThreadChange {
   MachineId machine;
   Tid tid;
   ThreadState state;
-  uint32_t cpu;  // The one that it runs on, or last ran on.
-  // The switch or the waking. For a thread whose switch in was not reported, its first record on that CPU.
+  uint32_t cpu;  // The one that it runs on, waits for, or last ran on.
+  // The switch, the waking or the migration. For a thread whose switch in was not reported, its first record
+  // on that CPU.
   const Event& cause;
+  const EventRole& role;
 };
 
 class ThreadTracker {
@@ -27,6 +29,8 @@ class ThreadTracker {
 
   // Takes the whole stream, in order.
   void update(const Event& event, const EventRole& role);
+  // After a loss, nothing that it knew of this machine's threads still holds.
+  void forget(MachineId machine);
 
  private:
   struct Thread {

@@ -1,40 +1,68 @@
 #include "model/vcpu_states.hpp"
 
+#include "model/vm_facts.hpp"
+
 namespace hvtrace {
 namespace {
 
 // A thread on its way to sleep can be woken this long before its switch. It then leaves its CPU runnable.
 constexpr Nanos kEarlyWaking = 100us;
-// After this many other threads on its CPU, a vCPU that may be asleep is given up as unknown.
-constexpr size_t kMostHeldBack = 4096;
+// After this many other threads on its CPU, a wait is passed on as it stands, or given up if it is in doubt.
+constexpr size_t kMostWaiting = 4096;
+
+std::string exit_reason_of(const Field& field, Word value) {
+  // Intel has flags above the reason. AMD's idle halt is newer than some builds' tables.
+  constexpr Word kReasonBits = 0xffff;
+  constexpr Word kAmdHalt = 0x78;
+  constexpr Word kAmdIdleHalt = 0xa6;
+  if (auto name = field.symbol_for(value)) return *name;
+  if (auto name = field.symbol_for(value & kReasonBits)) return *name;
+  return value == kAmdIdleHalt && field.symbol_for(kAmdHalt) == "hlt" ? "idle-halt" : std::to_string(value);
+}
+
+bool is_halt(std::string_view reason) { return reason == "HLT" || reason == "hlt" || reason == "idle-halt"; }
 
 }  // namespace
+
+void VcpuTracker::follow_catalog(Nanos time) {
+  for (; vcpus_seen_ < catalog_.vcpus().size(); ++vcpus_seen_) {
+    const VcpuInfo& info = catalog_.vcpus()[vcpus_seen_];
+    upcoming_.emplace(info.from, info);
+  }
+  for (; !upcoming_.empty() && upcoming_.begin()->first <= time; upcoming_.erase(upcoming_.begin())) {
+    const VcpuInfo& info = upcoming_.begin()->second;
+    const Vcpu* same = vcpu_of(info.thread);
+    if (same != nullptr && same->open.vcpu.machine == info.machine && same->open.vcpu.index == info.index)
+      continue;
+    retire(info.thread, last_time_);
+    vcpus_.try_emplace(info.thread, on_interval_).first->second.open.vcpu = info;
+  }
+}
 
 VcpuTracker::Vcpu* VcpuTracker::vcpu_of(Tid thread) {
   const auto found = vcpus_.find(thread);
   return found == vcpus_.end() ? nullptr : &found->second;
 }
 
+void VcpuTracker::retire(Tid thread, Nanos time) {
+  Vcpu* vcpu = vcpu_of(thread);
+  if (vcpu == nullptr) return;
+  close(*vcpu, time);
+  if (vcpu->doubt == Doubt::kNone) settle(*vcpu, time);
+  vcpu->queue.finish();
+  vcpus_.erase(thread);
+}
+
 void VcpuTracker::close(Vcpu& vcpu, Nanos time) {
-  vcpu.open.end = time;
-  if (!std::exchange(vcpu.known, false) || time <= vcpu.open.start) return;
-  if (vcpu.may_sleep) {
-    vcpu.held_back.push_back(vcpu.open);
-  } else {
-    on_interval_(vcpu.open);
-  }
-}
-
-void VcpuTracker::confirm_preemption(Vcpu& vcpu) {
-  vcpu.may_sleep = false;
-  for (const VcpuInterval& interval : vcpu.held_back) on_interval_(interval);
-  vcpu.held_back.clear();
-}
-
-void VcpuTracker::forget(Vcpu& vcpu) {
-  vcpu.known = false;
-  vcpu.may_sleep = false;
-  vcpu.held_back.clear();
+  VcpuInterval& interval = vcpu.open;
+  interval.end = time;
+  if (!std::exchange(vcpu.known, false) || time <= interval.start) return;
+  if (interval.state == VcpuState::kPreempted || vcpu.doubt != Doubt::kNone)
+    return vcpu.waiting.push_back(interval);
+  const bool under_a_thread =
+      interval.state == VcpuState::kIdle && !vcpu.exited && vcpu.busy_since < interval.start;
+  if (under_a_thread) interval.state = VcpuState::kBlocked;
+  vcpu.queue.add(interval, under_a_thread);
 }
 
 void VcpuTracker::enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by) {
@@ -46,97 +74,224 @@ void VcpuTracker::enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_b
   vcpu.open.preempted_by = preempted_by;
 }
 
-void VcpuTracker::on_switch(const Event& event, const EventRole::Switch& fields) {
-  const uint32_t cpu = catalog_.lane(event.lane).spec.cpu;
+// The wait was as it looked.
+void VcpuTracker::settle(Vcpu& vcpu, Nanos time) {
+  vcpu.doubt = Doubt::kNone;
+  vcpu.queue.end_wait(time);
+  for (const VcpuInterval& interval : vcpu.waiting) vcpu.queue.add(interval);
+  vcpu.waiting.clear();
+}
+
+// The wait that was in doubt becomes the start of an idle interval.
+void VcpuTracker::turn_idle(Vcpu& vcpu) {
+  vcpu.open.state = VcpuState::kIdle;
+  vcpu.open.preempted_by = kNoTid;
+  if (!vcpu.waiting.empty()) vcpu.open.start = vcpu.waiting.front().start;
+  vcpu.waiting.clear();
+  vcpu.doubt = Doubt::kNone;
+}
+
+void VcpuTracker::forget(Vcpu& vcpu, Nanos time) {
+  vcpu.known = false;
+  vcpu.waiting.clear();
+  settle(vcpu, time);
+}
+
+void VcpuTracker::begin_running(Vcpu& vcpu, uint32_t cpu, Nanos time) {
+  const bool waited = vcpu.known && vcpu.open.state == VcpuState::kPreempted;
+  const bool polls = vcpu.doubt == Doubt::kMayBeHalted;
+  const VcpuState working = vcpu.open.vcpu.emulated ? VcpuState::kInGuest : VcpuState::kHypervisor;
+  enter(vcpu, polls ? VcpuState::kIdle : working, time);
+  // It was moved with no record of that, so the threads on its old CPU may not have kept it waiting.
+  if (waited && cpu != vcpu.cpu) {
+    for (VcpuInterval& interval : vcpu.waiting) interval.preempted_by = kNoTid;
+  }
+  vcpu.queue.end_wait(time);
+  if (!polls) settle(vcpu, time);
+  vcpu.on_cpu = true;
+  vcpu.cpu = cpu;
+  vcpu.woken_early = -kNever;
+}
+
+void VcpuTracker::stop_running(Vcpu& vcpu, const Event& event, const EventRole::Switch& fields) {
+  const bool runnable = fields.leaves_runnable(event);
+  const Tid next = fields.next_thread(event);
+  vcpu.on_cpu = false;
+  if (runnable || event.time - vcpu.woken_early <= kEarlyWaking) {
+    const bool polled = vcpu.known && vcpu.open.state == VcpuState::kIdle;
+    enter(vcpu, VcpuState::kPreempted, event.time, next);
+    vcpu.queue.begin_wait(event.time, runnable && next == Tid{0});
+    vcpu.doubt = !runnable ? Doubt::kMaySleep : polled ? Doubt::kMayBeHalted : Doubt::kNone;
+    return;
+  }
+  if (vcpu.doubt != Doubt::kNone) turn_idle(vcpu);
+  const bool blocked = vcpu.exited && !vcpu.halted;
+  enter(vcpu,
+        vcpu.paused ? VcpuState::kPaused
+        : blocked   ? VcpuState::kBlocked
+                    : VcpuState::kIdle,
+        event.time);
+}
+
+Tid VcpuTracker::running_on(uint32_t cpu) const {
+  const auto found = running_.find(cpu);
+  return found == running_.end() ? kNoTid : found->second;
+}
+
+void VcpuTracker::on_switch(const Event& event, const EventRole::Switch& fields, uint32_t cpu) {
   const Tid next = running_[cpu] = fields.next_thread(event);
+  if (const Vcpu* vcpu = vcpu_of(next)) {
+    // A VM that is restored or started again has new threads, and the end of the old may not be in the trace.
+    Tid& latest = threads_.try_emplace({vcpu->open.vcpu.machine, vcpu->open.vcpu.index}, next).first->second;
+    if (latest != next) retire(std::exchange(latest, next), event.time);
+  }
   for (auto& [thread, vcpu] : vcpus_) {
     // It ran, and the kernel did not report its switch in: nobody can be blamed for that time.
-    if (thread == event.tid && vcpu.open.state >= VcpuState::kPreempted) forget(vcpu);
-    if (vcpu.held_back.size() >= kMostHeldBack) forget(vcpu);
-    const bool waits_here = vcpu.known && vcpu.open.state == VcpuState::kPreempted && vcpu.cpu == cpu;
+    if (thread == event.tid && !vcpu.on_cpu) forget(vcpu, event.time);
+    if (vcpu.waiting.size() >= kMostWaiting) {
+      if (vcpu.doubt != Doubt::kNone) forget(vcpu, event.time);
+      for (const VcpuInterval& interval : std::exchange(vcpu.waiting, {})) vcpu.queue.add(interval);
+    }
     if (thread == next) {
-      confirm_preemption(vcpu);
-      vcpu.woken_early = -kNever;
-      enter(vcpu, vcpu.open.vcpu.emulated ? VcpuState::kInGuest : VcpuState::kHypervisor, event.time);
-    } else if (thread == event.tid && !fields.leaves_runnable(event) &&
-               event.time - vcpu.woken_early > kEarlyWaking) {
-      enter(vcpu, VcpuState::kIdle, event.time);
-    } else if (thread == event.tid || waits_here) {
+      begin_running(vcpu, cpu, event.time);
+    } else if (thread == event.tid) {
       vcpu.cpu = cpu;
+      stop_running(vcpu, event, fields);
+    } else if (vcpu.known && vcpu.open.state == VcpuState::kPreempted && vcpu.cpu == cpu) {
       enter(vcpu, VcpuState::kPreempted, event.time, next);
-      if (thread == event.tid) vcpu.may_sleep = !fields.leaves_runnable(event);
     }
   }
 }
 
-void VcpuTracker::on_waking(const Event& event, Tid woken, uint32_t target_cpu) {
-  Vcpu* vcpu = vcpu_of(woken);
+void VcpuTracker::on_waking(const Event& event, const EventRole::Waking& fields) {
+  Vcpu* vcpu = vcpu_of(fields.woken_thread(event));
   if (vcpu == nullptr || !vcpu->known) return;
-  if (vcpu->open.state < VcpuState::kPreempted) {
+  if (vcpu->on_cpu) {
     vcpu->woken_early = event.time;
     return;
   }
   if (vcpu->open.state == VcpuState::kPreempted) {
     // Only a sleeping thread is woken. So the early waking belonged to an earlier sleep, and the vCPU was
-    // idle, not preempted.
-    if (!vcpu->may_sleep) return;
-    vcpu->open.state = VcpuState::kIdle;
-    if (!vcpu->held_back.empty()) vcpu->open.start = vcpu->held_back.front().start;
-    vcpu->held_back.clear();
-    vcpu->may_sleep = false;
+    // not preempted.
+    if (vcpu->doubt != Doubt::kMaySleep) return;
+    turn_idle(*vcpu);
+    if (vcpu->exited && !vcpu->halted) vcpu->open.state = VcpuState::kBlocked;
   }
-  vcpu->cpu = target_cpu;
-  enter(*vcpu, VcpuState::kPreempted, event.time, running_[vcpu->cpu]);
+  if (fields.target_cpu) vcpu->cpu = static_cast<uint32_t>(event.payload[*fields.target_cpu]);
+  enter(*vcpu, VcpuState::kPreempted, event.time, running_on(vcpu->cpu));
+  vcpu->queue.begin_wait(event.time, false);
+  if (vcpu->halted) vcpu->open.exit_reason.clear();
 }
 
 void VcpuTracker::on_entry_or_exit(const Event& event, const EventRole& role) {
   Vcpu* vcpu = vcpu_of(event.tid);
   if (vcpu == nullptr) return;
-  confirm_preemption(*vcpu);
+  if (!vcpu->on_cpu) forget(*vcpu, event.time);
   // An exit may follow an exit, where the kernel left out an entry.
-  if (role.exits_guest) close(*vcpu, event.time);
-  enter(*vcpu, role.enters_guest ? VcpuState::kInGuest : VcpuState::kHypervisor, event.time);
-  if (role.exit_reason) {
-    const Word reason = event.payload[*role.exit_reason];
-    const Field& field = catalog_.schema(event.schema).fields[*role.exit_reason];
-    vcpu->open.exit_reason = field.symbol_for(reason).value_or(std::to_string(reason));
+  close(*vcpu, event.time);
+  settle(*vcpu, event.time);
+  std::string& reason = vcpu->open.exit_reason;
+  reason = role.exit_reason ? exit_reason_of(catalog_.schema(event.schema).fields[*role.exit_reason],
+                                             event.payload[*role.exit_reason])
+                            : std::string();
+  vcpu->on_cpu = true;
+  vcpu->exited = role.exit_reason.has_value();
+  vcpu->halted = is_halt(reason);
+  enter(*vcpu,
+        role.enters_guest ? VcpuState::kInGuest
+        : vcpu->halted    ? VcpuState::kIdle
+                          : VcpuState::kHypervisor,
+        event.time);
+}
+
+void VcpuTracker::on_host_event(const Event& event, const EventRole& role, uint32_t cpu) {
+  if (role.marks_loss) {
+    for (auto& [thread, vcpu] : vcpus_) {
+      close(vcpu, last_time_);
+      if (vcpu.doubt == Doubt::kNone) settle(vcpu, last_time_);
+      forget(vcpu, last_time_);
+      vcpu.exited = vcpu.halted = false;
+      vcpu.open.exit_reason.clear();
+    }
+    running_.clear();
+    return;
+  }
+  last_time_ = event.time;
+  if (role.switches) {
+    on_switch(event, *role.switches, cpu);
+  } else if (role.wakes) {
+    on_waking(event, *role.wakes);
+  } else if (role.enters_guest || role.exits_guest) {
+    on_entry_or_exit(event, role);
+  } else if (role.sign == EventRole::Sign::kThreadEnds) {
+    retire(event.tid, event.time);
+  } else if (Vcpu* vcpu = role.migrates ? vcpu_of(tid_in(event, role.migrates->thread)) : nullptr) {
+    vcpu->cpu = static_cast<uint32_t>(event.payload[role.migrates->cpu]);
+    if (vcpu->known && vcpu->open.state == VcpuState::kPreempted) {
+      enter(*vcpu, VcpuState::kPreempted, event.time, running_on(vcpu->cpu));
+    }
+  }
+}
+
+void VcpuTracker::on_guest_event(const Event& event, const EventRole& role, const CpuKey& cpu) {
+  const auto thread = threads_.find(cpu);
+  Vcpu* vcpu = thread == threads_.end() ? nullptr : vcpu_of(thread->second);
+  if (vcpu == nullptr) return;
+  if (role.marker) {
+    vcpu->busy_since = kNever;
+    return;
+  }
+  vcpu->queue.confirm();
+  if (!role.switches) return;
+  const bool busy = role.switches->next_thread(event) != Tid{0};
+  vcpu->busy_since = busy ? std::min(vcpu->busy_since, event.time + event.error) : kNever;
+}
+
+void VcpuTracker::on_fact(const Event& event, const EventRole& role) {
+  if (const auto change = pause_change(catalog_, event, role)) {
+    for (auto& [thread, vcpu] : vcpus_) {
+      if (vcpu.open.vcpu.machine != change->machine) continue;
+      vcpu.paused = change->paused;
+      const bool sleeps = vcpu.known && !vcpu.on_cpu && vcpu.open.state != VcpuState::kPreempted;
+      if (!sleeps || vcpu.paused == (vcpu.open.state == VcpuState::kPaused)) continue;
+      // The word of a pause comes just after the vCPUs have stopped, which did not block them.
+      vcpu.busy_since = kNever;
+      enter(vcpu, vcpu.paused ? VcpuState::kPaused : VcpuState::kIdle, std::max(event.time, vcpu.open.start));
+    }
+  } else if (trusted_fact(catalog_, event, role) == Fact::kQuota &&
+             catalog_.source_of(event.lane).machine == kHostMachine) {
+    const std::string_view cgroup = event.text(catalog_.schema(event.schema), 0);
+    const QuotaSample sample = QuotaSample::of(event);
+    const auto earlier = samples_.find(cgroup);
+    const QuotaSample before = earlier == samples_.end() ? sample : earlier->second;
+    for (auto& [thread, vcpu] : vcpus_) {
+      const ThreadName* name = catalog_.thread(kHostMachine, thread);
+      if (name == nullptr || !is_within(name->cgroup, cgroup)) continue;
+      vcpu.queue.apply(before, sample);
+      samples_.insert_or_assign(std::string(cgroup), sample);
+    }
   }
 }
 
 void VcpuTracker::update(std::span<const Event> events) {
-  for (; vcpus_seen_ < catalog_.vcpus().size(); ++vcpus_seen_) {
-    const VcpuInfo& info = catalog_.vcpus()[vcpus_seen_];
-    vcpus_[info.thread].open.vcpu = info;
-  }
-  if (vcpus_.empty()) return;
+  if (catalog_.vcpus().empty()) return;
   for (const Event& event : events) {
     const EventRole& role = roles_.of(event);
-    const bool wakes = role.wakes && role.wakes->target_cpu;
-    const bool matters = role.switches || wakes || role.enters_guest || role.exits_guest || role.marks_loss;
-    if (!matters || event.route != Route::kOrdered) continue;
-    if (catalog_.source_of(event.lane).machine != kHostMachine ||
-        catalog_.lane(event.lane).spec.kind != LaneKind::kCpu) {
-      continue;
-    }
-    last_time_ = event.time;
-    if (role.switches) {
-      on_switch(event, *role.switches);
-    } else if (role.wakes && role.wakes->target_cpu) {
-      on_waking(event, role.wakes->woken_thread(event),
-                static_cast<uint32_t>(event.payload[*role.wakes->target_cpu]));
-    } else if (role.marks_loss) {
-      finish();
-    } else {
-      on_entry_or_exit(event, role);
+    follow_catalog(event.time);
+    if (role.fact || role.marker) on_fact(event, role);
+    const LaneSpec& lane = catalog_.lane(event.lane).spec;
+    if (lane.kind != LaneKind::kCpu || role.sign == EventRole::Sign::kSample) continue;
+    const MachineId machine = catalog_.source_of(event.lane).machine;
+    if (machine != kHostMachine) {
+      on_guest_event(event, role, {machine, lane.cpu});
+    } else if (event.route == Route::kOrdered && (role.marks_loss || !role.marker)) {
+      on_host_event(event, role, lane.cpu);
     }
   }
 }
 
 void VcpuTracker::finish() {
-  for (auto& [thread, vcpu] : vcpus_) {
-    close(vcpu, last_time_);
-    forget(vcpu);
-  }
+  while (!vcpus_.empty()) retire(vcpus_.begin()->first, last_time_);
 }
 
 }  // namespace hvtrace

@@ -1,36 +1,33 @@
-// The one tracker of vCPU states: what each virtual CPU was doing, from the host's scheduler and KVM events
-// alone.
+// The one tracker of vCPU states: what each virtual CPU was doing, from the host's scheduler and KVM events.
+//
+//             exit                 sleeps
+//   in guest ------> hypervisor ---------> blocked ---+
+//      |  ^             |  ^                          | is woken
+//      |  +--- entry ---+  +--- runs --- preempted <--+
+//      |                                 or throttled |
+//      +--- halt ---> idle: polls, then sleeps -------+
+//
+// A thread can also be preempted wherever it runs. An emulated vCPU has no exits, so its guest's scheduler
+// says whether a sleep is idle or blocked. Either is paused while the VM is.
 #pragma once
 
-#include <functional>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
 #include "model/event_roles.hpp"
+#include "model/vcpu_queue.hpp"
 
 namespace hvtrace {
 
-enum class VcpuState : uint8_t {
-  kInGuest,     // An emulated vCPU is here whenever its thread runs.
-  kHypervisor,  // Its thread runs, outside the guest.
-  kPreempted,   // Its thread could run, and does not.
-  kIdle,
-};
-
-struct VcpuInterval {
-  VcpuInfo vcpu;
-  VcpuState state = VcpuState::kIdle;
-  Nanos start{};
-  Nanos end{};
-  std::string exit_reason{};  // For kHypervisor: of the last exit, if one was seen.
-  Tid preempted_by = kNoTid;  // For kPreempted: the host thread on its CPU. 0 is the idle task.
-};
-
 class VcpuTracker {
  public:
-  // `on_interval` gets each vCPU's intervals in order, as they end. The caller keeps the catalog current.
-  VcpuTracker(const Catalog& catalog, std::function<void(const VcpuInterval&)> on_interval)
+  // `on_interval` gets each vCPU's intervals in order, up to 2.5 s after their ends. The caller keeps the
+  // catalog current.
+  VcpuTracker(const Catalog& catalog, VcpuQueue::Output on_interval)
       : catalog_(catalog), on_interval_(std::move(on_interval)) {}
+  VcpuTracker(const VcpuTracker&) = delete;
+  VcpuTracker& operator=(const VcpuTracker&) = delete;
 
   // Takes the whole ordered stream. After lost host events, states are unknown until the next event tells.
   void update(std::span<const Event> events);
@@ -38,32 +35,57 @@ class VcpuTracker {
   void finish();
 
  private:
-  struct Vcpu {
-    VcpuInterval open;
-    bool known = false;
-    uint32_t cpu = 0;
-    Nanos woken_early = -kNever;  // The last waking that came while it still ran.
-    // It left its CPU to sleep just after such a waking, so it may be asleep or runnable. Its intervals are
-    // held back until it runs, which confirms them, or is woken again, which makes them one sleep.
-    bool may_sleep = false;
-    std::vector<VcpuInterval> held_back;
+  // Why a vCPU that looks preempted may have been idle.
+  enum class Doubt : uint8_t {
+    kNone,
+    kMaySleep,     // It left its CPU to sleep, just after a waking. A second waking shows that it did sleep.
+    kMayBeHalted,  // It was preempted as it polled. If it next sleeps, nothing had come for it.
   };
 
+  struct Vcpu {
+    explicit Vcpu(const VcpuQueue::Output& output) : queue(output) {}
+
+    VcpuInterval open;
+    bool known = false;
+    bool on_cpu = false;
+    bool exited = false;  // It is out of the guest, by an exit that was seen.
+    bool halted = false;  // That exit was a halt.
+    bool paused = false;
+    uint32_t cpu = 0;
+    Nanos woken_early = -kNever;  // The last waking that came while it still ran.
+    Nanos busy_since = kNever;    // Since when its guest has run threads on it, at the latest.
+    Doubt doubt = Doubt::kNone;
+    std::vector<VcpuInterval> waiting;  // Those of a wait that has not been settled yet.
+    VcpuQueue queue;
+  };
+
+  void follow_catalog(Nanos time);
   Vcpu* vcpu_of(Tid thread);
-  void enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by = kNoTid);
-  void close(Vcpu& vcpu, Nanos time);
-  void confirm_preemption(Vcpu& vcpu);
-  static void forget(Vcpu& vcpu);
-  void on_switch(const Event& event, const EventRole::Switch& fields);
-  void on_waking(const Event& event, Tid woken, uint32_t target_cpu);
+  void retire(Tid thread, Nanos time);
+  static void enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by = kNoTid);
+  static void close(Vcpu& vcpu, Nanos time);
+  static void settle(Vcpu& vcpu, Nanos time);
+  static void turn_idle(Vcpu& vcpu);
+  static void forget(Vcpu& vcpu, Nanos time);
+  static void begin_running(Vcpu& vcpu, uint32_t cpu, Nanos time);
+  static void stop_running(Vcpu& vcpu, const Event& event, const EventRole::Switch& fields);
+  Tid running_on(uint32_t cpu) const;
+  void on_host_event(const Event& event, const EventRole& role, uint32_t cpu);
+  void on_switch(const Event& event, const EventRole::Switch& fields, uint32_t cpu);
+  void on_waking(const Event& event, const EventRole::Waking& fields);
   void on_entry_or_exit(const Event& event, const EventRole& role);
+  void on_guest_event(const Event& event, const EventRole& role, const CpuKey& cpu);
+  void on_fact(const Event& event, const EventRole& role);
 
   const Catalog& catalog_;
-  std::function<void(const VcpuInterval&)> on_interval_;
+  VcpuQueue::Output on_interval_;
   EventRoles roles_{catalog_};
   size_t vcpus_seen_ = 0;
-  std::unordered_map<Tid, Vcpu> vcpus_;
-  std::unordered_map<uint32_t, Tid> running_;  // By host CPU.
+  std::multimap<Nanos, VcpuInfo> upcoming_;  // By their starts.
+  std::map<Tid, Vcpu> vcpus_;
+  std::map<CpuKey, Tid> threads_;                            // The thread that last ran as each vCPU.
+  std::unordered_map<uint32_t, Tid> running_;                // By host CPU.
+  std::map<std::string, QuotaSample, std::less<>> samples_;  // The latest, of the cgroups that hold vCPUs.
   Nanos last_time_{};
 };
 

@@ -6,7 +6,7 @@
 
 namespace hvtrace {
 
-enum class Fact : uint8_t { kHypervisor, kDisk, kPause, kResume, kQuota };
+enum class Fact : uint8_t { kHypervisor, kDisk, kPause, kResume, kQuota, kVcpuWait };
 
 // Indexed by Fact. `vm` is a machine's name, and a limit of 0 is no limit.
 inline std::vector<Schema> fact_schemas() {
@@ -30,6 +30,9 @@ inline std::vector<Schema> fact_schemas() {
        kInstant,
        {text("cgroup"), number("quota_ns"), number("period_ns"), number("throttled_ns"),
         number("throttled_periods")}},
+      // How long a vCPU's thread has waited for a CPU in all. Only where the host's scheduler is not
+      // recorded.
+      {"vm", "vcpu_wait", kInstant, {text("vm"), number("vcpu"), number("waited_ns")}},
   };
 }
 

@@ -9,9 +9,13 @@ namespace hvtrace::perfetto {
 inline std::string label_of(const VcpuInterval& interval, const Catalog& catalog) {
   if (interval.state == VcpuState::kInGuest) return "in guest";
   if (interval.state == VcpuState::kIdle) return "idle";
-  if (interval.state == VcpuState::kHypervisor) {
-    return interval.exit_reason.empty() ? "hypervisor" : "hypervisor: " + interval.exit_reason;
+  if (interval.state == VcpuState::kThrottled) return "throttled";
+  if (interval.state == VcpuState::kPaused) return "paused";
+  if (interval.state != VcpuState::kPreempted) {
+    const std::string label = interval.state == VcpuState::kBlocked ? "blocked" : "hypervisor";
+    return interval.exit_reason.empty() ? label : label + ": " + interval.exit_reason;
   }
+  if (interval.preempted_by == kNoTid) return "preempted";
   if (interval.preempted_by == Tid{0}) return "waking up";
   for (const VcpuInfo& other : catalog.vcpus()) {
     if (other.thread != interval.preempted_by) continue;

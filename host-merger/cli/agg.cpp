@@ -51,6 +51,7 @@ int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
   RecordCommand& record_command = arguments.record_command;
   record_command.extra_sink = &filter;
   record_command.recording.session.sources.patterns = arguments.part.patterns;
+  record_command.recording.session.sources.slices = arguments.part.slices;
   record_command.recording.session.sources.kernel = !arguments.no_kernel;
   EventLoop loop;
   Interruption interruption(loop);
@@ -69,7 +70,8 @@ int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregat
         "-d, --vm, --no-kernel, --opencl and a command are for recording; give --live in place of the file");
   }
   TraceFile trace(arguments.first);
-  if (const auto unknown = unknown_arguments(aggregator.aggregation(), trace.catalog()); !unknown.empty()) {
+  if (const auto unknown = unknown_arguments(aggregator.aggregation(), catalog_of(trace, arguments.part));
+      !unknown.empty()) {
     throw UsageError(unknown.front());
   }
   play(trace, arguments.part, Purpose::kAnalysis, aggregator);

@@ -75,12 +75,33 @@ class LiveSink final : public Sink {
   std::atomic<bool> reader_gone_ = false;
 };
 
+void warn_if_absent(const query::SliceSpec& slice, const Catalog& catalog) {
+  const bool began =
+      std::any_of(catalog.schemas().begin(), catalog.schemas().end(), [&](const Schema& schema) {
+        return schema.kind != EventKind::kEnd && schema.full_name() == slice.event_name();
+      });
+  const bool has_machine =
+      std::any_of(catalog.machines().begin(), catalog.machines().end(),
+                  [&](auto& machine) { return slice.begin.events.front().covers_machine(machine.name); });
+  // A slice's own probes are not in the catalog.
+  const std::vector<std::string> problems =
+      slice.probes.empty() ? query::slice_problems(catalog, {&slice, 1}) : std::vector<std::string>{};
+  if (!has_machine)
+    return warn("no " + slice.event_name() + " began, since its machine was not recorded; add --vm");
+  for (const std::string& problem : problems) warn(problem);
+  if (!began && problems.empty())
+    warn("no " + slice.event_name() + " began on " + (slice.machine.empty() ? "any machine" : slice.machine) +
+         "; check that its code ran, and there");
+}
+
 void print_summary(const RecordCommand& command, const Catalog& catalog) {
   std::fputs(source_table(catalog).c_str(), stderr);
   for (const std::string& note : ledger_notes(catalog)) warn(note);
   for (const std::string& pattern : unmatched_patterns(command.recording.session.sources.patterns, catalog)) {
     warn("no event matched '" + pattern + "'; `hvtrace list` shows what there is");
   }
+  for (const query::SliceSpec& slice : query::parse_slices(command.recording.session.sources.slices))
+    warn_if_absent(slice, catalog);
   const auto is_opencl = [](const SourceInfo& source) { return source.name.starts_with("OpenCL "); };
   if (command.opencl && std::none_of(catalog.sources().begin(), catalog.sources().end(), is_opencl)) {
     warn(

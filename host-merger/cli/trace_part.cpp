@@ -6,7 +6,9 @@
 #include "cli/progress.hpp"
 #include "export/filter_sink.hpp"
 #include "file/cut.hpp"
+#include "query/slice_sink.hpp"
 #include "query/where_sink.hpp"
+#include "sources/kernel/slice_request.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -57,15 +59,17 @@ void play_matching(TraceFile& trace, const TracePart& part, Purpose purpose, Sin
   FilterSink filter(part.patterns, purpose != Purpose::kExport, sink);
   Fanout both;
   both.add(progress);
-  both.add(filter);
+  std::optional<query::SliceSink> slices;
+  if (!part.slices.empty())
+    slices.emplace(query::parse_slices(part.slices), filter, query::SliceSink::kHoldBytesForFiles);
+  both.add(slices ? static_cast<Sink&>(*slices) : filter);
   trace.replay(both, window);
 }
 
 }  // namespace
 
 Command& add_part_options(Command& command, TracePart& part) {
-  return command
-      .option("-e,--event", "PATTERN", part.patterns, "A glob over [machine/]category:name; ! excludes")
+  command.option("-e,--event", "PATTERN", part.patterns, "A glob over [machine/]category:name; ! excludes")
       .option(
           "--where", "EXPR", [&](auto& text) { part.where.emplace(text); },
           "A condition, as in 'dur > 5ms && machine == \"web1\"'")
@@ -74,18 +78,42 @@ Command& add_part_options(Command& command, TracePart& part) {
           "From the trace's start, as in 1.5s")
       .option(
           "--to", "T", [&](auto& text) { part.to = parse_duration(text); }, "Likewise");
+  return add_slice_option(command, part);
+}
+
+Command& add_slice_option(Command& command, TracePart& part) {
+  const auto add = [&part](const std::string& text) {
+    check_slice(text);
+    part.slices.push_back(text);
+  };
+  return command
+      .option("--slice", "SPEC", add, "[machine/]NAME=event:PATTERN..PATTERN [key=FIELD]: makes slice:NAME")
+      .repeatable();
+}
+
+Catalog catalog_of(const TraceFile& trace, const TracePart& part) {
+  const std::vector<query::SliceSpec> slices = query::parse_slices(part.slices);
+  for (const query::SliceSpec& slice : slices) {
+    if (slice.form == query::SliceSpec::Form::kEvents) continue;
+    throw UsageError(slice.event_name() + " needs events that a file does not have; give that --slice to " +
+                     "`hvtrace record`, or use the form event:PATTERN..PATTERN");
+  }
+  return query::with_slice_schemas(trace.catalog(), slices);
 }
 
 void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
   check_times(trace, part);
-  for (const std::string& pattern : unmatched_patterns(part.patterns, trace.catalog())) {
+  const Catalog catalog = catalog_of(trace, part);
+  for (const std::string& problem : query::slice_problems(trace.catalog(), query::parse_slices(part.slices)))
+    warn(problem);
+  for (const std::string& pattern : unmatched_patterns(part.patterns, catalog)) {
     warn("no event in the trace matches '" + pattern + "'");
   }
   if (!part.where) return play_matching(trace, part, purpose, sink);
 
-  for (const std::string& sentence : part.where->unknown_arguments(trace.catalog())) warn(sentence);
+  for (const std::string& sentence : part.where->unknown_arguments(catalog)) warn(sentence);
   query::WhereSink where(*part.where, purpose != Purpose::kExport, sink);
-  if (query::Judge(*part.where, trace.catalog()).waits_for_ends()) {
+  if (query::Judge(*part.where, catalog).waits_for_ends()) {
     Fanout nowhere;
     query::WhereSink first_pass(*part.where, true, nowhere);
     first_pass.only_find_passing_begins();

@@ -14,12 +14,19 @@ struct TracePart {
   std::optional<query::Expression> where{};
   std::optional<Nanos> from{};
   std::optional<Nanos> to{};
+  std::vector<std::string> slices{};  // As for --slice. The patterns and the condition see them.
 
-  bool by_time_alone() const { return (from || to) && patterns.empty() && !where; }
+  bool by_time_alone() const { return (from || to) && patterns.empty() && !where && slices.empty(); }
 };
 
-// -e, --where, --from and --to.
+// -e, --where, --from, --to and --slice.
 Command& add_part_options(Command& command, TracePart& part);
+// Only --slice, for a command that reads a file.
+Command& add_slice_option(Command& command, TracePart& part);
+
+// The trace's catalog with the events of the part's slices, for checking names. Throws UsageError for a slice
+// of a form that only a recording can make.
+Catalog catalog_of(const TraceFile& trace, const TracePart& part);
 
 enum class Purpose : uint8_t {
   kPrinting,

@@ -6,6 +6,7 @@
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
+#include "sources/kernel/slice_request.hpp"
 
 namespace hvtrace {
 namespace {
@@ -136,7 +137,7 @@ std::optional<wire::Start> Recorder::request_of(const std::string& machine) cons
 SessionFilter Recorder::filter_of(const SessionConfig& config) const {
   const auto has_guest = [this, privileged = config.privileged(), vms = config.vms](
                              const std::string& guest) { return privileged && pool_.covers(vms, guest); };
-  SessionFilter filter(config.sources, has_guest);
+  SessionFilter filter(without_slices(config.sources), has_guest);
   if (options_.standalone) filter.pass_all();
   return filter;
 }

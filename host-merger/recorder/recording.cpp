@@ -3,13 +3,25 @@
 #include <csignal>
 
 #include "base/assert.hpp"
+#include "sources/kernel/event_sets.hpp"
 
 namespace hvtrace {
+namespace {
+
+// Which of a kernel's events the user asked for, apart from those that slices need.
+query::SliceSink::Recorded recorded_by(const wire::Start& request) {
+  return [request](const std::string& machine, const Schema& schema) {
+    const EventFilter filter(EventFilter::for_machine(request.patterns, machine));
+    return request.kernel && filter.passes(schema.category, schema.name, in_default_set(schema.full_name()));
+  };
+}
+
+}  // namespace
 
 Recording::Recording(EventLoop& loop, RecordingConfig config, Sink* also)
     : loop_(loop),
       config_(std::move(config)),
-      storage_(loop, config_.outputs, config_.storage, also),
+      storage_(loop, config_.outputs, config_.storage, config_.session.sources.slices, also),
       snapshot_signal_(loop.on_signals({SIGUSR1}, [this](int) { storage_.request_snapshot("SIGUSR1"); })) {}
 
 Task<> Recording::start(std::unique_ptr<SessionLink> link) {
@@ -25,6 +37,7 @@ Task<> Recording::restart() {
 Task<> Recording::begin_run() {
   HVTRACE_ASSERT(!running_);
   storage_.watch_triggers(true);
+  storage_.set_recorded(recorded_by(config_.session.sources));
   co_await link_->begin(config_.session, storage_);
   running_ = true;
   time_is_up_ = false;
@@ -37,6 +50,7 @@ Task<> Recording::begin_run() {
 Task<> Recording::change(SessionConfig session) {
   if (running_) co_await link_->begin(session, storage_);
   config_.session = std::move(session);
+  storage_.set_recorded(recorded_by(config_.session.sources));
 }
 
 bool Recording::should_stop() const {

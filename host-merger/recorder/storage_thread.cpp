@@ -21,8 +21,8 @@ void StorageThread::Tap::write(const SharedBatch& batch) {
 }
 
 StorageThread::StorageThread(EventLoop& loop, const std::vector<std::string>& paths,
-                             const StorageConfig& config, Sink* also)
-    : loop_(loop), tap_(also), storage_(paths, config, tap_), worker_(loop) {}
+                             const StorageConfig& config, const std::vector<std::string>& slices, Sink* also)
+    : loop_(loop), tap_(also), storage_(paths, config, slices, tap_), worker_(loop) {}
 
 Catalog StorageThread::catalog() const { return tap_.catalog(); }
 
@@ -75,6 +75,10 @@ Task<> StorageThread::catch_up() {
   return worker_.run([this] {
     if (failure_) std::rethrow_exception(failure_);
   });
+}
+
+void StorageThread::set_recorded(query::SliceSink::Recorded recorded) {
+  post([this, recorded = std::move(recorded)] { storage_.set_recorded(recorded); });
 }
 
 void StorageThread::request_snapshot(const std::string& cause) {

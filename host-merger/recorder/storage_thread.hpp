@@ -15,7 +15,7 @@ class StorageThread final : public SessionOutput {
  public:
   // `also`, if there is one, gets what the outputs get, on the storage's thread. Throws as Storage does.
   StorageThread(EventLoop& loop, const std::vector<std::string>& paths, const StorageConfig& config,
-                Sink* also);
+                const std::vector<std::string>& slices, Sink* also);
 
   void write(const SharedBatch& batch) override;
   void flush() override;
@@ -33,7 +33,8 @@ class StorageThread final : public SessionOutput {
 
   // Waits until it has stored all that it was given. Throws what a sink has thrown.
   Task<> catch_up();
-  // These four are as in Storage.
+  // These five are as in Storage.
+  void set_recorded(query::SliceSink::Recorded recorded);
   void request_snapshot(const std::string& cause);
   Task<Storage::Player> contents();
   Task<> clear();

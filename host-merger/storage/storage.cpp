@@ -7,10 +7,12 @@
 
 namespace hvtrace {
 
-Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& config, Sink& also)
+Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& config,
+                 const std::vector<std::string>& slices, Sink& also)
     : paths_(paths),
       snapshot_paths_(paths.empty() ? std::vector{config.snapshot_path} : paths),
       size_(config.size) {
+  if (!slices.empty()) slices_.emplace(query::parse_slices(slices), entry_);
   if (!config.where.empty()) where_.emplace(query::Expression(config.where), false, kept_);
   entry_.add(where_ ? static_cast<Sink&>(*where_) : kept_);
   if (!config.stop_on.empty()) entry_.add(stop_trigger_.emplace(config.stop_on, config.after));

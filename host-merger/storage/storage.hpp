@@ -4,6 +4,7 @@
 #include <future>
 #include <optional>
 
+#include "query/slice_sink.hpp"
 #include "storage/flight_recorder.hpp"
 #include "storage/rotation.hpp"
 #include "storage/storage_config.hpp"
@@ -18,9 +19,15 @@ class Storage {
 
   // `also` gets what passes the config's filter, as the outputs do. Throws UsageError or Error; no file
   // changes until there is something to put in it.
-  Storage(const std::vector<std::string>& paths, const StorageConfig& config, Sink& also);
+  Storage(const std::vector<std::string>& paths, const StorageConfig& config,
+          const std::vector<std::string>& slices, Sink& also);
 
-  Sink& sink() { return entry_; }
+  // It makes the slices first, so that the filter and the triggers see them.
+  Sink& sink() { return slices_ ? static_cast<Sink&>(*slices_) : entry_; }
+  // As in SliceSink.
+  void set_recorded(query::SliceSink::Recorded recorded) {
+    if (slices_) slices_->set_recorded(std::move(recorded));
+  }
   // Acts on triggers that are due. Returns whether the recording should end.
   bool poll(Nanos horizon);
   // In ring mode: writes the ring to the next numbered files, on a thread of its own.
@@ -50,6 +57,7 @@ class Storage {
   std::optional<Trigger> stop_trigger_;
   std::optional<Trigger> snapshot_trigger_;
   Fanout entry_;
+  std::optional<query::SliceSink> slices_;
   bool closed_ = false;
 
   std::optional<std::string> wanted_snapshot_;

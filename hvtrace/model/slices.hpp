@@ -12,6 +12,28 @@
 
 namespace hvtrace {
 
+// The category of the slices that --slice makes.
+inline constexpr std::string_view kSliceCategory = "slice";
+// After these, a thread's open slices will never end; after the second, those in its program.
+inline constexpr std::string_view kThreadExitEvent = "sched:sched_process_exit";
+inline constexpr std::string_view kThreadExecEvent = "sched:sched_process_exec";
+
+// A slice of --slice whose end did not come, as after a failed query or a longjmp, is closed when that
+// becomes plain. Its end then has only this field, which says why. How long such a slice took is not known.
+inline constexpr std::string_view kMissedEndField = "missed_end";
+
+inline Schema missed_end_schema(const std::string& name) {
+  return {std::string(kSliceCategory),
+          name,
+          EventKind::kEnd,
+          {{std::string(kMissedEndField), FieldType::kString}}};
+}
+
+inline bool is_missed_end(const Schema& schema) {
+  return schema.kind == EventKind::kEnd && schema.fields.size() == 1 &&
+         schema.fields[0].name == kMissedEndField && schema.category == kSliceCategory;
+}
+
 // An event with its own copy of the payload.
 class OwnedEvent {
  public:

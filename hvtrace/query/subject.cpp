@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "model/slices.hpp"
 
 namespace hvtrace::query {
 namespace {
@@ -23,7 +24,11 @@ Datum id_unless_negative(int32_t id) { return id < 0 ? Datum{} : Datum::of(id); 
 }  // namespace
 
 std::optional<Nanos> Subject::duration() const {
-  if (other_half != nullptr) return std::chrono::abs(other_half->time - event.time);
+  if (other_half != nullptr) {
+    if (is_missed_end(catalog.schema(other_half->schema)) || is_missed_end(catalog.schema(event.schema)))
+      return std::nullopt;
+    return std::chrono::abs(other_half->time - event.time);
+  }
   if (catalog.schema(event.schema).kind == EventKind::kSpan) return event.duration();
   return std::nullopt;
 }

@@ -1,115 +1,188 @@
 #include "sources/kernel/elf_file.hpp"
 
-#include <elf.h>
 #include <fcntl.h>
+#include <gelf.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cstring>
-#include <optional>
-#include <vector>
 
 #include "base/error.hpp"
-#include "base/handles.hpp"
+#include "record/schema.hpp"
 
 namespace hvtrace {
 namespace {
 
-// A browser's symbols take about 200 MiB.
+// A browser's symbols take about 200 MiB. A QEMU with all its probes has 5,000 sites in 400 KiB of notes.
 constexpr uint64_t kMaxTableBytes = uint64_t{512} << 20;
+constexpr uint64_t kMaxNoteBytes = uint64_t{8} << 20;
+constexpr size_t kMaxSegments = 256;
+constexpr size_t kMaxOperandBytes = 1024;
 // In a table of versions, it marks those that are kept only for old programs.
-constexpr Elf64_Versym kOldVersion = 0x8000;
+constexpr GElf_Versym kOldVersion = 0x8000;
+constexpr GElf_Word kProbeNote = 3;
 
-class ElfFile {
- public:
-  explicit ElfFile(const std::string& path) : path_(path) {
-    struct stat info {};
-    // Opening a device can have effects of its own.
-    if (::stat(path.c_str(), &info) != 0) throw_errno("cannot open '" + path + "'");
-    size_ = static_cast<uint64_t>(info.st_size);
-    require(S_ISREG(info.st_mode));
-    fd_.reset(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    if (!fd_) throw_errno("cannot open '" + path + "'");
-    const Elf64_Ehdr header = read<Elf64_Ehdr>(0, sizeof(Elf64_Ehdr)).front();
-    require(std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_ident[EI_CLASS] == ELFCLASS64);
-    sections_ = read<Elf64_Shdr>(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+struct ElfSection {
+  Elf_Scn* section = nullptr;
+  GElf_Shdr header{};
+
+  // libelf reads a section whole, and would unpack a compressed one.
+  bool fits(uint64_t most) const { return header.sh_size <= most && (header.sh_flags & SHF_COMPRESSED) == 0; }
+  Elf_Data* data(uint64_t most) const {
+    return section != nullptr && fits(most) ? elf_getdata(section, nullptr) : nullptr;
   }
-
-  // The dynamic table comes first, since only it tells a function's versions apart.
-  uint64_t offset_of(const std::string& name) const {
-    std::optional<Elf64_Sym> symbol = find(SHT_DYNSYM, name);
-    if (!symbol) symbol = find(SHT_SYMTAB, name);
-    if (!symbol) {
-      throw Error("'" + path_ + "' defines no function '" + name +
-                  "'; `nm` or `nm -D` shows its own, and a library's is probed in that library");
-    }
-    if (ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) {
-      throw Error("'" + name + "' only chooses among variants when it is loaded; probe one of those");
-    }
-    const Elf64_Shdr& code = sections_[symbol->st_shndx];
-    require(symbol->st_value - code.sh_addr < code.sh_size);
-    return symbol->st_value - code.sh_addr + code.sh_offset;
-  }
-
- private:
-  void require(bool holds) const {
-    if (!holds) throw Error("'" + path_ + "' is not a whole 64-bit program or library");
-  }
-
-  template <class Entry>
-  std::vector<Entry> read(uint64_t offset, uint64_t bytes) const {
-    require(offset <= size_ && bytes <= std::min(size_ - offset, kMaxTableBytes) &&
-            bytes % sizeof(Entry) == 0);
-    std::vector<Entry> entries(bytes / sizeof(Entry));
-    require(::pread(fd_.get(), entries.data(), bytes, static_cast<off_t>(offset)) ==
-            static_cast<ssize_t>(bytes));
-    return entries;
-  }
-
-  const Elf64_Shdr* section(Elf64_Word type) const {
-    for (const Elf64_Shdr& candidate : sections_) {
-      if (candidate.sh_type == type) return &candidate;
-    }
-    return nullptr;
-  }
-
-  template <class Entry>
-  std::vector<Entry> content(const Elf64_Shdr* part) const {
-    return part != nullptr ? read<Entry>(part->sh_offset, part->sh_size) : std::vector<Entry>{};
-  }
-
-  std::optional<Elf64_Sym> find(Elf64_Word table_type, const std::string& name) const {
-    const Elf64_Shdr* table = section(table_type);
-    if (table == nullptr) return std::nullopt;
-    require(table->sh_link < sections_.size());
-    const auto symbols = content<Elf64_Sym>(table);
-    const auto versions = content<Elf64_Versym>(table_type == SHT_DYNSYM ? section(SHT_GNU_versym) : nullptr);
-    const auto names = content<char>(&sections_[table->sh_link]);
-    require(!names.empty() && names.back() == 0);
-    std::optional<Elf64_Sym> found;
-    for (size_t i = 0; i < symbols.size(); ++i) {
-      const Elf64_Sym& symbol = symbols[i];
-      const int type = ELF64_ST_TYPE(symbol.st_info);
-      const bool defined = symbol.st_shndx != SHN_UNDEF && symbol.st_shndx < sections_.size();
-      if (!defined || (type != STT_FUNC && type != STT_GNU_IFUNC) || symbol.st_name >= names.size() ||
-          name != &names[symbol.st_name]) {
-        continue;
-      }
-      // Global symbols follow local ones, so the last is the best.
-      if (!found || i >= versions.size() || (versions[i] & kOldVersion) == 0) found = symbol;
-    }
-    return found;
-  }
-
-  const std::string& path_;
-  Fd fd_;
-  uint64_t size_ = 0;
-  std::vector<Elf64_Shdr> sections_;
 };
+
+ElfSection section_at(Elf* elf, size_t index) {
+  ElfSection found{elf_getscn(elf, index)};
+  return gelf_getshdr(found.section, &found.header) != nullptr ? found : ElfSection{};
+}
+
+template <class Holds>
+ElfSection first_section(Elf* elf, Holds holds) {
+  for (ElfSection next; (next.section = elf_nextscn(elf, next.section)) != nullptr;) {
+    if (gelf_getshdr(next.section, &next.header) != nullptr && holds(next.header)) return next;
+  }
+  return {};
+}
+
+ElfSection section_of_type(Elf* elf, GElf_Word type) {
+  return first_section(elf, [&](const GElf_Shdr& header) { return header.sh_type == type; });
+}
+
+ElfSection section_named(Elf* elf, std::string_view name) {
+  size_t names = 0;
+  if (elf_getshdrstrndx(elf, &names) != 0 || !section_at(elf, names).fits(kMaxTableBytes)) return {};
+  return first_section(elf, [&](const GElf_Shdr& header) {
+    const char* own = elf_strptr(elf, names, header.sh_name);
+    return own != nullptr && own == name;
+  });
+}
+
+std::optional<GElf_Sym> symbol_in(Elf* elf, GElf_Word table_type, const std::string& name, bool function) {
+  const ElfSection table = section_of_type(elf, table_type);
+  Elf_Data* symbols = table.data(kMaxTableBytes);
+  if (symbols == nullptr || !section_at(elf, table.header.sh_link).fits(kMaxTableBytes)) return std::nullopt;
+  Elf_Data* versions =
+      table_type == SHT_DYNSYM ? section_of_type(elf, SHT_GNU_versym).data(kMaxTableBytes) : nullptr;
+  std::optional<GElf_Sym> found;
+  GElf_Sym symbol{};
+  for (int i = 0; gelf_getsym(symbols, i, &symbol) != nullptr; ++i) {
+    const int type = GELF_ST_TYPE(symbol.st_info);
+    const bool fits = function ? type == STT_FUNC || type == STT_GNU_IFUNC : type == STT_OBJECT;
+    if (!fits || symbol.st_shndx == SHN_UNDEF) continue;
+    const char* own = elf_strptr(elf, table.header.sh_link, symbol.st_name);
+    if (own == nullptr || name != own) continue;
+    GElf_Versym version = 0;
+    gelf_getversym(versions, i, &version);
+    // Global symbols follow local ones, so the last is the best.
+    if (!found || (version & kOldVersion) == 0) found = symbol;
+  }
+  return found;
+}
+
+// The dynamic table comes first, since only it tells a function's versions apart.
+std::optional<GElf_Sym> symbol_named(Elf* elf, const std::string& name, bool function) {
+  const std::optional<GElf_Sym> symbol = symbol_in(elf, SHT_DYNSYM, name, function);
+  return symbol ? symbol : symbol_in(elf, SHT_SYMTAB, name, function);
+}
+
+// Takes a text and its NUL from the start of `left`.
+bool take_text(std::string_view& left, size_t most, std::string& text) {
+  const size_t length = left.find('\0');
+  if (length > most) return false;
+  text = left.substr(0, length);
+  left.remove_prefix(length + 1);
+  return true;
+}
 
 }  // namespace
 
-uint64_t find_function(const std::string& path, const std::string& name) {
-  return ElfFile(path).offset_of(name);
+void ElfFile::Close::operator()(Elf* elf) const { elf_end(elf); }
+
+ElfFile::ElfFile(std::string path) : path_(std::move(path)) {
+  static const bool kLibraryFits = elf_version(EV_CURRENT) != EV_NONE;
+  struct stat info {};
+  // Opening a device can have effects of its own.
+  if (::stat(path_.c_str(), &info) != 0) throw_errno("cannot open '" + path_ + "'");
+  require(kLibraryFits && S_ISREG(info.st_mode));
+  fd_.reset(::open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!fd_) throw_errno("cannot open '" + path_ + "'");
+  // It is read and not mapped, since it may shrink meanwhile.
+  elf_.reset(elf_begin(fd_.get(), ELF_C_READ, nullptr));
+  GElf_Ehdr header{};
+  size_t sections = 0;
+  require(gelf_getehdr(elf_.get(), &header) != nullptr && header.e_ident[EI_CLASS] == ELFCLASS64 &&
+          header.e_ident[EI_DATA] == ELFDATA2LSB && elf_getshdrnum(elf_.get(), &sections) == 0);
+  // libelf takes a file that was cut short for one with no sections.
+  require(sections > 0 || header.e_shnum == 0);
+}
+
+void ElfFile::require(bool holds) const {
+  if (!holds) throw Error("'" + path_ + "' is not a whole 64-bit program or library");
+}
+
+std::optional<uint64_t> ElfFile::offset_of(uint64_t address) const {
+  GElf_Phdr segment{};
+  for (size_t i = 0; i < kMaxSegments && gelf_getphdr(elf_.get(), static_cast<int>(i), &segment) != nullptr;
+       ++i) {
+    if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_filesz)
+      return address - segment.p_vaddr + segment.p_offset;
+  }
+  return std::nullopt;
+}
+
+uint64_t ElfFile::offset_of_function(const std::string& name) const {
+  const std::optional<GElf_Sym> symbol = symbol_named(elf_.get(), name, true);
+  if (!symbol) {
+    throw Error("'" + path_ + "' defines no function '" + name +
+                "'; `nm` or `nm -D` shows its own, and a library's is probed in that library");
+  }
+  if (GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC)
+    throw Error("'" + name + "' only chooses among variants when it is loaded; probe one of those");
+  const std::optional<uint64_t> offset = offset_of(symbol->st_value);
+  require(offset.has_value());
+  return offset.value_or(0);
+}
+
+std::optional<uint64_t> ElfFile::address_of_variable(const std::string& name) const {
+  const std::optional<GElf_Sym> symbol = symbol_named(elf_.get(), name, false);
+  return symbol ? std::optional(symbol->st_value) : std::nullopt;
+}
+
+std::vector<ProbeSite> ElfFile::probe_sites() const {
+  const ElfSection section = section_named(elf_.get(), ".note.stapsdt");
+  if (section.section == nullptr) return {};
+  Elf_Data* notes = section.data(kMaxNoteBytes);
+  require(notes != nullptr && notes->d_buf != nullptr);
+  const ElfSection base = section_named(elf_.get(), ".stapsdt.base");
+  std::vector<ProbeSite> sites;
+  GElf_Nhdr note{};
+  size_t name_at = 0;
+  size_t content_at = 0;
+  for (size_t next = 0; (next = gelf_getnote(notes, next, &note, &name_at, &content_at)) != 0;) {
+    if (note.n_type != kProbeNote) continue;
+    // The site's address, that of the base section when the note was made, and the semaphore's.
+    std::array<uint64_t, 3> addresses{};
+    std::string_view left(static_cast<const char*>(notes->d_buf) + content_at, note.n_descsz);
+    require(left.size() > sizeof addresses);
+    std::memcpy(addresses.data(), left.data(), sizeof addresses);
+    left.remove_prefix(sizeof addresses);
+    ProbeSite site;
+    require(take_text(left, kMaxNameBytes, site.provider) && take_text(left, kMaxNameBytes, site.name) &&
+            take_text(left, kMaxOperandBytes, site.operands));
+    // Prelinking moves the sections, and leaves the notes as they were.
+    const uint64_t moved = base.section != nullptr ? base.header.sh_addr - addresses[1] : 0;
+    site.address = addresses[0] + moved;
+    const std::optional<uint64_t> offset = offset_of(site.address);
+    const std::optional<uint64_t> semaphore = addresses[2] == 0 ? 0 : offset_of(addresses[2] + moved);
+    // The linker keeps the notes of code that it has dropped.
+    if (addresses[0] == 0 || !offset || !semaphore) continue;
+    site.offset = *offset;
+    site.semaphore = *semaphore;
+    sites.push_back(std::move(site));
+  }
+  return sites;
 }
 
 }  // namespace hvtrace

@@ -6,7 +6,9 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "query/slice_spec.hpp"
 #include "sources/kernel/event_sets.hpp"
+#include "sources/kernel/slice_request.hpp"
 #include "sources/requests.hpp"
 
 namespace hvtrace {
@@ -50,6 +52,9 @@ void KernelConfig::permit(const wire::Start& wanted, const Permission& permissio
   // A probe reads any memory, and can crash a program that is not the client's.
   if (!wanted.probes.empty() && permission.level < Permission::Level::kEverything)
     throw NotPermitted("the service takes --probe from root alone");
+  if (!wanted.slices.empty() && permission.level < Permission::Level::kEverything)
+    throw NotPermitted("the service takes --slice from root alone");
+  for (const query::SliceSpec& slice : query::parse_slices(wanted.slices)) check_slice(slice.text);
   if (permission.level >= Permission::Level::kAllData) return;
   const EventFilter filter(EventFilter::for_machine(wanted.patterns, "host"));
   if (!wanted.devices.empty() || !wanted.stacks.empty() || (wanted.kernel && find_kernel_pattern(filter)))
@@ -93,8 +98,9 @@ void KernelConfig::choose_from(std::vector<std::string> tracepoints) {
 }
 
 std::string KernelConfig::demand() const {
+  if (!probes.empty()) return probes.front().title();
   if (const auto pattern = find_kernel_pattern(filter)) return pattern->text;
-  return !devices.empty() ? devices.front().pattern : !probes.empty() ? probes.front().event_name() : "";
+  return !devices.empty() ? devices.front().pattern : "";
 }
 
 bool KernelConfig::wants_stack(const Schema& schema) const {

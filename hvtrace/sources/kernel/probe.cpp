@@ -6,6 +6,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "sources/kernel/elf_file.hpp"
+#include "sources/kernel/static_probes.hpp"
 #include "sources/kernel/tracefs.hpp"
 #include "wire/frame.hpp"
 
@@ -37,8 +38,17 @@ std::string with_registers(std::string argument) {
 
 std::string place_of(const ProbeSpec& spec) {
   if (spec.file.empty()) return spec.symbol + "+" + std::to_string(spec.offset);
-  const uint64_t start = spec.symbol.empty() ? 0 : find_function(spec.file, spec.symbol);
+  const uint64_t start = spec.symbol.empty() ? 0 : ElfFile(spec.file).offset_of_function(spec.symbol);
   return spec.file + ":" + std::to_string(start + spec.offset);
+}
+
+// Each is a place and its arguments. All of them feed one event.
+std::vector<std::string> sites_of(const ProbeSpec& spec) {
+  if (spec.is_static) return places_of_static_probe(spec);
+  std::string site = place_of(spec);
+  for (const std::string& argument : spec.arguments)
+    site += " " + (spec.file.empty() ? argument : with_registers(argument));
+  return {site};
 }
 
 // The log has the reason on the line before the command.
@@ -59,21 +69,29 @@ Probe::Probe(const std::string& tracefs, ProbeSpec spec)
       group_(std::string(kProbeGroupPrefix) + std::to_string(::getpid()) + "_" +
              std::to_string(wire::random_id())) {
   const bool in_kernel = spec_.file.empty();
-  const std::string failure = "cannot add " + spec_.event_name() + ": ";
+  const std::string failure = "cannot add " + spec_.title() + ": ";
   if (::access(list_.c_str(), F_OK) != 0) {
     throw Error(failure + "this kernel was built without CONFIG_" + (in_kernel ? "K" : "U") + "PROBE_EVENTS");
   }
-  std::string command = (spec_.at_return ? "r:" : "p:") + group_ + "/" + spec_.name + " " + place_of(spec_);
-  for (const std::string& argument : spec_.arguments)
-    command += " " + (in_kernel ? argument : with_registers(argument));
-  if (append_to_file(list_, command)) return;
-  if (in_kernel && errno == ENOENT) {
-    throw Error(failure + "the kernel has no function '" + spec_.symbol + "'; /proc/kallsyms lists them");
+  // By default the kernel follows about 10 calls of its own function at once, and misses the others' returns.
+  const std::string head = (!spec_.at_return ? "p:"
+                            : in_kernel      ? "r1024:"
+                                             : "r:") +
+                           group_ + "/" + spec_.name + " ";
+  for (const std::string& site : sites_of(spec_)) {
+    if (append_to_file(list_, head + site)) continue;
+    const std::string reason =
+        in_kernel && errno == ENOENT
+            ? "the kernel has no function '" + spec_.symbol + "'; /proc/kallsyms lists them"
+            : "the kernel says: " + reason_for_refusal(tracefs, group_, errno);
+    remove();
+    throw Error(failure + reason);
   }
-  throw Error(failure + "the kernel says: " + reason_for_refusal(tracefs, group_, errno));
 }
 
-Probe::~Probe() { append_to_file(list_, "-:" + group_ + "/" + spec_.name); }
+Probe::~Probe() { remove(); }
+
+void Probe::remove() const { append_to_file(list_, "-:" + group_ + "/" + spec_.name); }
 
 void remove_orphaned_probes(const std::string& tracefs) {
   for (const std::string& list : {tracefs + "/kprobe_events", tracefs + "/uprobe_events"}) {

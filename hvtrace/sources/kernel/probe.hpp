@@ -1,5 +1,5 @@
-// A kprobe or a uprobe. The kernel has one list of them for all instances, so each gets a group of its own,
-// which is named after the process that made it.
+// A kprobe, or a uprobe at one or more sites. The kernel has one list of them for all instances, so each gets
+// a group of its own, which is named after the process that made it.
 #pragma once
 
 #include "sources/kernel/probe_spec.hpp"
@@ -20,6 +20,8 @@ class Probe {
   std::string tracepoint() const { return group_ + ":" + spec_.name; }
 
  private:
+  void remove() const;
+
   ProbeSpec spec_;
   std::string list_;
   std::string group_;

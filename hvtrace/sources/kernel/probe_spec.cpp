@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "query/slice_spec.hpp"
 #include "record/patterns.hpp"
 
 namespace hvtrace {
@@ -50,7 +51,7 @@ class Parser {
     throw UsageError("the probe '" + printable(text_) + "' " + problem + "; " + remedy);
   }
   [[noreturn]] void fail_kind() const {
-    fail("is of no known kind", "start it with kprobe:, kretprobe:, uprobe: or uretprobe:");
+    fail("is of no known kind", "start it with kprobe:, kretprobe:, uprobe:, uretprobe: or usdt:");
   }
 
   void parse_head(std::string_view head) {
@@ -62,6 +63,7 @@ class Parser {
     }
     const size_t start = spec_.name.empty() ? 0 : spec_.name.size() + 1;
     const std::string_view kind = head.substr(start, colon - start);
+    if (kind == "usdt" && colon != std::string_view::npos) return parse_static(head.substr(colon + 1));
     const bool in_file = kind == "uprobe" || kind == "uretprobe";
     if (colon == std::string_view::npos || (!in_file && kind != "kprobe" && kind != "kretprobe")) fail_kind();
     spec_.at_return = kind.ends_with("retprobe");
@@ -76,6 +78,21 @@ class Parser {
       place.remove_prefix(last + 1);
     }
     parse_place(place);
+  }
+
+  void parse_static(std::string_view place) {
+    const size_t last = place.rfind(':');
+    spec_.symbol = place.substr(last + 1);
+    if (!place.starts_with('/') || last == std::string_view::npos || !is_identifier(spec_.symbol))
+      fail("needs a file's full path and a probe's name", "`hvtrace list usdt:/FILE` shows those of a file");
+    place.remove_suffix(place.size() - last);
+    if (const size_t before = place.rfind(':');
+        before != std::string_view::npos && is_identifier(place.substr(before + 1))) {
+      spec_.provider = place.substr(before + 1);
+      place.remove_suffix(place.size() - before);
+    }
+    spec_.is_static = true;
+    spec_.file = place;
   }
 
   void parse_place(std::string_view place) {
@@ -124,6 +141,11 @@ class Parser {
 };
 
 }  // namespace
+
+std::string ProbeSpec::title() const {
+  const bool for_slice = !arguments.empty() && arguments.back().starts_with(query::kFrameField);
+  return for_slice ? "a slice on " + (symbol.empty() ? file : symbol) : event_name();
+}
 
 ProbeSpec parse_probe(const std::string& text) { return Parser(text).parse(); }
 

@@ -17,8 +17,12 @@ struct ProbeSpec {
   std::string symbol;   // Empty if the offset is into the file.
   uint64_t offset = 0;  // From the symbol.
   std::vector<std::string> arguments;
+  bool is_static = false;  // The symbol is the name of a static probe (USDT),
+  std::string provider;    // of this provider, or of any.
 
   std::string event_name() const { return std::string(kProbeCategory) + ":" + name; }
+  // What messages call it: the name of a slice's probe would mean nothing to the user.
+  std::string title() const;
   bool operator==(const ProbeSpec&) const = default;
 };
 

@@ -23,6 +23,7 @@ struct SourceContext {
   std::vector<std::string>
       warnings{};  // About the latest request. Sources add to it until they are not busy.
   uint32_t sources_added = 0;
+  bool records_switches = false;  // The kernel's source has been asked for sched_switch, and can record it.
 
   LocalSourceId next_id() { return LocalSourceId{sources_added++}; }
 };

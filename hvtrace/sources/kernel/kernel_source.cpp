@@ -72,6 +72,7 @@ void KernelSource::configure(const wire::Start& request) {
     }
     (fresh ? fresh : tracing_)->change(config);
     if (fresh) tracing_ = std::move(fresh);
+    context_.records_switches = std::ranges::count(config.chosen, "sched:sched_switch") > 0;
     // There may be new buffers. The next poll watches them all.
     watch_.pause();
   } else {
@@ -130,6 +131,7 @@ void KernelSource::finish() {
   watch_.pause();
   if (!tracing_) return;
   tracing_->finish();
+  context_.records_switches = false;
   // Removing an instance, and each probe, waits for RCU grace periods.
   steps_.add_slow([old = std::shared_ptr(std::move(tracing_))]() mutable { old.reset(); });
 }

@@ -1,7 +1,5 @@
 #include "sources/kernel/tracepoint_reader.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "base/error.hpp"
@@ -10,9 +8,8 @@
 namespace hvtrace {
 namespace {
 
-constexpr std::string_view kCreationEvent = "task:task_newtask";
-constexpr std::string_view kRenameEvent = "task:task_rename";
-constexpr size_t kNamesPerMessage = 4096;
+// With the longest cgroups, these take a third of a frame.
+constexpr size_t kNamesPerMessage = 1024;
 // How long an entry waits for its stack, or for the event that gives its thread's process. The watermark
 // trails by more.
 constexpr Nanos kPatience = 20ms;
@@ -20,9 +17,7 @@ constexpr size_t kPagesBytes = size_t{60} << 10;
 
 }  // namespace
 
-bool TracepointReader::names_threads(const std::string& name) {
-  return name == kCreationEvent || name == kRenameEvent;
-}
+bool TracepointReader::names_threads(const std::string& name) { return ThreadTable::follows(name); }
 
 void TracepointReader::open(const TraceBuffers& buffers, const std::vector<uint32_t>& cpus,
                             uint32_t first_lane, size_t buffer_pages) {
@@ -64,9 +59,7 @@ void TracepointReader::use(std::shared_ptr<const Tracepoint> tracepoint, const U
   Schema schema = tracepoint->schema();
   if (use.stack) schema.fields.push_back({std::string(kStackField), FieldType::kString});
   const std::string name = schema.full_name();
-  const Naming naming = name == kCreationEvent ? Naming::kCreation
-                        : name == kRenameEvent ? Naming::kRename
-                                               : Naming::kNone;
+  const bool naming = names_threads(name);
   const uint16_t type = tracepoint->type();
   stale_layouts_.insert(type);
   needed_here_.erase(type);
@@ -108,18 +101,7 @@ void TracepointReader::report_layouts() {
 }
 
 void TracepointReader::learn_name(const Known& event, Ticks when, Tid running) {
-  const Schema& schema = event.tracepoint->schema();
-  const auto name_field = schema.find(event.naming == Naming::kCreation ? "comm" : "newcomm");
-  if (!name_field) return;
-  const std::string_view name(values_[*name_field].bytes, values_[*name_field].slot);
-  // Some kernels leave the pid out of task_rename.
-  const auto pid_field = schema.find("pid");
-  const Tid subject = pid_field ? Tid{static_cast<int32_t>(values_[*pid_field].slot)} : running;
-  if (event.naming == Naming::kRename) {
-    threads_.renamed(when, subject, name);
-  } else if (const auto flags = schema.find("clone_flags")) {
-    threads_.created(when, subject, running, (values_[*flags].slot & CLONE_THREAD) != 0, name);
-  }
+  threads_.learn(event.tracepoint->schema(), values_, when, running);
 }
 
 TracepointReader::Owner TracepointReader::owner_of(const Known& event, Tid tid) {
@@ -152,7 +134,7 @@ void TracepointReader::take(Cpu& cpu, const TraceEntry& entry) {
   if (event == nullptr && entry.bytes.size() >= kCommonEntryBytes &&
       type_of_entry(entry.bytes) == stack_type_)
     return take_stack(cpu, entry.bytes);
-  const bool plain = event != nullptr && event->naming == Naming::kNone && event->use.device == nullptr &&
+  const bool plain = event != nullptr && !event->naming && event->use.device == nullptr &&
                      !event->use.stack && cpu.backlog.empty();
   if (plain && event->use.recorded && owner_of(*event, tid_of_entry(entry.bytes)) == Owner::kChosen) {
     if (!event->tracepoint->layout().append(entry.bytes, entry.ticks, event->schema, cpu.chunk))
@@ -166,7 +148,7 @@ void TracepointReader::take(Cpu& cpu, const TraceEntry& entry) {
   if (!cpu.backlog.empty()) cpu.backlog.stop_awaiting(Tracepoint::depth_of(entry.bytes));
   const Tid tid = tid_of_entry(entry.bytes);
   const Use& use = event->use;
-  if (event->naming != Naming::kNone) learn_name(*event, entry.ticks, tid);
+  if (event->naming) learn_name(*event, entry.ticks, tid);
   if (use.device != nullptr) use.device->add(use.device_schema, as_nanos(entry.ticks), values_);
   const Owner owner = use.recorded ? owner_of(*event, tid) : Owner::kOther;
   if (owner == Owner::kChosen && !use.stack && cpu.backlog.empty()) {
@@ -212,7 +194,7 @@ Ticks TracepointReader::pass_on(Cpu& cpu, const TracePage& page) {
     newest = entry.ticks;
     const Known* event = known_for(entry.bytes);
     if (event == nullptr) return;
-    if (event->naming != Naming::kNone && event->tracepoint->decode(entry.bytes, values_))
+    if (event->naming && event->tracepoint->decode(entry.bytes, values_))
       learn_name(*event, entry.ticks, tid_of_entry(entry.bytes));
     if (event->use.recorded) threads_.seen(tid_of_entry(entry.bytes));
   });

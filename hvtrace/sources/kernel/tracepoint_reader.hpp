@@ -66,12 +66,11 @@ class TracepointReader {
   void finish();
 
  private:
-  enum class Naming : uint8_t { kNone, kCreation, kRename };
   enum class Owner : uint8_t { kChosen, kOther, kUnknown };
   struct Known {
     std::shared_ptr<const Tracepoint> tracepoint;
     Use use;
-    Naming naming;
+    bool naming;
     bool for_any_pid;
     LocalSchemaId schema;
   };

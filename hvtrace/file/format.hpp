@@ -22,6 +22,7 @@ enum class BlockType : uint32_t {
   kCheckpoint = 7,
   kIndex = 8,
   kEnd = 9,
+  kStacks = 10,
 };
 
 struct BlockHeader {

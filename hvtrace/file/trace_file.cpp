@@ -28,6 +28,9 @@ class TraceFile::Replay {
  public:
   Replay(TraceFile& trace, Sink& sink, const Window& window, BlockSink* copier = nullptr)
       : trace_(trace), out_(sink), copier_(copier), window_(window) {
+    trace_.read_stacks();
+    // A copied block would lack the stacks that its samples refer to.
+    if (!trace_.stacks_->empty()) copier_ = nullptr;
     for (const IndexEntry& block : blocks()) {
       if (block.header.type == BlockType::kSideEvents && touches_window(block)) unopened_.push_back(&block);
     }
@@ -103,6 +106,7 @@ class TraceFile::Replay {
                           (decoded_->events.empty() || decoded_->events.front().time >= ordered_until_);
     if (believed(*decoding_, in_order) && !decoded_->events.empty()) {
       ordered_until_ = decoded_->events.back().time;
+      trace_.stacks_->restore(catalog_, decoded_->events);
       unsent_ = take_window(decoded_->events, builds_context_);
     }
     if (!in_order || decoder_->done()) decoder_.reset();
@@ -200,7 +204,7 @@ class TraceFile::Replay {
   void weave() {
     if (next_side(unsent_.back().time) == nullptr) {
       send_context();
-      out_.share(std::exchange(unsent_, {}), {decoded_},
+      out_.share(std::exchange(unsent_, {}), {decoded_, trace_.stacks_},
                  decoded_->events.capacity() * sizeof(Event) + decoded_->words.capacity() * sizeof(Word));
       return;
     }
@@ -282,8 +286,25 @@ void TraceFile::read_definitions(const IndexEntry& block,
   }
 }
 
+void TraceFile::read_stacks() {
+  if (stacks_) return;
+  stacks_ = std::make_shared<hvt::StackReader>();
+  for (const IndexEntry& block : file_.blocks()) {
+    if (block.header.type != BlockType::kStacks) continue;
+    try {
+      if (!file_.read(block, content_)) throw Error("damaged block");
+      stacks_->add(content_);
+    } catch (const Error&) {
+      damaged_.insert(block.offset);
+    }
+  }
+}
+
 bool TraceFile::read_events(const IndexEntry& block, hvt::DecodedBlock& out) {
-  if (file_.read(block, content_) && hvt::decode_columns(block.header, content_, catalog_, out)) return true;
+  if (file_.read(block, content_) && hvt::decode_columns(block.header, content_, catalog_, out)) {
+    stacks_->restore(catalog_, out.events);
+    return true;
+  }
   damaged_.insert(block.offset);
   return false;
 }

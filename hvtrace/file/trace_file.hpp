@@ -6,6 +6,7 @@
 
 #include "file/block_file.hpp"
 #include "file/columns.hpp"
+#include "file/stack_table.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace {
@@ -58,12 +59,14 @@ class TraceFile {
   class Replay;
 
   void read_definitions(const hvt::IndexEntry& block, const std::function<void(const Definition&)>& apply);
+  void read_stacks();
   bool read_events(const hvt::IndexEntry& block, hvt::DecodedBlock& out);
 
   hvt::BlockFile file_;
   Catalog catalog_;
   std::set<uint64_t> damaged_;  // By offset.
   std::string content_;
+  std::shared_ptr<hvt::StackReader> stacks_;  // Null before the first replay. Batches point into it.
 };
 
 }  // namespace hvtrace

@@ -74,6 +74,7 @@ void TraceWriter::write_block(hvt::BlockHeader header, std::span<const std::stri
 void TraceWriter::write_definitions() {
   for (const auto& [source, status] : statuses_) append(definitions_[BlockType::kLedger], status);
   statuses_.clear();
+  definitions_[BlockType::kStacks] = stacks_.take_blocks();
   for (const auto& [type, blocks] : definitions_) {
     for (const std::string_view content : blocks) write_block({.type = type}, {&content, 1});
   }
@@ -132,6 +133,7 @@ void TraceWriter::end_side_block() {
 }
 
 void TraceWriter::consume(std::span<const Event> events) {
+  events = stacks_.shorten(catalog(), events);
   while (!events.empty()) {
     const size_t taken = filling_->columns.add(events);
     open_.update(events.first(taken));
@@ -142,7 +144,7 @@ void TraceWriter::consume(std::span<const Event> events) {
 }
 
 void TraceWriter::consume_side(std::span<const Event> events) {
-  for (const Event& event : events) {
+  for (const Event& event : stacks_.shorten(catalog(), events)) {
     side_.push(event);
     if (side_.size() == kFullSideRecords || side_.words() >= hvt::kFullBlockWords / 8) end_side_block();
   }

@@ -10,6 +10,7 @@
 #include "file/blocks.hpp"
 #include "file/columns.hpp"
 #include "file/open_state.hpp"
+#include "file/stack_table.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace {
@@ -64,6 +65,7 @@ class TraceWriter final : public Consumer {
   std::vector<std::unique_ptr<EventBlock>> spare_;
   hvt::ColumnEncoder other_{catalog()};
   EventBuffer side_;
+  hvt::StackWriter stacks_;
   OpenState open_{catalog()};
   size_t since_checkpoint_ = 0;
   bool has_copied_ = false;

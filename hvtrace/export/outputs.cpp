@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "export/chrome_sink.hpp"
 #include "export/ctf_sink.hpp"
+#include "export/folded_sink.hpp"
 #include "export/fxt_sink.hpp"
 #include "export/perfetto_sink.hpp"
 #include "export/text_sink.hpp"
@@ -29,12 +30,13 @@ std::unique_ptr<Sink> make_by(const std::string& path) {
   return Make(OutputFile(path));
 }
 
-constexpr std::array<Format, 8> kFormats{{
+constexpr std::array<Format, 9> kFormats{{
     {".hvt", make<TraceWriter>},
     {".pftrace", make_by<make_perfetto_sink>},
     {".json", make_by<make_chrome_sink>},
     {".fxt", make_by<make_fxt_sink>},
     {".ctf", make_ctf_sink},
+    {".folded", make_by<make_folded_sink>},
     {".jsonl", make<TextSink, TextFormat::kJsonLines>},
     {".csv", make<TextSink, TextFormat::kCsv>},
     {".txt", make<TextSink, TextFormat::kText>},

@@ -15,7 +15,8 @@ function(install_notices package relinking)
     string(APPEND libraries "  ${library} ${version}\n")
     install_notice(${package} ${library})
   endforeach()
-  install(FILES /usr/share/common-licenses/LGPL-2.1 DESTINATION ${folder}/notices COMPONENT ${package} OPTIONAL)
+  install(FILES /usr/share/common-licenses/LGPL-2.1 /usr/share/common-licenses/LGPL-3 /usr/share/common-licenses/GPL-3
+    DESTINATION ${folder}/notices COMPONENT ${package} OPTIONAL)
   configure_file(NOTICE.in ${package}/copyright @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${package}/copyright ${PROJECT_SOURCE_DIR}/LICENSE
     DESTINATION ${folder} COMPONENT ${package})
@@ -45,15 +46,17 @@ add_custom_target(hvtrace-agent-object ALL DEPENDS hvtrace-agent.o)
 add_dependencies(product hvtrace-agent-object)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/hvtrace-agent.o DESTINATION lib/hvtrace COMPONENT hvtrace-agent)
 
-set(in_every_program libstdc++6 libasio-dev libcli11-dev libfmt-dev libtraceevent-dev libutfcpp-dev libxxhash-dev)
+set(in_every_program libstdc++6 libasio-dev libcli11-dev libfmt-dev libtraceevent-dev libutfcpp-dev libxxhash-dev
+  libdw-dev libelf-dev zlib1g-dev liblzma-dev libbz2-dev libzstd-dev)
 install_notices(hvtrace-agent [[
 lib/hvtrace/hvtrace-agent.o, under the prefix that has bin/hvtrace-agent, is all of the agent's own code. To
-relink it, add -L for the folder of your libtraceevent.a or libc.a to this command:
+relink it, add -L for the folder of your libtraceevent.a, libdw.a, libelf.a or libc.a to this command:
 
-  g++ -static /usr/lib/hvtrace/hvtrace-agent.o -Wl,--wrap=dlopen -ltraceevent -lxxhash -o hvtrace-agent]]
+  g++ -static /usr/lib/hvtrace/hvtrace-agent.o -Wl,--wrap=dlopen -ltraceevent -lxxhash -ldw -lelf -lz -llzma -lbz2 -lzstd -o hvtrace-agent]]
   ${in_every_program})
 install_notices(hvtrace [[
-To relink, build hvtrace's source with -DHVTRACE_TRACEEVENT=/your/libtraceevent.a, or with
+To relink, build hvtrace's source with -DHVTRACE_TRACEEVENT=/your/libtraceevent.a,
+-DHVTRACE_ARCHIVE_dw=/your/libdw.a, -DHVTRACE_ARCHIVE_elf=/your/libelf.a or
 -DCMAKE_EXE_LINKER_FLAGS=-L/the/folder/of/your/libc.]]
   ${in_every_program} libprotozero-dev libre2-dev nlohmann-json3-dev opencl-clhpp-headers rapidjson-dev)
 

@@ -55,7 +55,9 @@ void View::refresh() {
 }
 
 // Others learn only of the threads that their records name.
-bool View::has_all_threads() const { return filter().request().kernel || filter().passes_all(); }
+bool View::has_all_threads() const {
+  return filter().request().kernel || filter().request().profile_hz > 0 || filter().passes_all();
+}
 
 MachineId View::introduce(const MachineInfo& machine) {
   const auto [known, is_new] =

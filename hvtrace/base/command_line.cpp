@@ -138,6 +138,11 @@ Command& Command::repeatable() {
   return *this;
 }
 
+Command& Command::value_is_optional(const std::string& usual) {
+  shared_.last->expected(0, 1)->default_str(usual);
+  return *this;
+}
+
 Command& Command::argument(const std::string& name, std::string& value, const std::string& help) {
   return option(name, "", value, help);
 }

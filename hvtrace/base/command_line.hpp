@@ -37,6 +37,8 @@ class Command {
   Command& required();
   // Lets the last option be repeated. Its parser is called for each, in the order of the command line.
   Command& repeatable();
+  // Lets the last option come without its value, which is then `usual`.
+  Command& value_is_optional(const std::string& usual);
   Command& argument(const std::string& name, std::string& value, const std::string& help);
   // The words after "--", verbatim.
   Command& trailing(std::vector<std::string>& values);

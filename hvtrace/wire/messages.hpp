@@ -13,8 +13,9 @@
 
 namespace hvtrace::wire {
 
-// Raised for additions too, so that a peer can tell what the other understands.
-inline constexpr uint32_t kVersion = 1;
+// Raised for additions too, so that a peer can tell what the other understands. Version 2 has slices,
+// samples, and the listing of a file's probes.
+inline constexpr uint32_t kVersion = 2;
 
 inline constexpr std::string_view kAgentPortName = "org.hvtrace.agent.0";
 
@@ -312,9 +313,32 @@ struct Pages {
   static void members(auto& self, auto&& visit) { visit(self.source, self.lane, self.bytes, self.lost); }
 };
 
+struct Sample {
+  Ticks ticks{};
+  Tid tid{};
+  uint32_t stack = 0;  // Its number.
+
+  static void members(auto& self, auto&& visit) { visit(self.ticks, self.tid, self.stack); }
+};
+
+// Stands for Records of the source's schema 0, which is that of samples. A stack's text is sent once.
+struct Samples {
+  LocalSourceId source{};
+  LocalLaneId lane{};
+  Nanos period{};
+  uint32_t first_stack = 0;  // How many stacks the collector has sent so far; 0 ends all earlier ones.
+  std::vector<std::string> stacks{};  // New ones, numbered from `first_stack`.
+  std::vector<Sample> samples{};
+  uint64_t lost = 0;  // Samples that the kernel dropped after them.
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.source, self.lane, self.period, self.first_stack, self.stacks, self.samples, self.lost);
+  }
+};
+
 using Report = std::variant<Greeting, Pong, Started, SourceAdded, SchemaAdded, LaneAdded, ThreadNames,
                             Records, Dropped, ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped,
-                            Listing, Listed, Warning, Layout, Pages>;
+                            Listing, Listed, Warning, Layout, Pages, Samples>;
 
 std::string encode(const Request& message);
 std::string encode(const Report& message);

@@ -18,6 +18,8 @@ class StackNames {
   bool empty() const { return functions_.empty(); }
   // "innermost < its caller < ...", without the tracer's own frames. An unknown address is in hex.
   std::string describe(std::span<const uint64_t> addresses) const;
+  // Empty if it is not known.
+  std::string_view name_at(uint64_t address) const;
 
  private:
   struct Function {
@@ -26,8 +28,6 @@ class StackNames {
     uint32_t name_start;
     uint32_t name_size;
   };
-
-  std::string_view name_at(uint64_t address) const;
 
   std::vector<Function> functions_;  // By address.
   std::string names_;

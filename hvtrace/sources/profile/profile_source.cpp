@@ -1,0 +1,169 @@
+#include "sources/profile/profile_source.hpp"
+
+#include <set>
+
+#include "base/machine_clock.hpp"
+#include "model/stacks.hpp"
+#include "sources/profile/sampler.hpp"
+
+namespace hvtrace {
+namespace {
+
+// The kernel reads the clock and commits a sample in one interrupt, but a vCPU can be preempted between them.
+constexpr Nanos kSampleTrail = 50ms;
+// A quiet guest is flushed this often, so rings that last longer need no timer.
+constexpr Nanos kSlowestFlushes = 200ms;
+
+}  // namespace
+
+// One source of the trace, from the first request that wants samples to the first that does not.
+struct ProfileSource::Run {
+  explicit Run(LocalSourceId source) : id(source), sampler(std::in_place, source) {}
+
+  const LocalSourceId id;
+
+  // Only steps use these.
+  std::optional<Sampler> sampler;
+  std::vector<uint32_t> online_cpus;
+  std::string problem;
+
+  // Only the loop's thread uses these.
+  std::optional<ProfileConfig> config;
+  std::set<uint32_t> lanes;
+  bool announced = false;
+  bool collecting = false;
+  bool stopping = false;
+  bool ended = false;  // It may report nothing more.
+  Nanos collected_at{};
+  Nanos previous_flush{};
+};
+
+ProfileSource::ProfileSource(SourceContext& context)
+    : context_(context), steps_(context.loop, context.on_change) {}
+
+ProfileSource::~ProfileSource() = default;
+
+void ProfileSource::check(const wire::Start& request) const {
+  if (request.profile_hz > 0) ProfileConfig{request};
+}
+
+void ProfileSource::configure(const wire::Start& request) {
+  complete();
+  if (request.profile_hz > 0) return begin(request);
+  if (!run_) return;
+  changing_ = true;
+  wind_down();
+  steps_.add_quick([this] { changing_ = false; });
+  run_.reset();
+}
+
+// Sampling starts only after the source has been announced, since until then nothing holds the horizon for
+// it.
+void ProfileSource::begin(const wire::Start& request) {
+  if (!run_) run_ = std::make_shared<Run>(context_.next_id());
+  const ProfileConfig config(request);
+  if (run_->config == config) return;
+  run_->config = config;
+  changing_ = true;
+  steps_.add_slow([run = run_, config] {
+    try {
+      run->online_cpus = run->sampler->prepare(config);
+    } catch (const Error& error) {
+      run->problem = error.what();
+    }
+  });
+  steps_.add_quick([this, run = run_] { announce(*run); });
+  steps_.add_slow([run = run_] { run->sampler->start(); });
+  steps_.add_quick([this, run = run_] {
+    deliver(*run);
+    changing_ = false;
+  });
+}
+
+void ProfileSource::announce(Run& run) {
+  if (run.ended) return;
+  if (!run.problem.empty()) {
+    context_.warnings.push_back(
+        (run.announced ? "--profile stays as it was: " : "recording without --profile: ") +
+        std::exchange(run.problem, {}));
+    run.config.reset();
+    return;
+  }
+  if (!std::exchange(run.announced, true)) {
+    // It is not in the kernel's role, because guests' clocks are fitted to the one source that is.
+    context_.report(wire::SourceAdded{run.id, std::string(kProfileSource), SourceRole::kProcess});
+    context_.report(wire::SchemaAdded{run.id, {}, sample_schema()});
+    if (!run.sampler->names_kernel())
+      context_.warnings.emplace_back("stacks have no names; set the sysctl kernel.kptr_restrict below 2");
+  }
+  for (const uint32_t cpu : run.online_cpus) {
+    if (run.lanes.insert(cpu).second)
+      context_.report(wire::LaneAdded{run.id, LocalLaneId{cpu}, {LaneKind::kCpu, {}, cpu}});
+  }
+}
+
+void ProfileSource::deliver(Run& run) {
+  for (wire::Report& report : run.sampler->take_reports()) {
+    if (!run.ended) context_.report(std::move(report));
+  }
+}
+
+// While one is under way, samples stay in their rings, where any loss is counted.
+void ProfileSource::collect(std::optional<Nanos> watermark) {
+  if (!run_->announced || run_->stopping || std::exchange(run_->collecting, true)) return;
+  run_->collected_at = absolute_now();
+  steps_.add_slow([run = run_] { run->sampler->collect(); });
+  steps_.add_quick([this, run = run_, watermark] {
+    run->collecting = false;
+    deliver(*run);
+    if (watermark && !run->ended) context_.report(wire::SourceWatermark{run->id, as_ticks(*watermark)});
+  });
+}
+
+Nanos ProfileSource::poll() {
+  if (!run_ || !run_->config || run_->config->drain_period() > kSlowestFlushes) return kNever;
+  const Nanos period = run_->config->drain_period();
+  if (absolute_now() - run_->collected_at >= period / 2) collect(std::nullopt);
+  return period;
+}
+
+void ProfileSource::flush(Nanos now) {
+  if (run_) collect(std::max(0ns, std::min(std::exchange(run_->previous_flush, now), now - kSampleTrail)));
+}
+
+void ProfileSource::wind_down() {
+  if (std::exchange(run_->stopping, true)) return;
+  steps_.add_slow([run = run_] { run->sampler->stop(); });
+  steps_.add_quick([this, run = run_] {
+    deliver(*run);
+    end(*run, Ending::kStopped);
+  });
+  steps_.add_slow([run = run_] { run->sampler.reset(); });
+}
+
+void ProfileSource::end(Run& run, Ending ending) {
+  if (!std::exchange(run.ended, true) && run.announced) context_.report(wire::SourceEnded{run.id, ending});
+}
+
+void ProfileSource::stop() {
+  if (run_) wind_down();
+}
+
+// Later reports could reach another recording. So if the last samples have not come by now, they stay out.
+void ProfileSource::finish() {
+  complete();
+  if (!run_) return;
+  end(*run_, Ending::kVanished);
+  wind_down();
+  run_.reset();
+}
+
+void ProfileSource::complete() {
+  if (changing_) steps_.complete([] {});
+}
+
+bool ProfileSource::owes(Call call) const {
+  return run_ && ((call == Call::kFlush && run_->collecting) || (call == Call::kStop && !run_->ended));
+}
+
+}  // namespace hvtrace

@@ -54,7 +54,8 @@ void BatchBuilder::follow(const Batch& batch, const Amend& amend) {
   catalog_.follow(batch.catalog);
   for (Definition definition : batch.definitions) {
     if (const auto* source = std::get_if<SourceInfo>(&definition)) catalog_.apply(SourceStatus{source->id});
-    if (std::holds_alternative<TraceInfo>(definition) || std::holds_alternative<SourceStatus>(definition)) {
+    if (std::holds_alternative<TraceInfo>(definition) || std::holds_alternative<SourceStatus>(definition) ||
+        std::holds_alternative<VcpuInfo>(definition)) {
       if (!amend(definition)) continue;
       catalog_.apply(definition);
     }

@@ -33,7 +33,7 @@ class BatchBuilder {
   // The same for a caller that has no records waiting. It never reaches the sink.
   void stage(const Definition& definition);
   // For a filter that keeps the ids: takes over the definitions of `batch`, and shares its catalog. `amend`
-  // sees the trace's information and the statuses, which are all that may differ.
+  // sees the trace's information, the statuses and the vCPUs, which are all that may differ.
   void follow(const Batch& batch, const Amend& amend);
 
   // These two copy the events and their payloads.

@@ -72,7 +72,6 @@ void Catalog::follow(const Catalog& other) {
   sources_ = other.sources_;
   lanes_ = other.lanes_;
   schemas_ = other.schemas_;
-  vcpus_ = other.vcpus_;
   threads_ = other.threads_;
   for (auto id = static_cast<uint32_t>(statuses_->size()); id < sources_->size(); ++id)
     statuses_.edit().push_back({SourceId{id}});

@@ -18,7 +18,7 @@ class Catalog {
   void apply(const Definition& definition);
   // From here on, a source or lane may take over the id of an earlier one.
   void allow_reuse() { reuse_ = true; }
-  // Shares all of `other` but the trace's information and the statuses, which stay its own.
+  // Shares all of `other` but the trace's information, the statuses and the vCPUs, which stay its own.
   void follow(const Catalog& other);
   // Roughly the memory that it does not share with `other`.
   size_t bytes_apart_from(const Catalog& other) const;

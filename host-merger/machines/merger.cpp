@@ -105,9 +105,9 @@ void Merger::choose_guests() {
   limit_kvm_events();
 }
 
-void Merger::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated) {
+void Merger::map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated, Nanos from) {
   const size_t known = catalog().vcpus().size();
-  engine_.map_vcpu(guest.machine(), index, thread, emulated);
+  engine_.map_vcpu(guest.machine(), index, thread, emulated, from);
   activity_.watch(guest.machine(), index, thread);
   if (catalog().vcpus().size() != known) limit_kvm_events();
 }

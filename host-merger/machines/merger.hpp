@@ -39,7 +39,8 @@ class Merger {
   // taken.
   Guest& add_guest(const std::string& name, Dialer dial);
   void remove_guest(const Guest& guest);
-  void map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated);
+  void map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated, Nanos from = -kNever);
+  FactSource& facts() { return collector_.facts(); }
 
   // Ends a pause, and brings the horizon up to now.
   void wake();

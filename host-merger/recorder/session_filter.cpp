@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "collector/request_rules.hpp"
 #include "record/markers.hpp"
+#include "sources/facts/vm_facts.hpp"
 #include "sources/kernel/event_sets.hpp"
 #include "wire/requests.hpp"
 
@@ -62,6 +63,7 @@ SessionFilter::Machine& SessionFilter::machine(const Catalog& catalog, MachineId
 
 bool SessionFilter::shows(const Catalog& catalog, const SourceInfo& source) {
   if (passes_all_) return true;
+  if (const std::optional<std::string> vm = vm_described_by(source); vm && !shows(*vm)) return false;
   return shows(catalog.machine(source.machine).name) && machine(catalog, source.machine).shows(source);
 }
 

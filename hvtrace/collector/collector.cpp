@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
+#include "sources/facts/disks.hpp"
 #include "sources/kernel/kernel_source.hpp"
 #include "sources/programs/program_source.hpp"
 
@@ -25,7 +26,7 @@ constexpr Nanos kHeldPoll = 20ms;
 SystemInfo this_system() {
   utsname names{};
   ::uname(&names);
-  return {names.release, names.machine, static_cast<uint32_t>(::sysconf(_SC_NPROCESSORS_CONF))};
+  return {names.release, names.machine, static_cast<uint32_t>(::sysconf(_SC_NPROCESSORS_CONF)), list_disks()};
 }
 
 Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket_path)
@@ -34,6 +35,10 @@ Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket
   socket_path_ = programs->socket_path();
   sources_.push_back(std::make_unique<KernelSource>(context_));
   sources_.push_back(std::move(programs));
+  // The last is flushed first, so its readings are closest to the time of the flush.
+  auto facts = std::make_unique<FactSource>(context_);
+  facts_ = facts.get();
+  sources_.push_back(std::move(facts));
 }
 
 Collector::~Collector() = default;

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "sources/source.hpp"
+#include "sources/facts/fact_source.hpp"
 
 namespace hvtrace {
 
@@ -17,6 +17,8 @@ class Collector {
 
   const std::string& socket_path() const { return socket_path_; }
   bool recording() const { return request_.has_value(); }
+  // For the host to tell it about VMs.
+  FactSource& facts() { return *facts_; }
 
   // Each is answered by a report: Started, Flushed, Stopped, Listed. Sources get a short time to confirm.
   // Starting again changes what is recorded, with no gap in what stays; if that fails, nothing changes. With
@@ -61,6 +63,7 @@ class Collector {
   SourceContext context_;
   // Only the first may fail in configure(), so that a start which fails changes nothing.
   std::vector<std::unique_ptr<Source>> sources_;
+  FactSource* facts_ = nullptr;  // One of them.
   std::string socket_path_;
   std::optional<wire::Start> request_;  // With no serial number.
   Wait flush_wait_;

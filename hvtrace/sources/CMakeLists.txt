@@ -1,2 +1,3 @@
+add_subdirectory(facts)
 add_subdirectory(kernel)
 add_subdirectory(programs)

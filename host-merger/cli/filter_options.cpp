@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "sources/kernel/probe_spec.hpp"
+#include "sources/kernel/slice_request.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -52,12 +53,21 @@ Command& add_filter_options(Command& command, wire::Start& request) {
     parse_probe(text);
     request.probes.push_back(text);
   };
+  const auto add_slice = [&request](const std::string& text) {
+    check_slice(text);
+    request.slices.push_back(text);
+  };
   return add_pid_option(command, request.processes)
       .option(
           "--cpus", "LIST", [&request](auto& text) { request.cpus = parse_cpus(text); },
           "Of the host's kernel, only these CPUs, as in 0-3,8")
-      .option("--probe", "SPEC", add_probe,
-              "[machine/][NAME=]k[ret]probe:SYMBOL or u[ret]probe:FILE:SYMBOL, then arguments")
+      .option("--slice", "SPEC", add_slice,
+              "[machine/]NAME=FORM, then fields: makes slice:NAME. FORM is usdt:FILE:START..END, "
+              "uprobe:FILE:FUNCTION, kprobe:FUNCTION, syscall:GLOB or event:PATTERN..PATTERN")
+      .repeatable()
+      .option(
+          "--probe", "SPEC", add_probe,
+          "[machine/][NAME=]k[ret]probe:SYMBOL, u[ret]probe:FILE:SYMBOL or usdt:FILE:NAME, then arguments")
       .repeatable()
       .option("--stack", "PATTERN", request.stacks, "Add the kernel's stack to these tracepoints")
       .flag("--trace-self", request.trace_self, "Keep hvtrace's own system calls");

@@ -46,8 +46,9 @@ SessionFilter::Verdict SessionFilter::Machine::judge(const Schema& schema, bool 
   };
   if (std::any_of(request.devices.begin(), request.devices.end(), taps)) return Verdict::kPassesForAnyProcess;
   const auto makes = [&](const std::string& probe) { return probe_event_name(probe) == name; };
-  const bool wanted = std::any_of(request.probes.begin(), request.probes.end(), makes) ||
-                      (request.kernel && filter.passes(schema.category, schema.name, in_default_set(name)));
+  const bool wanted =
+      std::any_of(request.probes.begin(), request.probes.end(), makes) ||
+      (request.kernel && filter.for_kernel().passes(schema.category, schema.name, in_default_set(name)));
   if (!wanted) return Verdict::kFails;
   return passes_any_pid(name) ? Verdict::kPassesForAnyProcess : Verdict::kPasses;
 }

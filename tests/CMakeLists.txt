@@ -74,6 +74,7 @@ add_subdirectory(devices)
 add_subdirectory(files)
 add_subdirectory(bench)
 add_subdirectory(kernel)
+add_subdirectory(profile)
 add_subdirectory(fuzz)
 add_subdirectory(releases)
 

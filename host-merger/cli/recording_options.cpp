@@ -5,6 +5,7 @@
 #include "cli/filter_options.hpp"
 #include "cli/vm_options.hpp"
 #include "ring/arena.hpp"
+#include "sources/profile/profile_config.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -21,6 +22,13 @@ uint64_t parse_buffer(const std::string& text) {
   if (bytes < kMinRingBytes || bytes > kMaxRingBytes)
     throw UsageError("'" + text + "' is out of range; give 4KiB to 1GiB");
   return bytes;
+}
+
+uint32_t parse_profile_rate(const std::string& text) {
+  const uint32_t hertz = parse_integer<uint32_t>(text).value_or(0);
+  if (hertz < 1 || hertz > kMaxProfileHz)
+    throw UsageError("'" + text + "' is not a rate; give 1 to 1000 samples a second");
+  return hertz;
 }
 
 wire::DeviceSpec parse_device(const std::string& text) {
@@ -82,6 +90,12 @@ void RecordingOptions::add_to(Command& command) {
           "--buffer", "SIZE", [&](auto& text) { config_.session.sources.buffer_bytes = parse_buffer(text); },
           "For each CPU and each thread [4MiB]");
   add_filter_options(command, config_.session.sources);
+  command
+      .option(
+          "--profile", "[HZ]",
+          [&](auto& text) { config_.session.sources.profile_hz = parse_profile_rate(text); },
+          "Sample the stacks of running threads, this often a second on each CPU")
+      .value_is_optional(std::to_string(kUsualProfileHz));
   storage_.add_to(command);
   command.group("Time")
       .choice("--clock", "continuous|absolute", clock_, "Whether the host's sleep counts [continuous]")

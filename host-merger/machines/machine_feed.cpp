@@ -15,6 +15,12 @@ constexpr size_t kSourceBytes = 2048;
 constexpr size_t kLaneBytes = 256;
 constexpr size_t kMaxThreadNameBytes = 64;
 constexpr size_t kThreadBytes = 128;
+// Those of Kubernetes are the longest in common use, at about 200 bytes.
+constexpr size_t kMaxCgroupBytes = 512;
+constexpr size_t kMaxDisks = 1024;
+constexpr size_t kMaxDiskNameBytes = 32;  // As in the kernel.
+// Of stacks in a second: 64 CPUs at 1,000 samples of 500 bytes.
+constexpr size_t kGuestStackBytes = size_t{32} << 20;
 
 void require(bool holds, const char* what) {
   if (!holds) throw ProtocolError(what);
@@ -22,7 +28,19 @@ void require(bool holds, const char* what) {
 
 std::string shortened(const std::string& name) { return name.substr(0, kMaxNameBytes); }
 
+size_t bytes_of(const ThreadName& thread) {
+  return thread.withdrawn() ? 0 : kThreadBytes + thread.cgroup.size();
+}
+
 }  // namespace
+
+SystemInfo bounded(const SystemInfo& system) {
+  // Each is a new string or list, since a cut one would keep its memory.
+  SystemInfo kept{shortened(system.release), shortened(system.architecture), system.cpus};
+  for (const DiskName& disk : std::span(system.disks).first(std::min(system.disks.size(), kMaxDisks)))
+    kept.disks.push_back({disk.disk, disk.name.substr(0, kMaxDiskNameBytes)});
+  return kept;
+}
 
 MachineFeed::MachineFeed(MergeEngine& engine, Allowances& allowances, MachineId machine, ClockId clock,
                          Nanos now)
@@ -32,7 +50,8 @@ MachineFeed::MachineFeed(MergeEngine& engine, Allowances& allowances, MachineId 
       clock_(clock),
       collector_(engine.add_source(
           {{}, machine, machine == kHostMachine ? "collector" : "agent", SourceRole::kCollector}, clock,
-          now)) {}
+          now)),
+      samples_(machine == kHostMachine ? SIZE_MAX : kGuestStackBytes) {}
 
 MachineFeed::Source& MachineFeed::source(LocalSourceId id) {
   const auto found = sources_.find(id);
@@ -85,9 +104,24 @@ void MachineFeed::name_threads(std::vector<ThreadName>& threads, Nanos now) {
   Allowance& allowance = allowances_.for_thread_names(machine_);
   for (ThreadName& thread : threads) {
     thread.name.resize(std::min(thread.name.size(), kMaxThreadNameBytes));
-    const bool known = engine_.catalog().thread(machine_, thread.tid) != nullptr;
-    if (thread.withdrawn() ? !known : !known && !allowance.take(kThreadBytes, now)) continue;
-    if (thread.withdrawn()) allowance.give_back(kThreadBytes, now);
+    thread.cgroup.resize(std::min(thread.cgroup.size(), kMaxCgroupBytes));
+    const ThreadName* known = engine_.catalog().thread(machine_, thread.tid);
+    if (thread.withdrawn() && known == nullptr) continue;
+    // The sampler knows only names, and must not undo what the kernel's source has told.
+    if (known != nullptr && known->pid == thread.pid && thread.parent == kNoPid && thread.cgroup.empty()) {
+      thread.parent = known->parent;
+      thread.cgroup = known->cgroup;
+    }
+    const size_t before = known != nullptr ? bytes_of(*known) : 0;
+    const auto affords = [&] {
+      return bytes_of(thread) <= before || allowance.take(bytes_of(thread) - before, now);
+    };
+    // With no room for its cgroup, a thread may still have its name.
+    if (!affords()) {
+      thread.cgroup.clear();
+      if (!affords()) continue;
+    }
+    if (bytes_of(thread) < before) allowance.give_back(before - bytes_of(thread), now);
     engine_.name_thread(machine_, thread);
   }
 }
@@ -131,6 +165,7 @@ bool MachineFeed::is_turned_away(wire::Report& report, Nanos now) {
 }
 
 void MachineFeed::handle(wire::Report& report, Nanos now) {
+  if (auto* samples = std::get_if<wire::Samples>(&report)) report = samples_.decode(*samples, now);
   if (is_turned_away(report, now)) return;
   std::visit(Overloaded{
                  [&](wire::Records& records) { submit(records, now); },

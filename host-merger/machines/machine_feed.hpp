@@ -7,9 +7,13 @@
 
 #include "engine/engine.hpp"
 #include "machines/allowance.hpp"
+#include "sources/profile/sample_codec.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace {
+
+// What the host keeps of a guest's account of itself: names are cut, and so is the list of disks.
+SystemInfo bounded(const SystemInfo& system);
 
 class MachineFeed {
  public:
@@ -51,6 +55,7 @@ class MachineFeed {
   MachineId machine_;
   ClockId clock_;
   SourceId collector_;
+  SampleDecoder samples_;
   std::map<LocalSourceId, Source> sources_;
   std::set<LocalSourceId> turned_away_;  // Programs of the host whose user has no allowance left.
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "collector/request_rules.hpp"
+#include "model/stacks.hpp"
 #include "record/markers.hpp"
 #include "sources/facts/vm_facts.hpp"
 #include "sources/kernel/event_sets.hpp"
@@ -31,6 +32,7 @@ bool SessionFilter::Machine::shows(const SourceInfo& source) const {
   if (source.role == SourceRole::kCollector) return true;
   if (!request.users.empty() && !contains(request.users, source.user)) return false;
   if (!is_from_kernel(source)) return has(source.pid);
+  if (source.name == kProfileSource) return request.profile_hz > 0;
   const auto is_it = [&](const wire::DeviceSpec& device) { return device.name == source.name; };
   return request.kernel || !request.probes.empty() ||
          std::any_of(request.devices.begin(), request.devices.end(), is_it);
@@ -41,6 +43,7 @@ SessionFilter::Verdict SessionFilter::Machine::judge(const Schema& schema, bool 
     return filter.passes(schema.category, schema.name, true) ? Verdict::kPassesForAnyProcess
                                                              : Verdict::kFails;
   const std::string name = schema.full_name();
+  if (name == kSampleEvent) return request.profile_hz > 0 ? Verdict::kPasses : Verdict::kFails;
   const auto taps = [&](const wire::DeviceSpec& device) {
     return Pattern(device.pattern).matches(schema.category, schema.name);
   };

@@ -8,6 +8,7 @@
 #include "base/machine_clock.hpp"
 #include "sources/facts/disks.hpp"
 #include "sources/kernel/kernel_source.hpp"
+#include "sources/profile/profile_source.hpp"
 #include "sources/programs/program_source.hpp"
 
 namespace hvtrace {
@@ -34,6 +35,7 @@ Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket
   auto programs = std::make_unique<ProgramSource>(context_, socket_path);
   socket_path_ = programs->socket_path();
   sources_.push_back(std::make_unique<KernelSource>(context_));
+  sources_.push_back(std::make_unique<ProfileSource>(context_));
   sources_.push_back(std::move(programs));
   // The last is flushed first, so its readings are closest to the time of the flush.
   auto facts = std::make_unique<FactSource>(context_);

@@ -1,6 +1,7 @@
 #include "collector/request_rules.hpp"
 
 #include "sources/kernel/kernel_config.hpp"
+#include "sources/profile/profile_config.hpp"
 #include "sources/programs/program_config.hpp"
 
 namespace hvtrace {
@@ -15,6 +16,7 @@ wire::Start combine_requests(std::span<const wire::Start> requests) {
   }
   ProgramConfig::combine(requests, all);
   KernelConfig::combine(requests, all);
+  ProfileConfig::combine(requests, all);
   return all;
 }
 
@@ -30,6 +32,7 @@ wire::Start permit_request(const wire::Start& wanted, const Permission& permissi
       permission.level >= Permission::Level::kAllData ? wanted : wire::Start{wanted.patterns};
   ProgramConfig::permit(wanted, permission, granted);
   KernelConfig::permit(wanted, permission, granted, warnings);
+  ProfileConfig::permit(wanted, permission);
   return granted;
 }
 

@@ -1,3 +1,4 @@
 add_subdirectory(facts)
 add_subdirectory(kernel)
+add_subdirectory(profile)
 add_subdirectory(programs)

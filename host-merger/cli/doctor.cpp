@@ -73,7 +73,7 @@ std::string check_opencl() {
 }
 
 void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
-  const bool reachable = list.check(vm.name() + ": channel", Need::kRequired, [&] {
+  const bool reachable = vm.may_have_agent() && list.check(vm.name() + ": channel", Need::kRequired, [&] {
     loop.run(vm.dial());
     return "it opens";
   });

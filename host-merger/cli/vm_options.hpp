@@ -8,7 +8,8 @@ namespace hvtrace::cli {
 inline Command& add_vm_options(Command& command, std::vector<std::string>& vms, std::string& uri) {
   return command
       .option("--vm", "[NAME=]VM", vms,
-              "A libvirt domain's name, UUID or glob; unix:PATH; or vsock:CID[:PORT]")
+              "A libvirt domain's name, UUID or glob; unix:PATH; vsock:CID[:PORT]; or, with no agent, pid:N "
+              "or qmp:PATH")
       .option("-c,--connect", "URI", uri, "Which libvirt, as for virsh");
 }
 

@@ -12,7 +12,8 @@ namespace hvtrace::service {
 namespace {
 
 bool is_address(const std::string& vm) {
-  return vm.find("unix:") != std::string::npos || vm.find("vsock:") != std::string::npos;
+  return std::ranges::any_of(std::array{"unix:", "vsock:", "qmp:", "pid:"},
+                             [&](const char* kind) { return vm.find(kind) != std::string::npos; });
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "base/command_line.hpp"
 #include "base/error.hpp"
+#include "base/machine_clock.hpp"
 #include "vm/hypervisor_process.hpp"
 
 namespace hvtrace {
@@ -19,18 +20,23 @@ constexpr Nanos kInstallAgainAfter = 5s;
 constexpr Nanos kInspectPeriod = 1s;
 // An inspection reads a few hundred files of /proc, so many VMs take turns.
 constexpr size_t kInspectedInAPeriod = 8;
+// A recording's start waits this long for a VM's disks. A later answer is still recorded.
+constexpr Nanos kDescriptionPatience = 500ms;
 
 // What /proc and debugfs tell of a hypervisor's process.
 struct ProcessFacts {
   std::optional<Nanos> started;  // Nothing if it has ended.
   std::vector<std::string> debug_folders;
-  std::vector<Tid> vcpu_threads;
   bool uses_kvm;
+  std::vector<std::pair<Tid, std::optional<Nanos>>> vcpus{};  // Each thread, and when it was started.
 };
 
-ProcessFacts read_facts(Pid process) {
-  return {start_time_of(process), find_vcpu_debug_folders(process), find_vcpu_threads(process),
-          uses_kvm(process)};
+ProcessFacts read_facts(Pid process, const std::vector<Tid>& known_vcpus) {
+  ProcessFacts facts{start_time_of(process), find_vcpu_debug_folders(process), uses_kvm(process)};
+  const std::vector<Tid> found = find_vcpu_threads(process);
+  for (const Tid thread : found.empty() ? known_vcpus : found)
+    facts.vcpus.emplace_back(thread, start_time_of(Pid{raw(thread)}));
+  return facts;
 }
 
 }  // namespace
@@ -63,6 +69,7 @@ bool VmAttachments::add(Vm& vm) {
     on_lifecycle(attachment, event, time);
   };
   attachment.inspecting = loop_.spawn(inspect(attachment));
+  attachment.asking_if_paused = loop_.spawn(ask_if_paused(attachment));
   return true;
 }
 
@@ -77,45 +84,78 @@ Task<> VmAttachments::inspect(Attachment& attachment) {
   if (attachment.process == kNoPid || !start_time_of(attachment.process))
     attachment.process = co_await attachment.vm.process();
   const Pid process = attachment.process;
-  if (process == kNoPid) co_return;
-  ProcessFacts facts = co_await proc_reader_.run([process] { return read_facts(process); });
+  ProcessFacts facts{};
+  if (process != kNoPid) {
+    auto read = [process, known = attachment.vm.known_vcpus()] { return read_facts(process, known); };
+    facts = co_await proc_reader_.run(std::move(read));
+  }
   // The VM may have been started again meanwhile.
   if (process != attachment.process) co_return;
   attachment.debug_folders = std::move(facts.debug_folders);
-  if (facts.vcpu_threads.empty()) facts.vcpu_threads = attachment.vm.known_vcpus();
-  if (facts.vcpu_threads.empty()) co_return;
+  if (!facts.started || facts.vcpus.empty()) {
+    attachment.describing = {};
+    co_return merger_->facts().describe_vm(attachment.vm.name(), {});
+  }
   // Only now is it sure that the process is the hypervisor, and no relay in front of it.
   attachment.guest->clock_facts().process_started = facts.started;
-  uint32_t index = 0;
-  for (const Tid thread : facts.vcpu_threads)
-    merger_->map_vcpu(*attachment.guest, index++, thread, !facts.uses_kvm);
+  VmDescription description{.process = process, .manager = attachment.vm.manager()};
+  for (uint32_t index = 0; index < facts.vcpus.size(); ++index) {
+    const auto& [thread, started] = facts.vcpus[index];
+    if (started) merger_->map_vcpu(*attachment.guest, index, thread, !facts.uses_kvm, *started);
+    description.vcpus.push_back(thread);
+  }
+  if (!attachment.guest->idle() && !attachment.describing.running())
+    attachment.describing = loop_.spawn(describe(attachment, std::move(description)));
 }
 
-// A restored guest either runs already, or is paused until a later event.
-Task<> VmAttachments::follow_restart(Attachment& attachment) {
+// It is apart from the inspection, which the link waits for, because libvirt or a disk may be slow to answer.
+Task<> VmAttachments::describe(Attachment& attachment, VmDescription description) {
+  const Pid process = description.process;
+  description.disks = co_await attachment.vm.disks(process);
+  // A copy of a catalog is cheap, and any thread may read it.
+  auto read = [process, catalog = merger_->catalog()] {
+    return std::pair(cgroup_of_hypervisor(process), read_threads(process, [&](Tid tid) {
+                       const ThreadName* known = catalog.thread(kHostMachine, tid);
+                       return known == nullptr || known->pid != process;
+                     }));
+  };
+  auto found = co_await proc_reader_.run(std::move(read));
+  description.cgroup = std::move(found.first);
+  merger_->facts().describe_vm(attachment.vm.name(), std::move(description));
+  merger_->facts().name_threads(std::move(found.second));
+}
+
+// A guest that is found or restored either runs already, or is paused until a later event.
+Task<> VmAttachments::ask_if_paused(Attachment& attachment) {
   const bool paused = co_await attachment.vm.paused();
+  merger_->facts().set_paused(attachment.vm.name(), paused, continuous_now());
   if (!paused) attachment.guest->resumed();
 }
 
 void VmAttachments::on_lifecycle(Attachment& attachment, Lifecycle event, Nanos time) {
   // This event is newer than any answer that is on its way.
-  attachment.restarting = {};
+  if (event != Lifecycle::kReset) attachment.asking_if_paused = {};
   switch (event) {
     case Lifecycle::kStarted:
       attachment.process = kNoPid;
+      attachment.describing = {};
       attachment.inspecting = loop_.spawn(inspect(attachment));
-      attachment.restarting = loop_.spawn(follow_restart(attachment));
+      attachment.asking_if_paused = loop_.spawn(ask_if_paused(attachment));
       break;
     case Lifecycle::kPaused:
+      merger_->facts().set_paused(attachment.vm.name(), true, time);
       attachment.guest->paused(time);
       break;
     case Lifecycle::kResumed:
+      merger_->facts().set_paused(attachment.vm.name(), false, time);
       attachment.guest->resumed();
       break;
     case Lifecycle::kReset:
       attachment.guest->gone("it was reset");
       break;
     case Lifecycle::kEnded:
+      attachment.describing = {};
+      merger_->facts().end_vm(attachment.vm.name());
       attachment.guest->gone("its VM ended");
       break;
   }
@@ -147,7 +187,10 @@ void VmAttachments::install_if_silent(Attachment& attachment) {
 
 void VmAttachments::check_all() {
   for (Attachment& attachment : attachments_) {
-    if (attachment.guest->idle()) continue;
+    if (attachment.guest->idle()) {
+      merger_->facts().describe_vm(attachment.vm.name(), {});
+      continue;
+    }
     const size_t turns = 1 + merger_->guests().size() / kInspectedInAPeriod;
     if (++attachment.turn % turns == 0 && !attachment.inspecting.running())
       attachment.inspecting = loop_.spawn(inspect(attachment));
@@ -178,6 +221,9 @@ Task<bool> VmAttachments::await_agent(const Attachment& attachment, Nanos deadli
 Task<> VmAttachments::settle(Attachment& attachment, Nanos began) {
   const std::string& name = attachment.vm.name();
   Guest& guest = *attachment.guest;
+  co_await loop_.until([&] { return !attachment.describing.running(); },
+                       std::max(0ns, began + kDescriptionPatience - absolute_now()));
+  if (!attachment.vm.may_have_agent()) co_return;
   // A service has been greeting the agent all along, and that time counts.
   Nanos deadline = std::min(began, guest.link().heard()) + kAgentPatience;
   co_await loop_.until([&] { return !attachment.installing.running(); });
@@ -207,7 +253,7 @@ Task<> VmAttachments::await(Nanos began, bool strict) {
   }
   for (Attachment* attachment : present) {
     co_await inspect(*attachment);
-    if (!install_agent_) continue;
+    if (!install_agent_ || !attachment->vm.may_have_agent()) continue;
     const bool paused = co_await attachment->vm.paused();
     if (paused) continue;
     co_await await_agent(*attachment, began + kInstallAfter);
@@ -227,6 +273,7 @@ Task<> VmAttachments::await(Nanos began, bool strict) {
 void VmAttachments::leave() {
   for (const Attachment& attachment : attachments_) {
     attachment.vm.on_lifecycle = [](Lifecycle, Nanos) {};
+    merger_->facts().forget_vm(attachment.vm.name());
     merger_->remove_guest(*attachment.guest);
   }
   attachments_.clear();

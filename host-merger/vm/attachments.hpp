@@ -44,7 +44,8 @@ class VmAttachments {
     std::optional<std::string> install_failure{};
     Task<> installing{};
     Task<> inspecting{};
-    Task<> restarting{};
+    Task<> describing{};
+    Task<> asking_if_paused{};
   };
 
   // False if its name is taken.
@@ -53,7 +54,8 @@ class VmAttachments {
   void on_lifecycle(Attachment& attachment, Lifecycle event, Nanos time);
   Task<Fd> dial(Attachment& attachment);
   Task<> inspect(Attachment& attachment);
-  Task<> follow_restart(Attachment& attachment);
+  Task<> describe(Attachment& attachment, VmDescription description);
+  Task<> ask_if_paused(Attachment& attachment);
   Task<> install(Attachment& attachment);
   void install_if_silent(Attachment& attachment);
   Task<bool> await_agent(const Attachment& attachment, Nanos deadline);

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "vm/bare_vm.hpp"
 #include "vm/socket_vm.hpp"
 
 namespace hvtrace {
@@ -14,12 +15,15 @@ VmAddress::VmAddress(const std::string& written) : place(written) {
   }
   if (place.empty() || name.find('/') != std::string::npos)
     throw UsageError("'" + written +
-                     "' names no VM; give [NAME=]DOMAIN, [NAME=]unix:PATH or [NAME=]vsock:CID");
+                     "' names no VM; give [NAME=]DOMAIN, [NAME=]unix:PATH, [NAME=]vsock:CID, [NAME=]pid:N or "
+                     "[NAME=]qmp:PATH");
 }
 
 std::string with_absolute_paths(std::string vm) {
-  for (const std::string_view key : {"unix:", "vsock:", ",qmp="}) {
+  for (const std::string_view key : {"unix:", "vsock:", "qmp:", ",qmp="}) {
     const size_t found = vm.find(key);
+    // An address has its kind before its first colon.
+    if (key.ends_with(':') && found + key.size() - 1 != vm.find(':')) continue;
     if (found == std::string::npos || found + key.size() == vm.size()) continue;
     const size_t start = found + key.size();
     const bool is_cid = key == "vsock:" && vm.find_first_not_of("0123456789:", start) >= vm.find(',', start);
@@ -33,6 +37,7 @@ Task<> VmFinder::find(VmConfig config) {
   for (const std::string& written : config.addresses) {
     const VmAddress address(written);
     std::unique_ptr<Vm> vm = co_await open_socket_vm(loop_, address.name, address.place);
+    if (!vm) vm = co_await open_bare_vm(loop_, address.name, address.place);
     if (vm) {
       vms_.push_back(std::move(vm));
     } else {

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "base/files.hpp"
+#include "base/processes.hpp"
 #include "base/text.hpp"
 
 namespace hvtrace {
@@ -105,6 +106,25 @@ std::vector<Tid> find_vcpu_threads(Pid process) {
     from_kvm.push_back(Tid{thread});
   }
   return from_kvm.empty() ? values_of(named) : from_kvm;
+}
+
+std::string cgroup_of_hypervisor(Pid process) {
+  std::string path = cpu_cgroup_of(Tid{raw(process)}).path;
+  if (path.ends_with("/emulator")) path.erase(std::max<size_t>(1, path.rfind('/')));
+  return path;
+}
+
+std::vector<ThreadName> read_threads(Pid process, const std::function<bool(Tid)>& wanted) {
+  std::vector<ThreadName> threads;
+  const std::string tasks = proc_of(process) + "/task/";
+  for (const std::string& task : list_folder(tasks)) {
+    const Tid tid{parse_integer<int32_t>(task).value_or(0)};
+    if (!wanted(tid)) continue;
+    std::string name = read_line(tasks + task + "/comm");
+    if (std::optional<Lineage> lineage = lineage_of(tid))
+      threads.push_back({tid, process, std::move(name), lineage->parent, std::move(lineage->cgroup)});
+  }
+  return threads;
 }
 
 std::vector<TscRule> read_tsc_rules(const std::vector<std::string>& vcpu_folders) {

@@ -1,5 +1,7 @@
 #include "vm/qmp.hpp"
 
+#include <sys/socket.h>
+
 #include <array>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -7,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/unix_socket.hpp"
+#include "vm/hypervisor_disks.hpp"
 #include "vm/transports.hpp"
 
 namespace hvtrace {
@@ -14,6 +17,35 @@ namespace {
 
 constexpr Nanos kPatience = 5s;
 constexpr size_t kMaxLineBytes = size_t{4} << 20;
+constexpr Nanos kDisksPatience = 1s;
+// Events have the wall clock's time, and that clock may have been set since.
+constexpr Nanos kOldestEvent = 10s;
+
+// A drive has a name of its own only if -drive made it. Otherwise it goes by its device's.
+std::string name_of_drive(const nlohmann::json& drive) {
+  std::string name = drive.value("device", "");
+  if (name.empty()) name = drive.value("qdev", "");
+  constexpr std::string_view kNamedDevices = "/machine/peripheral/";
+  if (!name.starts_with(kNamedDevices)) return name;
+  name.erase(0, kNamedDevices.size());
+  return name.substr(0, name.find('/'));
+}
+
+std::vector<VmDisk> disks_in_answer(const nlohmann::json& drives) {
+  std::vector<VmDisk> disks;
+  for (const nlohmann::json& drive : drives) {
+    const std::string name = name_of_drive(drive);
+    if (!drive.contains("inserted") || name.starts_with("pflash") || disks.size() == kMaxVmDisks) continue;
+    const nlohmann::json& medium = drive.at("inserted");
+    const auto limit = [&](const std::string& key) {
+      const uint64_t none = 0;
+      return DiskLimit{medium.value(key, none), medium.value(key + "_rd", none),
+                       medium.value(key + "_wr", none)};
+    };
+    disks.push_back({name, medium.value("file", ""), {}, limit("iops"), limit("bps")});
+  }
+  return disks;
+}
 
 }  // namespace
 
@@ -35,6 +67,15 @@ Task<> QmpMonitor::await_state() {
     throw Error("no QMP monitor answered on '" + path_ +
                 "'; give QEMU one of its own, with -qmp unix:PATH,server,nowait");
   }
+}
+
+// One question is open at a time, so they do not pile up before a QEMU that is stuck.
+Task<std::vector<VmDisk>> QmpMonitor::disks() {
+  constexpr std::string_view kQuestion = R"({"execute":"query-block","id":"disks"})";
+  if (readable_ && !asked_for_disks_)
+    asked_for_disks_ = ::send(socket_.get(), kQuestion.data(), kQuestion.size(), MSG_NOSIGNAL) > 0;
+  co_await loop_.until([this] { return !asked_for_disks_ || !readable_; }, kDisksPatience);
+  co_return disks_;
 }
 
 void QmpMonitor::receive() {
@@ -67,13 +108,27 @@ void QmpMonitor::handle(std::string_view line) {
     const Nanos wall = std::chrono::seconds{stamp.at("seconds").get<uint32_t>()} +
                        std::chrono::microseconds{stamp.at("microseconds").get<int32_t>()};
     if (event->second != Lifecycle::kReset) paused_ = event->second == Lifecycle::kPaused;
-    on_event_(event->second, continuous_now() - std::clamp<Nanos>(read_clock(CLOCK_REALTIME) - wall, 0s, 1s));
+    const Nanos age = std::clamp(read_clock(CLOCK_REALTIME) - wall, 0ns, kOldestEvent);
+    on_event_(event->second, continuous_now() - age);
   } else if (message.value("id", "") == "cpus") {
     for (const auto& cpu : message.at("return")) vcpus_.push_back(Tid{cpu.at("thread-id").get<int32_t>()});
+  } else if (message.value("id", "") == "disks") {
+    asked_for_disks_ = false;
+    disks_ = disks_in_answer(message.at("return"));
   } else if (message.value("id", "") == "status") {
     answered_ = true;
     paused_ = !message.at("return").at("running").get<bool>();
   }
+}
+
+Task<std::vector<VmDisk>> disks_of_qemu(QmpMonitor* monitor, Pid process, Worker& worker) {
+  std::optional<std::vector<VmDisk>> answer;
+  if (monitor != nullptr) answer = co_await monitor->disks();
+  auto locate = [answer = std::move(answer), process] {
+    return with_host_disks(answer ? *answer : disks_in_command_line(process), process);
+  };
+  std::vector<VmDisk> disks = co_await worker.run(std::move(locate));
+  co_return disks;
 }
 
 }  // namespace hvtrace

@@ -57,6 +57,10 @@ class SocketVm final : public Vm {
   std::vector<Tid> known_vcpus() override { return monitor_ ? monitor_->vcpus() : std::vector<Tid>{}; }
   Task<bool> paused() override { co_return monitor_ && monitor_->paused(); }
 
+  Task<std::vector<VmDisk>> disks(Pid process) override {
+    return disks_of_qemu(monitor_ ? &*monitor_ : nullptr, process, worker_);
+  }
+
   std::string silence_remedy() const override {
     return " on '" + place_ +
            "'; start hvtrace-agent in the guest, and check that no other program is connected";

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "machines/agent_link.hpp"
+#include "sources/facts/vm_facts.hpp"
 
 namespace hvtrace {
 
@@ -24,7 +25,12 @@ class Vm {
   // The vCPUs' threads in order, where the hypervisor itself has named them.
   virtual std::vector<Tid> known_vcpus() { return {}; }
   virtual Task<bool> paused() = 0;
+  // With the limits that they have now, as far as those can be known. `process` is the hypervisor's.
+  virtual Task<std::vector<VmDisk>> disks(Pid process) = 0;
+  // What sets its limits, for the user to look there. Empty if that is not known.
+  virtual std::string manager() const { return {}; }
 
+  virtual bool may_have_agent() const { return true; }
   // Whether the user named the VM, and not just a way to its agent. It is then worth recording without one.
   virtual bool worth_recording_alone() const { return false; }
   // Copies the agent in and starts it. Throws Error.

@@ -66,7 +66,7 @@ TEST(ThreadTable, ForgetsThreadsThatAreNoLongerMet) {
   const Tid busy{kAboveAnyPid};
   ThreadTable table;
   for (int32_t i = 0; i < 100'000; ++i) {
-    table.created({}, Tid{kAboveAnyPid + i}, Tid{1}, false, "short");
+    table.created({}, Tid{kAboveAnyPid + i}, Tid{1}, 0, "short");
     ASSERT_EQ(table.seen(busy), Pid{kAboveAnyPid});
     ASSERT_EQ(table.take_news().size(), 1U);
   }

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "vm/hypervisor_disks.hpp"
 #include "wire/messages.hpp"
 
 namespace hvtrace::libvirt {
@@ -14,6 +15,21 @@ namespace {
 // libvirt keeps an alias that starts with "ua-". The pid after it says whose the channel is.
 constexpr std::string_view kAliasPrefix = "ua-hvtrace-";
 constexpr Nanos kUnplugPatience = 5s;
+
+// The live definition follows `virsh blkdeviotune`, so the limits need no call into QEMU's monitor.
+VmDisk disk_defined_by(const pugi::xml_node& disk) {
+  const auto limit = [&](const std::string& unit) {
+    const auto number = [&](const std::string& name) -> uint64_t {
+      return disk.child("iotune").child(name.c_str()).text().as_ullong();
+    };
+    return DiskLimit{number("total_" + unit), number("read_" + unit), number("write_" + unit)};
+  };
+  const pugi::xml_node source = disk.child("source");
+  std::string backing = source.attribute("file").as_string(source.attribute("dev").value());
+  if (source.attribute("protocol"))
+    backing = source.attribute("protocol").value() + std::string(":") + source.attribute("name").value();
+  return {disk.child("target").attribute("dev").value(), backing, {}, limit("iops_sec"), limit("bytes_sec")};
+}
 
 }  // namespace
 
@@ -35,6 +51,10 @@ Devices Devices::of(const Domain& domain) {
   if (const unsigned cid = all.child("vsock").child("cid").attribute("address").as_uint(); cid >= 3)
     devices.vsock = VsockCid{cid};
   devices.has_serial_controller = !all.find_child_by_attribute("controller", "type", "virtio-serial").empty();
+  for (const pugi::xml_node disk : all.children("disk")) {
+    if (disk.child("source") && devices.disks.size() < kMaxVmDisks)
+      devices.disks.push_back(disk_defined_by(disk));
+  }
   return devices;
 }
 

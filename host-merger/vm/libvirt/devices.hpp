@@ -1,8 +1,9 @@
-// The devices of a running domain that lead to its agent.
+// The devices of a running domain that lead to its agent, and its disks.
 #pragma once
 
 #include <optional>
 
+#include "sources/facts/vm_facts.hpp"
 #include "vm/libvirt/api.hpp"
 #include "vm/transports.hpp"
 
@@ -17,6 +18,7 @@ struct Devices {
   std::optional<VsockCid> vsock;
   bool has_serial_controller = false;
   bool has_qemu_agent = false;
+  std::vector<VmDisk> disks;  // Without their host disks.
 
   // Whether hvtrace plugged the channel in, in a process that has since died.
   bool channel_is_orphan() const;

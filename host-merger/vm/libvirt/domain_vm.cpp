@@ -4,6 +4,7 @@
 
 #include "base/command_line.hpp"
 #include "base/error.hpp"
+#include "vm/hypervisor_disks.hpp"
 #include "vm/hypervisor_process.hpp"
 
 namespace hvtrace::libvirt {
@@ -82,6 +83,12 @@ Task<bool> DomainVm::paused() {
     int state = 0;
     virDomainGetState(domain_.get(), &state, nullptr, 0);
     return state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED;
+  });
+}
+
+Task<std::vector<VmDisk>> DomainVm::disks(Pid process) {
+  return worker_.run([this, process] {
+    return running_ ? with_host_disks(Devices::of(domain_).disks, process) : std::vector<VmDisk>{};
   });
 }
 

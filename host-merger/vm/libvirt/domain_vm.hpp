@@ -18,6 +18,8 @@ class DomainVm final : public Vm {
   Task<Fd> dial() override;
   Task<Pid> process() override;
   Task<bool> paused() override;
+  Task<std::vector<VmDisk>> disks(Pid process) override;
+  std::string manager() const override { return "libvirt"; }
   bool worth_recording_alone() const override { return true; }
   Task<> install_agent() override;
   Task<> release() override;

@@ -36,9 +36,6 @@ class ThreadTable {
   // An event that it follows, which the thread `running` wrote.
   void learn(const Schema& schema, std::span<const Value> values, Ticks when, Tid running);
   void created(Ticks when, Tid tid, Tid creator, uint64_t clone_flags, std::string_view name);
-  void created(Ticks when, Tid tid, Tid creator, bool same_process, std::string_view name) {
-    created(when, tid, creator, uint64_t{same_process ? 0x10000U : 0U}, name);
-  }
   void renamed(Ticks when, Tid tid, std::string_view name);
   // To `cgroup` in the hierarchy of that number. If it leads a process, its other threads may have moved too.
   void moved(Ticks when, Tid tid, uint32_t hierarchy, std::string_view cgroup);

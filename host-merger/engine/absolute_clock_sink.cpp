@@ -12,6 +12,8 @@ void AbsoluteClockSink::write(const SharedBatch& batch) {
   out_.follow(*batch, [&](Definition& definition) {
     if (auto* trace = std::get_if<TraceInfo>(&definition))
       trace->start = sleeps_.to_absolute(trace->start).time;
+    if (auto* vcpu = std::get_if<VcpuInfo>(&definition); vcpu != nullptr && vcpu->from != -kNever)
+      vcpu->from = sleeps_.to_absolute(vcpu->from).time;
     if (auto* status = std::get_if<SourceStatus>(&definition))
       status->max_error = std::max(status->max_error, max_errors_[raw(status->source)]);
     return true;

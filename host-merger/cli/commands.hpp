@@ -7,6 +7,7 @@ namespace hvtrace::cli {
 
 void add_demo(Command program);
 void add_record(Command program);
+void add_why(Command program);
 void add_serve(Command program);
 void add_session_commands(Command program);
 void add_status(Command program);

@@ -147,14 +147,22 @@ Command& Command::argument(const std::string& name, std::string& value, const st
   return option(name, "", value, help);
 }
 
+Command& Command::describe(const std::string& name, const std::string& help) {
+  app_.get_option(name)->description(help);
+  return *this;
+}
+
 Command& Command::trailing(std::vector<std::string>& values) {
   shared_.trailing[&app_] = &values;
   return *this;
 }
 
-bool Command::has_options() const {
-  return !app_.get_options([](CLI::Option* option) { return option->nonpositional() && option->count() > 0; })
-              .empty();
+std::vector<std::string> Command::options_given() const {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app_.get_options()) {
+    if (option->nonpositional() && option->count() > 0) names.push_back(option->get_name());
+  }
+  return names;
 }
 
 void Command::run(std::function<int()> action) { shared_.actions[&app_] = std::move(action); }

@@ -39,12 +39,16 @@ class Command {
   Command& repeatable();
   // Lets the last option come without its value, which is then `usual`.
   Command& value_is_optional(const std::string& usual);
+  // Gives an option that is shared with other commands its own help here.
+  Command& describe(const std::string& name, const std::string& help);
   Command& argument(const std::string& name, std::string& value, const std::string& help);
   // The words after "--", verbatim.
   Command& trailing(std::vector<std::string>& values);
 
   // For its action: whether any option was given.
-  bool has_options() const;
+  bool has_options() const { return !options_given().empty(); }
+  // The same, by their long names: "--vm".
+  std::vector<std::string> options_given() const;
 
   // What to do if this command is chosen. It returns the exit status, or throws Error.
   void run(std::function<int()> action);

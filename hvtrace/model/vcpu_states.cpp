@@ -1,5 +1,6 @@
 #include "model/vcpu_states.hpp"
 
+#include "model/stacks.hpp"
 #include "model/vm_facts.hpp"
 
 namespace hvtrace {
@@ -280,8 +281,11 @@ void VcpuTracker::update(std::span<const Event> events) {
     follow_catalog(event.time);
     if (role.fact || role.marker) on_fact(event, role);
     const LaneSpec& lane = catalog_.lane(event.lane).spec;
-    if (lane.kind != LaneKind::kCpu || role.sign == EventRole::Sign::kSample) continue;
-    const MachineId machine = catalog_.source_of(event.lane).machine;
+    const SourceInfo& source = catalog_.source_of(event.lane);
+    // Samples have lanes of their own, whose losses hide no switch.
+    if (lane.kind != LaneKind::kCpu || (source.role == SourceRole::kProcess && source.name == kProfileSource))
+      continue;
+    const MachineId machine = source.machine;
     if (machine != kHostMachine) {
       on_guest_event(event, role, {machine, lane.cpu});
     } else if (event.route == Route::kOrdered && (role.marks_loss || !role.marker)) {

@@ -29,10 +29,23 @@ struct Question {
   Window window{};
   size_t slowest = 5;
   bool with_arguments = true;
-  const Explanation* baseline = nullptr;  // The answer to the same question about a good trace.
+  const Trace* baseline = nullptr;  // A good trace to compare with.
+};
+
+inline constexpr size_t kMostSlowest = 100;
+
+struct SliceAt {
+  MachineId machine{};
+  Tid tid = kNoTid;
+  Nanos start{};
+  Nanos duration{};
+  uint64_t flow = 0;  // Of its begin.
 };
 
 // Throws Error if the question names slices or a thread that the trace lacks.
 Explanation explain(const Trace& trace, const Question& question);
+
+// Where the time of each of these slices went.
+std::vector<KindTimes> time_by_kind(const Trace& trace, std::span<const SliceAt> slices);
 
 }  // namespace hvtrace::why

@@ -1,6 +1,7 @@
 // The answer to "why was this slow?", for text, JSON, pages and reports. All its text may come from a guest.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -24,6 +25,7 @@ enum class Kind : uint8_t {
   kPaused,
   kUnknown,
 };
+inline constexpr size_t kKinds = 12;
 
 constexpr std::string_view name_of(Kind kind) {
   constexpr std::string_view kNames[] = {"running",    "cpu_wait", "preempted", "quota",
@@ -31,6 +33,12 @@ constexpr std::string_view name_of(Kind kind) {
                                          "device",     "timer",    "paused",    "unknown"};
   return kNames[raw(kind)];
 }
+
+// Indexed by Kind. Together they sum to a slice's duration.
+struct KindTimes {
+  std::array<Nanos, kKinds> own{};     // While the slice's thread ran or could have run.
+  std::array<Nanos, kKinds> others{};  // While it slept.
+};
 
 struct NamedThread {
   std::string machine;
@@ -50,7 +58,7 @@ struct Cause {
   Kind kind = Kind::kUnknown;
   std::string machine;                    // The culprit's.
   std::string culprit;                    // The end of the chain: "vda of db1", "VM web2, running ffmpeg".
-  std::string detail{};                   // More for a reader: "194 ms a request in the guest".
+  std::string detail{};                   // What the culprit did: "was held back in QEMU".
   std::vector<NamedThread> via{};         // The threads on the way, from the one that the slice waited for.
   std::vector<FunctionTime> functions{};  // What ran, or where the thread slept. The largest first.
   Nanos time{};                           // For one slice, on average.
@@ -102,7 +110,7 @@ struct StackTime {
 enum class Ranking : uint8_t {
   kBeyondTypical,   // What the slowest slices took more than typical ones.
   kTotal,           // All that they took, since none stands out.
-  kBeyondBaseline,  // What they took more than the typical slices of another trace.
+  kBeyondBaseline,  // What they took more than those of another trace. Typical ones, if `ranked` is 0.
 };
 
 // Times are on the trace's clock.
@@ -114,12 +122,15 @@ struct Explanation {
   uint64_t slices = 0;
   Nanos p50{};
   Nanos p99{};
+  Nanos baseline_p50{};
+  Nanos baseline_p99{};
   Nanos trace_start{};
   Nanos wall_clock_at_start{};  // Since 1970, at `trace_start`; 0 if unknown.
   Nanos from{};                 // The part of the trace that was looked at.
   Nanos to{};
 
   Ranking ranking = Ranking::kTotal;
+  size_t ranked = 0;          // How many slices `causes` are about.
   std::vector<Cause> causes;  // The largest first.
   std::vector<Cause> typical;
   std::vector<SlowSlice> slowest;      // The slowest first.

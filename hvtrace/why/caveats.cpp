@@ -1,0 +1,181 @@
+#include <fmt/core.h>
+
+#include <set>
+
+#include "base/text.hpp"
+#include "why/verdict.hpp"
+
+namespace hvtrace::why {
+namespace {
+
+// A cause below this share is not worth a word of advice.
+constexpr double kNotableShare = 0.2;
+
+class Caveats {
+ public:
+  Caveats(const Survey& survey, const Choice& choice, std::span<const Walked> slowest,
+          std::span<const Mean::Ranked> causes)
+      : survey_(survey), catalog_(survey.catalog()), choice_(choice), slowest_(slowest), causes_(causes) {
+    for (const MachineInfo& machine : catalog_.machines()) {
+      const auto is_on_it = [&](const Walked& walked) { return walked.subject.at.machine == machine.id; };
+      const auto blames_it = [&](const Mean::Ranked& one) { return one.cause.machine == machine.name; };
+      if (machine.id == kHostMachine || std::any_of(slowest.begin(), slowest.end(), is_on_it) ||
+          std::any_of(causes.begin(), causes.end(), blames_it)) {
+        involved_.insert(machine.id);
+      }
+    }
+  }
+
+  std::vector<std::string> list() {
+    for (const MachineId machine : involved_) add_losses(machine);
+    add_bound();
+    for (const MachineId machine : involved_) add_missing_events(machine);
+    for (const MachineId machine : involved_) add_pauses(machine);
+    add_doubts();
+    add_options();
+    return std::move(sentences_);
+  }
+
+ private:
+  template <class... Values>
+  void say(fmt::format_string<Values...> format, Values&&... values) {
+    sentences_.push_back(fmt::format(format, std::forward<Values>(values)...));
+  }
+
+  const Coverage& coverage(MachineId machine) const { return survey_.overview().machine(machine); }
+  const std::string& name_of(MachineId machine) const { return catalog_.machine(machine).name; }
+  bool has_vcpus(MachineId machine) const {
+    return std::any_of(catalog_.vcpus().begin(), catalog_.vcpus().end(),
+                       [&](auto& info) { return info.machine == machine; });
+  }
+  const Mean::Ranked* notable(Kind kind) const {
+    const auto found = std::find_if(causes_.begin(), causes_.end(), [&](const Mean::Ranked& one) {
+      return one.cause.kind == kind && one.cause.share >= kNotableShare;
+    });
+    return found == causes_.end() ? nullptr : &*found;
+  }
+
+  void add_losses(MachineId machine) {
+    uint64_t lost = 0;
+    uint64_t filtered = 0;
+    for (const SourceInfo& source : catalog_.sources()) {
+      if (source.machine != machine) continue;
+      const Ledger& ledger = catalog_.status(source.id).ledger;
+      lost += ledger.lost + ledger.dropped_late + ledger.malformed;
+      filtered += source.role == SourceRole::kKernel ? ledger.filtered : 0;
+    }
+    if (lost > 0)
+      say("{} records of {} were lost, and nobody is blamed for those times. Raise --buffer.",
+          format_count(lost), name_of(machine));
+    if (filtered > 0)
+      say("{} of the kernel records of {} were filtered out. Record with no --where.", format_count(filtered),
+          name_of(machine));
+  }
+
+  void add_bound() {
+    if (choice_.of != Choice::Of::kSlices || !has_vcpus(slowest_.front().subject.at.machine)) return;
+    const SliceAt& slice = slowest_.front().subject.at;
+    Nanos bound{};
+    for (const SourceInfo& source : catalog_.sources()) {
+      if (source.machine == slice.machine && source.role == SourceRole::kKernel)
+        bound = std::max(bound, catalog_.status(source.id).median_error);
+    }
+    if (bound < slice.duration / 20) return;
+    say("The clock of {} is known to within {}, which blurs what it waited for on the host. --sync precise "
+        "narrows that.",
+        name_of(slice.machine), format_duration(bound));
+  }
+
+  void add_missing_events(MachineId machine) {
+    const Coverage& has = coverage(machine);
+    const std::string& name = name_of(machine);
+    if (machine == kHostMachine && !has.has(kSwitches)) {
+      say("The host's scheduler was not recorded, so no thread of the host can be named. Record as root, "
+          "with the default events.");
+    } else if (has.evidence == 0) {
+      say("{} sent no events, so it is seen only from the host. Start its agent, or give --install-agent.",
+          name);
+    } else if (!has.has(kSwitches) || !has.has(kWakings) || !has.has(kInterrupts)) {
+      say("The {} of {} were not recorded. Add -e default.",
+          !has.has(kSwitches)  ? "switches"
+          : !has.has(kWakings) ? "wake-ups"
+                               : "interrupts",
+          name);
+    } else if (!has.has(kWakeContexts)) {
+      say("The wake-ups of {} do not say whether they came in an interrupt, as in traces of release 1.0, so "
+          "some sleeps stay unknown.",
+          name);
+    }
+    if (machine != kHostMachine && !has_vcpus(machine)) {
+      say("The host threads of {} are not known, so time that its host took from it may pass for its own.",
+          name);
+    }
+  }
+
+  void add_pauses(MachineId machine) {
+    Nanos paused{};
+    for (const Period& pause : survey_.overview().facts().vm(machine).pauses) {
+      paused += std::max(0ns, length_of(overlap(pause, coverage(kHostMachine).recorded)));
+    }
+    if (paused > 0ns)
+      say("{} was paused for {}. Its records near a pause have wide bounds.", name_of(machine),
+          format_duration(paused));
+  }
+
+  void add_doubts() {
+    const auto open =
+        std::count_if(slowest_.begin(), slowest_.end(), [](auto& walked) { return walked.subject.open; });
+    if (open > 0) say("{} of the slowest had not ended when the trace did. Record for longer.", open);
+    if (!causes_.empty() && causes_.front().cause.inferred) {
+      say("No event ties the steps to the first cause together: it is inferred from times and wake-ups{}.",
+          causes_.front().ambiguous ? ", with several requests in flight" : "");
+    }
+    if (std::any_of(slowest_.begin(), slowest_.end(),
+                    [](auto& walked) { return walked.account.shortened(); })) {
+      say("Paths were too long to list, so their shortest steps are joined to others. The causes are exact.");
+    }
+    if (survey_.census().overflowed())
+      say("Only the first {} names of slices were counted. Choose one with --of.", Census::kMostGroups);
+    if (survey_.overview().facts().overflowed())
+      say("The trace has too many samples of quotas and limits, and the later ones were left out. Cut it "
+          "with `hvtrace export --from`.");
+  }
+
+  void add_options() {
+    if (choice_.of == Choice::Of::kVcpus || choice_.of == Choice::Of::kNothing) {
+      say("The trace has no slices. --slice at recording, or --thread now, would explain single requests.");
+      return;
+    }
+    if (const Mean::Ranked* running = notable(Kind::kRunning);
+        running != nullptr && running->cause.functions.empty()) {
+      say("--profile would name the functions that ran.");
+    }
+    if (const Mean::Ranked* timer = notable(Kind::kTimer);
+        timer != nullptr && timer->cause.functions.empty()) {
+      say("--stack sched:sched_switch would show where the thread slept.");
+    }
+    if (notable(Kind::kDisk) != nullptr &&
+        !coverage(slowest_.front().subject.at.machine).has(kBlockRequests)) {
+      say("Block requests, which are in the default set, would name the disk and who else used it.");
+    }
+    if (notable(Kind::kNetwork) != nullptr)
+      say("If the peer is a VM on this host, record it too, with its agent.");
+  }
+
+  const Survey& survey_;
+  const Catalog& catalog_;
+  const Choice& choice_;
+  std::span<const Walked> slowest_;
+  std::span<const Mean::Ranked> causes_;
+  std::set<MachineId> involved_;
+  std::vector<std::string> sentences_;
+};
+
+}  // namespace
+
+std::vector<std::string> caveats_of(const Survey& survey, const Choice& choice,
+                                    std::span<const Walked> slowest, std::span<const Mean::Ranked> causes) {
+  return Caveats(survey, choice, slowest, causes).list();
+}
+
+}  // namespace hvtrace::why

@@ -1,0 +1,164 @@
+#include "why/census.hpp"
+
+#include "query/subject.hpp"
+#include "record/patterns.hpp"
+
+namespace hvtrace::why {
+namespace {
+
+constexpr size_t kMostSampled = 512;
+constexpr int64_t kMostBuckets = 512;
+
+// Looks random, so that a sample does not fall into step with a workload that repeats.
+constexpr uint64_t scattered(uint64_t number) {
+  number *= 0x9e37'79b9'7f4a'7c15;
+  number = (number ^ number >> 31) * 0xbf58'476d'1ce4'e5b9;
+  return number >> 24;
+}
+
+void add_arguments(const Schema& schema, const Event& event, std::vector<Argument>& arguments) {
+  for (size_t i = schema.kind == EventKind::kSpan ? 1 : 0; i < schema.fields.size(); ++i) {
+    const query::Datum datum = query::argument_of(event, schema, i);
+    Argument argument{schema.fields[i].name, datum.real};
+    if (auto name = datum.name()) {
+      argument.value = std::move(*name);
+    } else if (datum.type == query::Datum::Type::kInteger) {
+      argument.value = datum.integer < 0 ? decltype(argument.value)(static_cast<int64_t>(datum.integer))
+                                         : decltype(argument.value)(static_cast<uint64_t>(datum.integer));
+    }
+    const auto same = [&](const Argument& other) { return other.name == argument.name; };
+    if (std::none_of(arguments.begin(), arguments.end(), same)) arguments.push_back(std::move(argument));
+  }
+}
+
+}  // namespace
+
+Census::Census(const Catalog& catalog, const Trace& trace, const Question& question)
+    : catalog_(catalog),
+      question_(question),
+      where_(question.where),
+      origin_(std::max(question.window.from, trace.catalog.trace().start)),
+      open_(catalog_) {
+  const Nanos length = std::min(question.window.to, trace.end) - origin_;
+  while ((length.count() >> bucket_shift_) >= kMostBuckets) ++bucket_shift_;
+}
+
+SliceGroup* Census::group_of(const Event& begin) {
+  Kind& kind = kinds_[raw(begin.schema)];
+  const SourceId source = catalog_.lane(begin.lane).source;
+  if (kind.last_lane && catalog_.lane(*kind.last_lane).source == source) return kind.last_group;
+  kind.last_lane = begin.lane;
+  const Schema& schema = catalog_.schema(begin.schema);
+  const MachineId machine = catalog_.source(source).machine;
+  const auto [entry, is_new] = by_name_.try_emplace({schema.full_name(), machine});
+  if (!is_new) return kind.last_group = entry->second;
+
+  const EventFilter filter(EventFilter::for_machine(question_.patterns, catalog_.machine(machine).name, "*"));
+  if (!filter.passes(schema.category, schema.name, true)) return kind.last_group = nullptr;
+  if (groups_.size() == kMostGroups) {
+    overflowed_ = true;
+    return kind.last_group = nullptr;
+  }
+  if (groups_.size() == 1 && !question_.patterns.empty()) all_ = groups_.front()->durations;
+  const bool on_device = catalog_.lane(begin.lane).spec.kind == LaneKind::kQueue;
+  groups_.push_back(std::make_unique<SliceGroup>(SliceGroup{schema.full_name(), machine, on_device}));
+  groups_.back()->buckets.resize(kMostBuckets);
+  return kind.last_group = entry->second = groups_.back().get();
+}
+
+void Census::keep_slow(SliceGroup& group, const Event& begin, const Event* end, const SliceAt& at,
+                       bool open) const {
+  Subject slice{at, begin.lane, std::nullopt, open, group.name};
+  if (question_.with_arguments) {
+    add_arguments(catalog_.schema(begin.schema), begin, slice.arguments);
+    if (end != nullptr) add_arguments(catalog_.schema(end->schema), *end, slice.arguments);
+  }
+  const auto longer = [](const Subject& a, const Subject& b) { return a.at.duration > b.at.duration; };
+  group.slowest.insert(std::upper_bound(group.slowest.begin(), group.slowest.end(), slice, longer), slice);
+  if (group.slowest.size() > question_.slowest) group.slowest.pop_back();
+}
+
+void Census::count(const Event& begin, const Event* end, Nanos duration, bool open) {
+  if (begin.time > question_.window.to || begin.time + duration < question_.window.from) return;
+  if (where_ && !where_->matches({catalog_, begin, end})) return;
+  SliceGroup* group = group_of(begin);
+  if (group == nullptr) return;
+  group->durations.add(static_cast<double>(duration.count()), budget_);
+  if (all_) all_->add(static_cast<double>(duration.count()), budget_);
+
+  const int64_t place =
+      std::clamp<int64_t>((begin.time - origin_).count() >> bucket_shift_, 0, kMostBuckets - 1);
+  SliceGroup::Bucket& bucket = group->buckets[static_cast<size_t>(place)];
+  ++bucket.count;
+  bucket.total += static_cast<double>(duration.count());
+  bucket.longest = std::max(bucket.longest, duration);
+
+  const bool slow = group->slowest.size() < question_.slowest || duration > group->slowest.back().at.duration;
+  const bool sampled = (scattered(group->durations.count()) & group->sample_mask) == 0;
+  if (!slow && !sampled) return;
+  const std::optional<size_t> flow = kinds_[raw(begin.schema)].flow;
+  const SliceAt at{group->machine, begin.tid, begin.time, duration, flow ? begin.payload[*flow] : 0};
+  if (slow) keep_slow(*group, begin, end, at, open);
+  if (sampled) group->sample.push_back({at, begin.lane});
+  if (group->sample.size() < kMostSampled) return;
+  group->sample_mask = group->sample_mask * 2 + 1;
+  uint64_t number = group->sample_mask;
+  std::erase_if(group->sample, [&](const SliceGroup::Sampled&) { return (scattered(++number) & 1) == 0; });
+}
+
+// The slices that a thread leaves open when it ends are not still going on.
+void Census::note_end_of_thread(const Event& exit) {
+  if (open_.open_count() == 0) return;
+  ended_[thread_key(catalog_.source_of(exit.lane).machine, exit.tid)] = exit.time;
+  if (ended_.size() < 2 * open_.open_count() + 4096) return;
+  std::unordered_map<uint64_t, Nanos> needed;
+  open_.for_each_open([&](const auto& slice) {
+    const Event begin = slice.note.get();
+    needed.insert(ended_.extract(thread_key(catalog_.source_of(begin.lane).machine, begin.tid)));
+  });
+  ended_ = std::move(needed);
+}
+
+void Census::add(std::span<const Event> events) {
+  while (kinds_.size() < catalog_.schemas().size()) {
+    const EventRole role(catalog_.schemas()[kinds_.size()]);
+    kinds_.push_back({role.marker ? EventKind::kInstant : role.kind,
+                      role.sign == EventRole::Sign::kThreadEnds, role.flow});
+  }
+  for (const Event& event : events) {
+    switch (kinds_[raw(event.schema)].kind) {
+      case EventKind::kBegin:
+        open_.begin(stack_of(catalog_, event), event.schema).assign(event);
+        break;
+      case EventKind::kEnd:
+        if (const auto* slice = open_.end(stack_of(catalog_, event), event.schema).slice) {
+          const Event begin = slice->note.get();
+          count(begin, &event, event.time - begin.time, false);
+        }
+        break;
+      case EventKind::kSpan:
+        count(event, nullptr, std::clamp(event.duration(), 0ns, kNever - std::max(event.time, 0ns)), false);
+        break;
+      default:
+        if (kinds_[raw(event.schema)].ends_thread) note_end_of_thread(event);
+    }
+  }
+}
+
+void Census::finish(const Overview& overview) {
+  open_.for_each_open([&](const auto& slice) {
+    const Event begin = slice.note.get();
+    const SourceInfo& source = catalog_.source_of(begin.lane);
+    const Ending ending = catalog_.status(source.id).ending;
+    if (ending != Ending::kRunning && ending != Ending::kStopped) return;
+    const auto ended = ended_.find(thread_key(source.machine, begin.tid));
+    if (ended != ended_.end() && ended->second >= begin.time) return;
+    Event end = begin;
+    end.time = std::max(begin.time, overview.machine(source.machine).recorded.end);
+    // Where records were lost, its end may have been among them.
+    if (overview.may_lack_slices(begin.lane, {begin.time, end.time})) return;
+    count(begin, &end, end.time - begin.time, true);
+  });
+}
+
+}  // namespace hvtrace::why

@@ -1,0 +1,98 @@
+// Counts a trace's slices by name, and keeps the slowest of each name and a sample of the rest.
+#pragma once
+
+#include <memory>
+
+#include "model/distribution.hpp"
+#include "model/slices.hpp"
+#include "why/explain.hpp"
+#include "why/overview.hpp"
+
+namespace hvtrace::why {
+
+// A slice, or a stretch of a thread or a vCPU that stands for one.
+struct Subject {
+  Period period() const { return {at.start, at.start + at.duration}; }
+
+  SliceAt at;
+  std::optional<LaneId> lane{};    // Of its begin.
+  std::optional<uint32_t> vcpu{};  // For a VM that is seen from the host's side.
+  bool open = false;
+  std::string name{};
+  std::vector<Argument> arguments{};
+};
+
+// The slices of one name on one machine.
+struct SliceGroup {
+  struct Sampled {
+    SliceAt at;
+    LaneId lane;
+  };
+  struct Bucket {
+    uint64_t count = 0;
+    double total = 0;
+    Nanos longest{};
+  };
+
+  Nanos median() const { return Nanos{static_cast<int64_t>(durations.percentile(50))}; }
+
+  std::string name;
+  MachineId machine{};
+  bool on_device = false;
+  Distribution durations{};
+  std::vector<Subject> slowest{};  // The slowest first.
+  std::vector<Sampled> sample{};
+  uint64_t sample_mask = 0;  // One slice in this many and one is sampled.
+  std::vector<Bucket> buckets{};
+};
+
+class Census {
+ public:
+  // Slices of further names are not counted.
+  static constexpr size_t kMostGroups = 1024;
+
+  // The catalog follows the stream.
+  Census(const Catalog& catalog, const Trace& trace, const Question& question);
+
+  // Takes the whole stream, in order.
+  void add(std::span<const Event> events);
+  // Slices that are still open count as far as their machines were recorded.
+  void finish(const Overview& overview);
+
+  const std::vector<std::unique_ptr<SliceGroup>>& groups() const { return groups_; }
+  // Of all groups together. It needs a group.
+  const Distribution& durations() const { return all_ ? *all_ : groups_.front()->durations; }
+  bool overflowed() const { return overflowed_; }
+  Nanos bucket_start(size_t bucket) const { return origin_ + static_cast<int64_t>(bucket) * bucket_width(); }
+  Nanos bucket_width() const { return Nanos{int64_t{1} << bucket_shift_}; }
+
+ private:
+  struct Kind {
+    EventKind kind = EventKind::kInstant;
+    bool ends_thread = false;
+    std::optional<size_t> flow;
+    std::optional<LaneId> last_lane;
+    SliceGroup* last_group = nullptr;
+  };
+
+  SliceGroup* group_of(const Event& begin);
+  void note_end_of_thread(const Event& exit);
+  void count(const Event& begin, const Event* end, Nanos duration, bool open);
+  void keep_slow(SliceGroup& group, const Event& begin, const Event* end, const SliceAt& at, bool open) const;
+
+  const Catalog& catalog_;
+  const Question& question_;
+  std::optional<query::Expression> where_;
+  Nanos origin_;
+  int bucket_shift_ = 0;
+  std::vector<Kind> kinds_;                    // By schema.
+  std::unordered_map<uint64_t, Nanos> ended_;  // When threads ended while slices were open, by thread_key().
+  SliceTracker<OwnedEvent> open_;
+  std::map<std::pair<std::string, MachineId>, SliceGroup*> by_name_;
+  std::vector<std::unique_ptr<SliceGroup>> groups_;
+  std::optional<Distribution> all_;  // Once there is a second group, and the question has patterns.
+  SampleBudget budget_{size_t{1} << 20};
+  bool overflowed_ = false;
+};
+
+}  // namespace hvtrace::why

@@ -1,0 +1,260 @@
+#include "why/explain.hpp"
+
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "why/verdict.hpp"
+
+namespace hvtrace::why {
+namespace {
+
+// For all paths of one answer together.
+constexpr size_t kMostSteps = 25'000;
+// A slice stands out if it takes this many times the median.
+constexpr int kOutlierFactor = 2;
+// Of the slowest, those with less than this part of the worst one's excess are noise beside it.
+constexpr int kLeastPartOfWorst = 4;
+// A VM that loses less than this part of its time to the host has no complaint.
+constexpr int kLeastPartLost = 20;
+
+Nanos percentile_of(const Distribution& durations, double percent) {
+  return Nanos{static_cast<int64_t>(durations.percentile(percent))};
+}
+
+bool grew_by(Nanos now, Nanos before, double factor) {
+  return static_cast<double>(now.count()) > factor * static_cast<double>(before.count());
+}
+
+// One trace's subjects, walked.
+struct Case {
+  Case(const Trace& trace, const Question& question)
+      : survey(trace, question),
+        choice(choose_subjects(survey, question)),
+        slowest(to_be_walked(choice.slowest, kMostSteps / std::max<size_t>(choice.slowest.size(), 5))),
+        typical(to_be_walked(choice.typical, 0)) {
+    std::vector<Walked*> all;
+    for (std::vector<Walked>* list : {&slowest, &typical}) {
+      for (Walked& walked : *list) all.push_back(&walked);
+    }
+    walk_all(trace, survey.overview(), all);
+    if (choice.of == Choice::Of::kVcpus) keep_worst_vm();
+  }
+
+  // With no subject, the mean of those of the slowest slice's name.
+  Mean usual(const Subject* like = nullptr) const {
+    Mean mean;
+    if (like == nullptr && !slowest.empty()) like = &slowest.front().subject;
+    for (const Walked& walked : typical) {
+      if (walked.subject.name == like->name && walked.subject.at.machine == like->at.machine)
+        mean.add(walked.account);
+    }
+    return mean;
+  }
+
+  Mean all_slowest() const {
+    Mean mean;
+    for (const Walked& walked : slowest) mean.add(walked.account);
+    return mean;
+  }
+
+  // Those of the slowest that stand out, each less a typical one. Empty if none does.
+  Mean outliers() const {
+    Mean mean;
+    std::optional<Nanos> worst;
+    for (const Walked& walked : slowest) {
+      const Mean typical_one = usual(&walked.subject);
+      const Nanos excess = walked.subject.at.duration - typical_one.total();
+      if (typical_one.count() == 0 || walked.subject.at.duration < kOutlierFactor * typical_one.total() ||
+          excess < worst.value_or(0ns) / kLeastPartOfWorst) {
+        continue;
+      }
+      worst = std::max(worst.value_or(0ns), excess);
+      mean.add(walked.account);
+      mean.allow_for(typical_one);
+    }
+    return mean;
+  }
+
+  static Nanos lost_by(const Walked& vcpu) {
+    const KindTimes& times = vcpu.account.by_kind();
+    Nanos lost = vcpu.subject.at.duration;
+    for (const Kind kind : {Kind::kRunning, Kind::kTimer})
+      lost -= times.own.at(raw(kind)) + times.others.at(raw(kind));
+    return lost;
+  }
+
+  void keep_worst_vm() {
+    std::stable_sort(slowest.begin(), slowest.end(),
+                     [](auto& a, auto& b) { return lost_by(a) > lost_by(b); });
+    const MachineId worst = slowest.front().subject.at.machine;
+    std::erase_if(slowest, [&](const Walked& walked) { return walked.subject.at.machine != worst; });
+  }
+
+  const Distribution& durations() const {
+    return choice.groups.size() == 1 ? choice.groups.front()->durations : survey.census().durations();
+  }
+
+  Survey survey;
+  Choice choice;
+  std::vector<Walked> slowest;
+  std::vector<Walked> typical;
+};
+
+std::string subject_of(const Case& found) {
+  if (found.slowest.empty()) return "";
+  const Subject& first = found.slowest.front().subject;
+  const std::string& machine = found.survey.catalog().machine(first.at.machine).name;
+  if (found.choice.of == Choice::Of::kVcpus) return "the vCPUs of " + machine;
+  return first.name + " on " + machine + (found.choice.groups.size() > 1 ? ", and others" : "");
+}
+
+void add_statistics(const Case& found, Explanation& answer) {
+  if (found.choice.of != Choice::Of::kSlices) {
+    answer.slices = found.slowest.size();
+    answer.p50 = answer.p99 = found.all_slowest().total();
+    return;
+  }
+  answer.slices = found.durations().count();
+  answer.p50 = percentile_of(found.durations(), 50);
+  answer.p99 = percentile_of(found.durations(), 99);
+  const Census& census = found.survey.census();
+  answer.bucket_width = census.bucket_width();
+  for (size_t i = 0; i < found.choice.groups.front()->buckets.size(); ++i) {
+    SliceGroup::Bucket sum;
+    for (const SliceGroup* group : found.choice.groups) {
+      const SliceGroup::Bucket& own = group->buckets[i];
+      sum = {sum.count + own.count, sum.total + own.total, std::max(sum.longest, own.longest)};
+    }
+    if (sum.count == 0) continue;
+    const Nanos mean{static_cast<int64_t>(sum.total / static_cast<double>(sum.count))};
+    answer.latency.push_back({census.bucket_start(i), sum.count, mean, sum.longest});
+  }
+}
+
+// Compares typical slices if they have changed, and else the slowest. Empty if neither is slower.
+Mean beyond_baseline(const Case& found, const Question& question, Explanation& answer) {
+  Question same = question;
+  if (found.choice.of == Choice::Of::kSlices && same.patterns.empty())
+    same.patterns = {found.choice.groups.front()->name};
+  same.window = {};
+  std::optional<Case> good;
+  try {
+    good.emplace(*question.baseline, same);
+  } catch (const Error& error) {
+    throw Error(std::string("in the baseline, ") + error.what());
+  }
+  if (good->choice.of != found.choice.of || found.slowest.empty())
+    throw Error("the two traces have nothing to compare; record both in the same way");
+  Explanation before;
+  add_statistics(*good, before);
+  answer.baseline_p50 = before.p50;
+  answer.baseline_p99 = before.p99;
+
+  const bool of_slices = found.choice.of == Choice::Of::kSlices;
+  const bool all_are_slower = of_slices && grew_by(answer.p50, before.p50, 1.5) &&
+                              (answer.p50 - before.p50) * 50 > answer.p99 - before.p99;
+  const Mean outliers = found.outliers();
+  Mean now;
+  for (size_t i = 0; i < (all_are_slower         ? found.typical.size()
+                          : outliers.count() > 0 ? outliers.count()
+                                                 : found.slowest.size());
+       ++i) {
+    const Walked& walked = (all_are_slower ? found.typical : found.slowest)[i];
+    now.add(walked.account);
+    // A thread's or a VM's window has no length of its own, so the baseline's is scaled to it.
+    const Mean then = all_are_slower ? good->usual() : good->all_slowest();
+    now.allow_for(then, of_slices || then.total() <= 0ns
+                            ? 1
+                            : static_cast<double>(walked.subject.at.duration.count()) /
+                                  static_cast<double>(then.total().count()));
+  }
+  answer.ranked = all_are_slower ? 0 : now.count();
+  return !of_slices || all_are_slower || grew_by(now.total(), good->all_slowest().total(), 1.5) ? now
+                                                                                                : Mean();
+}
+
+std::vector<Cause> causes_in(const std::vector<Mean::Ranked>& ranked) {
+  std::vector<Cause> causes;
+  causes.reserve(ranked.size());
+  for (const Mean::Ranked& one : ranked) causes.push_back(one.cause);
+  return causes;
+}
+
+void add_slowest(Case& found, size_t most, Explanation& answer) {
+  StackTimes stacks;
+  for (Walked& walked : std::span(found.slowest).first(std::min(most, found.slowest.size()))) {
+    const Subject& subject = walked.subject;
+    std::vector<Step> path = walked.account.take_path();
+    // A vCPU is known by its host thread.
+    const NamedThread thread = !subject.vcpu || path.empty() ? walked.thread
+                               : path.front().depth == 0     ? path.front().thread
+                                                             : path.front().via.front();
+    answer.slowest.push_back({subject.name, thread, subject.at.start, subject.at.duration, subject.open,
+                              subject.arguments, std::move(path)});
+    for (const auto& [frames, time] : walked.account.stacks()) stacks[frames] += time;
+  }
+  for (const auto& [frames, time] : stacks) answer.stacks.push_back({frames, time});
+}
+
+}  // namespace
+
+Explanation explain(const Trace& trace, const Question& question) {
+  Case found(trace, question);
+  const TraceInfo& info = trace.catalog.trace();
+  Explanation answer{.subject = subject_of(found),
+                     .trace_start = info.start,
+                     .wall_clock_at_start = info.wall_clock_at_start,
+                     .from = std::max(question.window.from, info.start),
+                     .to = std::min(question.window.to, trace.end)};
+  add_statistics(found, answer);
+
+  Mean ranked = found.outliers();
+  answer.ranking = ranked.count() > 0 ? Ranking::kBeyondTypical : Ranking::kTotal;
+  if (ranked.count() == 0) ranked = found.all_slowest();
+  answer.ranked = ranked.count();
+  if (question.baseline != nullptr) {
+    answer.ranking = Ranking::kBeyondBaseline;
+    ranked = beyond_baseline(found, question, answer);
+  }
+  const bool of_vm = found.choice.of == Choice::Of::kVcpus;
+  if (of_vm) ranked.leave_out({Kind::kRunning, Kind::kTimer});
+  std::vector<Mean::Ranked> causes = ranked.causes();
+  const std::vector<Mean::Ranked> typical =
+      (found.typical.empty() ? found.all_slowest() : found.usual()).causes();
+
+  if (of_vm && Case::lost_by(found.slowest.front()) < answer.p50 / kLeastPartLost) {
+    causes.clear();
+    answer.verdict =
+        fmt::format("The host is not the cause: no vCPU lost {}% of its time to it.", 100 / kLeastPartLost);
+  } else if (!causes.empty()) {
+    answer.verdict = verdict_on(causes, found.typical.empty() ? std::vector<Mean::Ranked>() : typical);
+  } else {
+    answer.verdict = found.slowest.empty() ? "Unknown: the trace has no slices and no vCPUs to explain."
+                     : question.baseline != nullptr ? "Nothing is much slower than in the baseline."
+                                                    : "Nothing is slow: the slices took no time.";
+  }
+  answer.causes = causes_in(causes);
+  answer.typical = causes_in(typical);
+  add_slowest(found, question.slowest, answer);
+  answer.caveats = caveats_of(found.survey, found.choice, found.slowest, causes);
+  return answer;
+}
+
+std::vector<KindTimes> time_by_kind(const Trace& trace, std::span<const SliceAt> slices) {
+  if (slices.empty()) return {};
+  // A pattern that no name fits spares the counting of slices.
+  const Question none{.patterns = {"!*"}};
+  const Survey survey(trace, none);
+  std::vector<Walked> walked;
+  walked.reserve(slices.size());
+  std::vector<Walked*> all;
+  for (const SliceAt& slice : slices) all.push_back(&walked.emplace_back(Walked{{slice}, Account(0)}));
+  walk_all(trace, survey.overview(), all);
+  std::vector<KindTimes> times;
+  times.reserve(walked.size());
+  for (const Walked& one : walked) times.push_back(one.account.by_kind());
+  return times;
+}
+
+}  // namespace hvtrace::why

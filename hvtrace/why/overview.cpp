@@ -1,0 +1,135 @@
+#include "why/overview.hpp"
+
+namespace hvtrace::why {
+namespace {
+
+// A lane's further gaps are joined to its last.
+constexpr size_t kMostGapsOfLane = 1024;
+constexpr uint16_t kKernelEvidence =
+    kSwitches | kWakings | kInterrupts | kBlockRequests | kGuestEntries | kOtherKernelRecords;
+
+uint16_t evidence_in(const EventRole& role) {
+  using Sign = EventRole::Sign;
+  if (role.switches) return kSwitches;
+  if (role.wakes) return role.wakes->context ? kWakings | kWakeContexts : kWakings;
+  if (role.sign == Sign::kInterruptBegins || role.sign == Sign::kSoftirqBegins) return kInterrupts;
+  if (role.block) return kBlockRequests;
+  if (role.enters_guest) return kGuestEntries;
+  if (role.sign == Sign::kSample) return kSamples;
+  if (role.migrates || role.sign == Sign::kReclaimBegins) return kOtherKernelRecords;
+  return role.kind == EventKind::kBegin || role.kind == EventKind::kEnd ? kSliceRecords : 0;
+}
+
+}  // namespace
+
+void Overview::follow_catalog() {
+  lanes_.resize(catalog_.lanes().size());
+  machines_.resize(catalog_.machines().size());
+  while (roles_.size() < catalog_.schemas().size()) {
+    const EventRole& role = roles_.emplace_back(catalog_.schemas()[roles_.size()]);
+    kinds_.push_back({evidence_in(role), role.marker || role.fact});
+  }
+}
+
+// A marker's own time is somewhere in the gap, so the gap is all the time between the lane's records.
+void Overview::open_gap(Lane& lane, bool lost) {
+  lane.needs_care = true;
+  if (!lane.gaps.empty() && (lane.gaps.back().end == kNever || lane.gaps.size() == kMostGapsOfLane)) {
+    lane.gaps.back().end = kNever;
+  } else {
+    lane.gaps.push_back({lane.last, kNever, lost});
+  }
+}
+
+void Overview::add_with_care(const Event& event) {
+  const EventRole& role = roles_[raw(event.schema)];
+  if (role.marker || role.fact) facts_.update(catalog_, event, role);
+  Lane& lane = lanes_[raw(event.lane)];
+  if (!role.marker) {
+    if (!lane.gaps.empty() && lane.gaps.back().end == kNever) lane.gaps.back().end = event.time;
+    lane.first = std::min(lane.first, event.time);
+    lane.last = event.time;
+    lane.evidence |= kinds_[raw(event.schema)].evidence;
+    lane.needs_care = false;
+    return;
+  }
+  const bool detached = role.sign == EventRole::Sign::kDetached;
+  const SourceInfo& source = catalog_.source_of(event.lane);
+  if (role.marks_loss && catalog_.lane(event.lane).spec.kind != LaneKind::kMarkers)
+    return open_gap(lane, true);
+  if (!role.marks_loss && !(detached && source.role == SourceRole::kCollector)) return;
+  for (const LaneInfo& other : catalog_.lanes()) {
+    const bool shares =
+        detached ? catalog_.source(other.source).machine == source.machine : other.source == source.id;
+    if (shares && lanes_[raw(other.id)].first != kNever) open_gap(lanes_[raw(other.id)], !detached);
+  }
+}
+
+void Overview::add(std::span<const Event> events) {
+  follow_catalog();
+  for (const Event& event : events) {
+    Lane& lane = lanes_[raw(event.lane)];
+    const Kind kind = kinds_[raw(event.schema)];
+    if (lane.needs_care || kind.needs_care) [[unlikely]] {
+      add_with_care(event);
+    } else {
+      lane.last = event.time;
+      lane.evidence |= kind.evidence;
+    }
+  }
+  for (since_mark_ += events.size(); since_mark_ >= kMarkRecords; since_mark_ -= kMarkRecords) {
+    marks_.push_back(events[events.size() - 1 - (since_mark_ - kMarkRecords)].time);
+  }
+}
+
+void Overview::finish() {
+  follow_catalog();
+  std::vector<Period> scheduled(machines_.size(), Period{kNever, -kNever});
+  const auto widen = [](Period& period, const Lane& lane) {
+    period = {std::min(period.start, lane.first), std::max(period.end, lane.last)};
+  };
+  for (const LaneInfo& info : catalog_.lanes()) {
+    const Lane& lane = lanes_[raw(info.id)];
+    const MachineId id = catalog_.source(info.source).machine;
+    Coverage& machine = machines_[raw(id)];
+    machine.evidence |= lane.evidence;
+    widen(machine.recorded, lane);
+    if ((lane.evidence & kSwitches) != 0) widen(scheduled[raw(id)], lane);
+    if ((lane.evidence & kKernelEvidence) != 0)
+      machine.gaps.insert(machine.gaps.end(), lane.gaps.begin(), lane.gaps.end());
+  }
+  for (size_t i = 0; i < machines_.size(); ++i) {
+    std::vector<Gap>& gaps = machines_[i].gaps;
+    for (Gap& gap : gaps) gap.start = std::max(gap.start, scheduled[i].start);
+    gaps.push_back({-kNever, scheduled[i].start});
+    gaps.push_back({scheduled[i].end, kNever});
+    flatten(gaps);
+  }
+}
+
+bool Overview::may_lack_slices(LaneId lane, Period period) const {
+  const auto lacks = [&](const LaneInfo& other) {
+    // A thread takes its slices from one CPU to another.
+    const bool shares =
+        other.id == lane || (other.source == catalog_.lane(lane).source && other.spec.kind == LaneKind::kCpu);
+    const std::span<const Gap> gaps = touching(lanes_[raw(other.id)].gaps, period);
+    return shares && std::any_of(gaps.begin(), gaps.end(), [](const Gap& gap) { return gap.lost; });
+  };
+  return std::any_of(catalog_.lanes().begin(), catalog_.lanes().end(), lacks);
+}
+
+Nanos Overview::earlier_by(Nanos time, size_t records) const {
+  const auto index =
+      static_cast<size_t>(std::lower_bound(marks_.begin(), marks_.end(), time) - marks_.begin());
+  const size_t steps = records / kMarkRecords + 1;
+  return index < steps ? -kNever : marks_[index - steps];
+}
+
+Nanos Overview::later_by(Nanos time, size_t records) const {
+  const auto index =
+      static_cast<size_t>(std::upper_bound(marks_.begin(), marks_.end(), time) - marks_.begin());
+  const size_t steps = records / kMarkRecords;
+  return index + steps >= marks_.size() ? kNever : marks_[index + steps];
+}
+
+}  // namespace hvtrace::why

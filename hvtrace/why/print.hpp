@@ -1,0 +1,15 @@
+// An explanation for people and for programs.
+#pragma once
+
+#include "why/explanation.hpp"
+
+namespace hvtrace::why {
+
+// The culprit and what it did: "vda of db1 was held back in QEMU".
+std::string clause_of(const Cause& cause);
+
+// Safe to print on a terminal.
+std::string to_text(const Explanation& answer);
+std::string to_json(const Explanation& answer);
+
+}  // namespace hvtrace::why

@@ -1,0 +1,179 @@
+// The walk through a guest's other devices, such as its network card: to the host's thread that sent the
+// data, and on into another VM. All links here are inferred from the order of wake-ups.
+#include <fmt/core.h>
+
+#include "why/walker.hpp"
+
+namespace hvtrace::why {
+namespace {
+
+// How far back the search for a sender goes: among the host's wake-ups, and among those of one thread.
+constexpr size_t kMostSearched = size_t{1} << 16;
+constexpr size_t kMostKicks = 4;
+
+bool is_by_thread(const Wakeup& wakeup) {
+  return wakeup.reason == WakeReason::kThread || wakeup.reason == WakeReason::kThreadOrTimer;
+}
+
+}  // namespace
+
+const Walker::Services& Walker::services(MachineId vm) {
+  const auto [entry, is_new] = services_.try_emplace(vm);
+  Services& all = entry->second;
+  if (!is_new) return all;
+  const MachineLine& host = timeline_.machines[raw(kHostMachine)];
+  std::map<Tid, const ThreadLine*> serving;
+  for (const auto& [tid, line] : host.threads) {
+    const ThreadRef thread{kHostMachine, tid};
+    if (culprits_.vm_of(thread) == vm && culprits_.vcpu_of(thread) == nullptr) serving[tid] = &line;
+  }
+  for (const auto& [tid, line] : serving) {
+    const NamedThread named = culprits_.named({kHostMachine, tid});
+    // It frees memory, and no request waits for it.
+    if (named.name == "call_rcu") continue;
+    bool for_observer = false;
+    for (const Stretch& stretch : line->stretches) {
+      const Service service{stretch.start, stretch.end, tid, &stretch};
+      const Wakeup* wakeup = timeline_.wakeup(kHostMachine, stretch.wakeup);
+      if (stretch.state == ThreadState::kAsleep) {
+        if (stretch.blocked) all.blocked.push_back(service);
+        for_observer = wakeup != nullptr && is_by_thread(*wakeup) &&
+                       culprits_.is_observer({kHostMachine, wakeup->waker});
+      } else if (stretch.state == ThreadState::kRunnable && (!for_observer || stretch.throttled)) {
+        all.kept_waiting.push_back(service);
+      } else if (stretch.state == ThreadState::kOnCpu && !for_observer) {
+        all.running.push_back(service);
+        if (raw(named.pid) != raw(tid)) all.workers_running.push_back(service);
+      }
+    }
+  }
+  for (const BlockRequest& request : host.requests) {
+    if (serving.contains(request.submitter))
+      all.requests.push_back({request.start, request.end, request.submitter, nullptr, &request});
+  }
+  for (auto* list : {&all.requests, &all.blocked, &all.kept_waiting, &all.running, &all.workers_running})
+    flatten(*list);
+  return all;
+}
+
+// A thread of the hypervisor that waits for an idle CPU, or for another of them, is not kept waiting by
+// anybody.
+void Walker::unless_kept_waiting(const Chain& chain, MachineId vm, Period period, const Fill& fill) {
+  const auto waits = [&](Period part, const Service& service) {
+    const Chain host = chain.then({kHostMachine, service.thread});
+    if (service.stretch->throttled) return runnable(host, part, *service.stretch);
+    const auto held = [&](Period piece, const Turn& turn) {
+      if (turn.thread <= Tid{0} || culprits_.vm_of({kHostMachine, turn.thread}) == vm) return fill(piece);
+      held_by(host, piece, turn.thread, service.stretch->cpu);
+    };
+    overlay(part, timeline_.turns(kHostMachine, service.stretch->cpu), held, fill);
+  };
+  overlay(period, services(vm).kept_waiting, waits, fill);
+}
+
+// The last time that something outside a hypervisor woke one of its serving threads with data.
+const Wakeup* Walker::last_delivery(MachineId vm, Period period) const {
+  const std::vector<Wakeup>& wakeups = timeline_.machines[raw(kHostMachine)].wakeups;
+  auto wakeup = std::partition_point(wakeups.begin(), wakeups.end(),
+                                     [&](const Wakeup& one) { return one.time <= period.end; });
+  for (size_t searched = 0;
+       wakeup != wakeups.begin() && wakeup[-1].time >= period.start && searched < kMostSearched; ++searched) {
+    --wakeup;
+    const ThreadRef woken{kHostMachine, wakeup->woken};
+    const ThreadRef waker{kHostMachine, wakeup->waker};
+    if (!is_by_thread(*wakeup) && wakeup->reason != WakeReason::kNetwork) continue;
+    if (culprits_.vm_of(woken) != vm || culprits_.vcpu_of(woken) != nullptr) continue;
+    if (wakeup->reason == WakeReason::kNetwork) return &*wakeup;
+    if (culprits_.vm_of(waker) == vm || culprits_.is_observer(waker) || culprits_.is_relay(waker)) continue;
+    if (wakeup->reason == WakeReason::kThread || are_related(woken, *wakeup)) return &*wakeup;
+  }
+  return nullptr;
+}
+
+void Walker::channel(const Chain& chain, Period period, const Wakeup& wakeup) {
+  const MachineId machine = chain.thread.machine;
+  const std::string& name = culprits_.machine_name(machine);
+  const bool network = wakeup.reason == WakeReason::kNetwork;
+  const Blame outside{Kind::kNetwork, name, "the network of " + name, "",
+                      "brought no answer sooner, from a peer that was not traced"};
+  const std::string interrupt(timeline_.text(wakeup.interrupt));
+  const Fill unexplained = [&](Period part) {
+    if (network) return emit(chain, part, outside, "waits for the network");
+    // A guest's device is only a way to the host.
+    if (machine != kHostMachine)
+      return unknown(chain, part,
+                     fmt::format("the trace does not show who served {} through its device", name));
+    emit(chain, part, {Kind::kDevice, name, "the device of interrupt " + interrupt, "", "was slow to answer"},
+         "waits for " + interrupt);
+  };
+  const Nanos error = error_at(chain.thread, wakeup.time);
+  if (!sees_host_of({machine, wakeup.cpu}, wakeup.time, error)) return unexplained(period);
+
+  const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, wakeup.time - 1ns);
+  const Nanos since = sleep != nullptr ? std::max(sleep->start, timeline_.window.start) : period.start;
+  // Its sender cannot have come later than the interrupt.
+  const Nanos due = interrupt_due(machine, wakeup, error);
+  const Wakeup* delivery =
+      last_delivery(machine, {since - error, due < wakeup.time ? due : wakeup.time + error});
+  const Chain guessing = chain.inferring();
+  const Fill passes = [&](Period part) {
+    if (delivery == nullptr || delivery->reason == WakeReason::kNetwork) return unexplained(part);
+    const Blame carried =
+        network ? Blame{Kind::kNetwork, name, "the network of " + name, "", "was slow to carry an answer"}
+                : culprits_.hypervisor(machine, "was slow to pass data on");
+    emit(guessing, part, carried, "waits for its data to be passed on");
+  };
+  const Fill arrives = [&](Period part) {
+    unless_kept_waiting(guessing, machine, part, [&](Period rest) {
+      on_vcpu(guessing, {machine, wakeup.cpu}, rest, error, Need::kWaking, passes);
+    });
+  };
+  const Fill is_sent = [&](Period part) {
+    if (delivery == nullptr || delivery->reason == WakeReason::kNetwork) return unexplained(part);
+    const Chain host = guessing.then({kHostMachine, delivery->woken});
+    follow(host, part, {kHostMachine, delivery->waker}, delivery->time);
+  };
+  cut_at(period, delivery != nullptr ? delivery->time : due, is_sent, arrives);
+}
+
+// `waker` is a thread of that VM's hypervisor, which sent something at `time` for a thread of its guest.
+void Walker::from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time) {
+  const std::string& name = culprits_.machine_name(vm);
+  const Chain host = chain.inferring().then(waker);
+  const Fill sends = [&](Period part) {
+    unless_kept_waiting(host, vm, part, [&](Period rest) {
+      emit(host, rest, culprits_.hypervisor(vm, "was slow to pass data on"), "passes data on");
+    });
+  };
+  // The walk has come back to a VM that is waiting, so this is its own request on the way out.
+  if (chain.has(vm)) return sends(period);
+
+  const VcpuInfo* vcpu = culprits_.vcpu_of(waker);
+  Nanos kicked = time;
+  for (const Wakeup* wakeup : timeline_.wakeups_of(waker, {period.start, time}, kMostKicks)) {
+    if (vcpu != nullptr || !is_by_thread(*wakeup)) continue;
+    vcpu = culprits_.vcpu_of({kHostMachine, wakeup->waker});
+    if (vcpu != nullptr && vcpu->machine != vm) vcpu = nullptr;
+    if (vcpu != nullptr) kicked = wakeup->time;
+  }
+  // By the guest's clock, the sender may have left its CPU already.
+  std::optional<ThreadRef> sender;
+  const std::span<const Turn> turns =
+      vcpu != nullptr ? touching(timeline_.turns(vm, vcpu->index), {period.start, kicked + 1ns})
+                      : std::span<const Turn>();
+  for (auto turn = turns.rbegin(); turn != turns.rend() && !sender; ++turn) {
+    const ThreadRef thread{vm, turn->thread};
+    if (turn->thread > Tid{0} && !culprits_.is_hvtrace(thread)) sender = thread;
+  }
+  const Fill works = [&](Period part) {
+    if (sender) return follow(host, part, *sender, kicked);
+    unless_paused(host, vm, part, [&](Period rest) {
+      emit(host, rest,
+           {Kind::kNetwork, name, "VM " + name, "", "answered late, and the trace does not show why"},
+           "waits for its guest");
+    });
+  };
+  cut_at(period, kicked, works, sends);
+}
+
+}  // namespace hvtrace::why

@@ -1,0 +1,152 @@
+// The two ends of a walk: where it starts, and the steps that it leaves.
+#include "why/walker.hpp"
+
+#include <fmt/core.h>
+
+namespace hvtrace::why {
+namespace {
+
+// Whether a CPU or the whole VM was withheld. That is a cause in its own right, inside any other work.
+bool is_withholding(Kind kind) {
+  return kind == Kind::kCpuWait || kind == Kind::kPreempted || kind == Kind::kQuota || kind == Kind::kPaused;
+}
+
+// The first two functions of a sleeper's stack that are not the scheduler's own.
+std::string place_of_sleep(std::span<const std::string> frames) {
+  auto frame = std::find_if(frames.begin(), frames.end(), [](const std::string& name) {
+    return name.find("schedule") == std::string::npos && name.find("sched_switch") == std::string::npos;
+  });
+  if (frame == frames.end()) return frames.back();
+  return frame + 1 == frames.end() ? *frame : *frame + " < " + frame[1];
+}
+
+}  // namespace
+
+void Walker::walk(const Subject& subject, size_t index, Period period, Account& account) {
+  account_ = &account;
+  subject_ = index;
+  subject_length_ = subject.at.duration;
+  commands_.clear();
+  const Chain chain{{subject.at.machine, subject.at.tid}};
+  if (subject.vcpu) return vm_from_host(chain, {subject.at.machine, *subject.vcpu}, period);
+  const Catalog& catalog = timeline_.catalog;
+  if (subject.lane && catalog.lane(*subject.lane).spec.kind == LaneKind::kQueue) {
+    const std::string& device = catalog.source_of(*subject.lane).name;
+    return emit_step(
+        chain, period,
+        {Kind::kDevice, culprits_.machine_name(subject.at.machine), subject.name, "", "ran on " + device},
+        "runs on " + device);
+  }
+  // A lost end and a lost begin make one long slice of two.
+  if (subject.lane && overview_.may_lack_slices(*subject.lane, subject.period())) {
+    return unknown(chain, period,
+                   fmt::format("records of {} were lost", culprits_.machine_name(subject.at.machine)));
+  }
+  thread(chain, period);
+}
+
+void Walker::unknown(const Chain& chain, Period period, std::string reason) {
+  emit(chain, period, {.detail = std::move(reason)}, "is not seen");
+}
+
+void Walker::where_recorded(const Chain& chain, MachineId machine, Period period, const Fill& fill) {
+  const Coverage& coverage = overview_.machine(machine);
+  const auto in_gap = [&](Period part, const Gap& gap) {
+    const std::string& name = culprits_.machine_name(machine);
+    // With no scheduler events, a thread whose command is on a device is taken to wait for it.
+    Chain unseen = chain;
+    unseen.asleep |= !coverage.has(kSwitches) && chain.thread.machine == machine;
+    unknown(unseen, part,
+            gap.lost                  ? fmt::format("records of {} were lost", name)
+            : coverage.has(kSwitches) ? fmt::format("{} was not being recorded at that time", name)
+                                      : fmt::format("the trace has no scheduler events of {}", name));
+  };
+  overlay(period, coverage.gaps, in_gap, fill);
+}
+
+void Walker::unless_paused(const Chain& chain, MachineId machine, Period period, const Fill& fill) {
+  const auto paused = [&](Period part, const Period& /*pause*/) {
+    const std::string& name = culprits_.machine_name(machine);
+    emit(chain, part, {Kind::kPaused, name, "VM " + name, "", "was paused"}, "stands still with its VM");
+  };
+  overlay(period, overview_.facts().vm(machine).pauses, paused, fill);
+}
+
+// The commands that the slice's flows led to, or that a thread on the way submitted, and those ahead of them.
+const std::vector<Walker::CommandPart>& Walker::commands_for(const Chain& chain) {
+  std::vector<ThreadRef> threads;
+  for (const Chain* link = &chain; link != nullptr; link = link->waiter) threads.push_back(link->thread);
+  const auto [entry, is_new] = commands_.try_emplace(std::move(threads));
+  std::vector<CommandPart>& parts = entry->second;
+  if (!is_new) return parts;
+
+  constexpr size_t kMostAhead = 256;
+  const std::vector<DeviceCommand>& all = timeline_.commands;
+  const auto is_own = [&](const DeviceCommand& command) {
+    return chain.has(command.submitter) ||
+           std::count(command.for_subjects.begin(), command.for_subjects.end(), subject_) > 0;
+  };
+  for (size_t i = 0; i < all.size(); ++i) {
+    const DeviceCommand& own = all[i];
+    if (!is_own(own)) continue;
+    parts.push_back({own.start, own.end, &own});
+    for (size_t j = i; j-- > 0 && i - j <= kMostAhead;) {
+      const Period wait = overlap({own.queued, own.start}, all[j]);
+      if (all[j].device == own.device && length_of(wait) > 0ns && !is_own(all[j])) {
+        parts.push_back({wait.start, wait.end, &all[j], true});
+      }
+    }
+  }
+  flatten(parts);
+  return parts;
+}
+
+void Walker::emit(const Chain& chain, Period period, const Blame& blame, const std::string& action) {
+  const Blame& chosen = chain.within != nullptr && !is_withholding(blame.kind) ? *chain.within : blame;
+  const auto as_it_is = [&](Period part) { emit_step(chain, part, chosen, action); };
+  // A driver waits for its device in many ways, and a driver for CPUs runs the command in threads of its own.
+  const bool may_be_device =
+      chosen.kind == Kind::kRunning || chosen.kind == Kind::kTimer || chosen.kind == Kind::kNetwork ||
+      chosen.kind == Kind::kDevice || chosen.kind == Kind::kUnknown ||
+      (chosen.kind == Kind::kCpuWait && chosen.group == culprits_.program(chain.thread));
+  if (timeline_.commands.empty() || !chain.asleep || !may_be_device) return as_it_is(period);
+  const auto on_device = [&](Period part, const CommandPart& found) {
+    const SourceInfo& device = timeline_.catalog.source(found.command->device);
+    const std::string& name = timeline_.catalog.schema(found.command->schema).name;
+    const std::string detail = (found.ahead ? "stood ahead in the queue of " : "ran on ") + device.name;
+    emit_step(chain, part, {Kind::kDevice, culprits_.machine_name(device.machine), name, "", detail},
+              (found.ahead ? "waits behind " : "waits for ") + name + " on the device");
+  };
+  overlay(period, commands_for(chain), on_device, as_it_is);
+}
+
+void Walker::emit_step(const Chain& chain, Period period, const Blame& blame, const std::string& action) {
+  Step step{period.start,  length_of(period),          chain.depth, culprits_.named(chain.thread),
+            blame.kind,    blame.group + blame.member, action,      std::vector<NamedThread>(chain.depth),
+            chain.inferred};
+  for (const Chain* link = chain.waiter; link != nullptr; link = link->waiter) {
+    step.via[link->depth] = culprits_.named(link->thread);
+  }
+  add_stacks(chain, period, blame.kind, account_->add(std::move(step), blame, chain.asleep));
+}
+
+void Walker::add_stacks(const Chain& chain, Period period, Kind kind, Tally& tally) {
+  const std::vector<Sample>& samples = timeline_.thread(chain.thread).samples;
+  const auto before = [](const Sample& sample, Nanos time) { return sample.time < time; };
+  const auto first = std::lower_bound(samples.begin(), samples.end(), period.start, before);
+  const auto last = std::lower_bound(first, samples.end(), period.end, before);
+  const bool runs = kind == Kind::kRunning || (kind == Kind::kMemory && first != last);
+  for (auto sample = first; runs && sample != last; ++sample) {
+    const std::span<const std::string> frames = timeline_.frames(sample->frames);
+    if (!frames.empty())
+      account_->add_stack(tally, culprits_.named(chain.thread), frames.front(), frames, sample->period);
+  }
+  const std::span<const std::string> frames = timeline_.frames(chain.frames);
+  if (runs || frames.empty() || is_withholding(kind)) return;
+  const Chain* sleeper = &chain;
+  while (sleeper->waiter != nullptr && sleeper->waiter->frames == chain.frames) sleeper = sleeper->waiter;
+  account_->add_stack(tally, culprits_.named(sleeper->thread), place_of_sleep(frames), frames,
+                      length_of(period));
+}
+
+}  // namespace hvtrace::why

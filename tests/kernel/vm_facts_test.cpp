@@ -240,6 +240,11 @@ TEST_F(VmFacts, AGuestHasItsDisksQuotasAndLineage) {
   EXPECT_EQ(quota.texts.at("cgroup"), "/db");
   EXPECT_EQ(quota.numbers.at("quota_ns"), 2'000'000);
   EXPECT_EQ(quota.numbers.at("period_ns"), 100'000'000);
+  // QEMU starts a thread for the read.
+  const Pid qemu{static_cast<int32_t>(trace.find("vm:hypervisor").at(0).numbers.at("pid"))};
+  EXPECT_TRUE(std::ranges::any_of(trace.catalog.threads(), [&](const ThreadInfo& info) {
+    return info.machine == kHostMachine && info.thread.pid == qemu && info.thread.name == "worker";
+  }));
   const MachineInfo& web = trace.catalog.machines().at(1);
   const ThreadName* hog = trace.catalog.thread(web.id, Tid{std::stoi(planted.output)});
   ASSERT_NE(hog, nullptr);

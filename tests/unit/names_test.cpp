@@ -34,7 +34,7 @@ TEST(Text, NothingFromASourceCanSteerATerminal) {
   EXPECT_EQ(json, "\\\"\\\\\xef\xbf\xbd");
 }
 
-const std::vector<std::string> kTracepoints{"block:block_rq_issue", "irq:softirq_entry", "net:netif_rx",
+const std::vector<std::string> kTracepoints{"block:block_getrq", "irq:softirq_entry", "net:net_dev_xmit",
                                             "sched:sched_stat_wait", "sched:sched_switch"};
 
 std::vector<std::string> select(const std::vector<std::string>& patterns, const char* machine = "host") {
@@ -52,7 +52,7 @@ TEST(Patterns, ChooseByMachineCategoryAndName) {
 TEST(Patterns, EachListOfAUnionHasItsOwnExclusions) {
   EXPECT_THAT(select({"sched", "!*_wait", "|", "*_wait", "!sched:sched_switch"}),
               ElementsAre("sched:sched_stat_wait", "sched:sched_switch"));
-  EXPECT_THAT(select({"|", "net", "|", "!irq"}), ElementsAre("net:netif_rx", "sched:sched_switch"));
+  EXPECT_THAT(select({"|", "net", "|", "!irq"}), ElementsAre("net:net_dev_xmit", "sched:sched_switch"));
   const auto elsewhere = EventFilter::for_machine({"web1/net"}, "host");
   EXPECT_EQ(EventFilter::for_machine(elsewhere, "host"), elsewhere);
   EXPECT_TRUE(EventFilter(elsewhere).passes_nothing());
@@ -65,6 +65,8 @@ TEST(ThreadTable, ForgetsThreadsThatAreNoLongerMet) {
   constexpr int32_t kAboveAnyPid = 5'000'000;
   const Tid busy{kAboveAnyPid};
   ThreadTable table;
+  table.seen(Tid{1});
+  table.take_news();
   for (int32_t i = 0; i < 100'000; ++i) {
     table.created({}, Tid{kAboveAnyPid + i}, Tid{1}, 0, "short");
     ASSERT_EQ(table.seen(busy), Pid{kAboveAnyPid});
@@ -79,7 +81,7 @@ TEST(Patterns, AMisspeltTracepointIsAnErrorButAnApplicationsEventIsNot) {
     EXPECT_THAT([&] { select({misspelt}); },
                 testing::ThrowsMessage<Error>(HasSubstr("did you mean 'sched:sched_switch'")));
   }
-  EXPECT_THROW(select({"net:netif_r"}), Error);
+  EXPECT_THROW(select({"net:net_dev_xmi"}), Error);
   EXPECT_THAT(select({"net:drop", "db:query"}), ElementsAre());
 }
 

@@ -139,9 +139,7 @@ void FactSource::flush(Nanos now) {
 
 void FactSource::list() {
   wire::Listing listing{"facts"};
-  for (const Schema& schema : fact_schemas()) {
-    if (schema.category != "vm" || !vms_.empty()) listing.events.push_back(schema.full_name());
-  }
+  for (const Schema& schema : fact_schemas()) listing.events.push_back(schema.full_name());
   context_.report(std::move(listing));
 }
 

@@ -62,7 +62,9 @@ class Caveats {
       if (source.machine != machine) continue;
       const Ledger& ledger = catalog_.status(source.id).ledger;
       lost += ledger.lost + ledger.dropped_late + ledger.malformed;
-      filtered += source.role == SourceRole::kKernel ? ledger.filtered : 0;
+      // A few are the halves of slices that began before the recording.
+      if (source.role == SourceRole::kKernel && ledger.filtered > ledger.written / 10)
+        filtered += ledger.filtered;
     }
     if (lost > 0)
       say("{} records of {} were lost, and nobody is blamed for those times. Raise --buffer.",

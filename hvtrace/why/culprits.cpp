@@ -105,7 +105,10 @@ Blame Culprits::itself(Kind kind, const ThreadRef& thread, std::string detail) c
     blame.group = "the kernel";
   } else {
     const Pid process = pid(thread);
-    blame.member = " " + std::to_string(process != kNoPid ? raw(process) : raw(thread.tid));
+    const std::string own = thread_name(thread);
+    blame.member = own != blame.group
+                       ? fmt::format(" (thread {} {})", own, raw(thread.tid))
+                       : fmt::format(" {}", process != kNoPid ? raw(process) : raw(thread.tid));
   }
   return blame;
 }

@@ -17,6 +17,8 @@ constexpr int kOutlierFactor = 2;
 constexpr int kLeastPartOfWorst = 4;
 // A VM that loses less than this part of its time to the host has no complaint.
 constexpr int kLeastPartLost = 20;
+// Since a baseline, less growth than this is within the spread of two good traces.
+constexpr double kNotableGrowth = 1.5;
 
 Nanos percentile_of(const Distribution& durations, double percent) {
   return Nanos{static_cast<int64_t>(durations.percentile(percent))};
@@ -52,9 +54,9 @@ struct Case {
     return mean;
   }
 
-  Mean all_slowest() const {
+  Mean slowest_few(size_t most = SIZE_MAX) const {
     Mean mean;
-    for (const Walked& walked : slowest) mean.add(walked.account);
+    for (size_t i = 0; i < std::min(most, slowest.size()); ++i) mean.add(slowest[i].account);
     return mean;
   }
 
@@ -112,7 +114,7 @@ std::string subject_of(const Case& found) {
 void add_statistics(const Case& found, Explanation& answer) {
   if (found.choice.of != Choice::Of::kSlices) {
     answer.slices = found.slowest.size();
-    answer.p50 = answer.p99 = found.all_slowest().total();
+    answer.p50 = answer.p99 = found.slowest_few().total();
     return;
   }
   answer.slices = found.durations().count();
@@ -152,26 +154,22 @@ Mean beyond_baseline(const Case& found, const Question& question, Explanation& a
   answer.baseline_p99 = before.p99;
 
   const bool of_slices = found.choice.of == Choice::Of::kSlices;
-  const bool all_are_slower = of_slices && grew_by(answer.p50, before.p50, 1.5) &&
+  // One slice in a hundred is at p99, and half are at the median or above it.
+  const bool all_are_slower = of_slices && grew_by(answer.p50, before.p50, kNotableGrowth) &&
                               (answer.p50 - before.p50) * 50 > answer.p99 - before.p99;
-  const Mean outliers = found.outliers();
+  const size_t outliers = found.outliers().count();
+  const std::span<const Walked> compared =
+      all_are_slower ? found.typical
+                     : std::span(found.slowest).first(outliers > 0 ? outliers : found.slowest.size());
+  const Mean then = all_are_slower ? good->usual() : good->slowest_few(compared.size());
   Mean now;
-  for (size_t i = 0; i < (all_are_slower         ? found.typical.size()
-                          : outliers.count() > 0 ? outliers.count()
-                                                 : found.slowest.size());
-       ++i) {
-    const Walked& walked = (all_are_slower ? found.typical : found.slowest)[i];
+  for (const Walked& walked : compared) {
     now.add(walked.account);
     // A thread's or a VM's window has no length of its own, so the baseline's is scaled to it.
-    const Mean then = all_are_slower ? good->usual() : good->all_slowest();
-    now.allow_for(then, of_slices || then.total() <= 0ns
-                            ? 1
-                            : static_cast<double>(walked.subject.at.duration.count()) /
-                                  static_cast<double>(then.total().count()));
+    now.allow_for(then, of_slices ? 1 : 1.0 * walked.subject.at.duration / std::max(then.total(), 1ns));
   }
   answer.ranked = all_are_slower ? 0 : now.count();
-  return !of_slices || all_are_slower || grew_by(now.total(), good->all_slowest().total(), 1.5) ? now
-                                                                                                : Mean();
+  return !of_slices || grew_by(now.total(), then.total(), kNotableGrowth) ? now : Mean();
 }
 
 std::vector<Cause> causes_in(const std::vector<Mean::Ranked>& ranked) {
@@ -211,7 +209,7 @@ Explanation explain(const Trace& trace, const Question& question) {
 
   Mean ranked = found.outliers();
   answer.ranking = ranked.count() > 0 ? Ranking::kBeyondTypical : Ranking::kTotal;
-  if (ranked.count() == 0) ranked = found.all_slowest();
+  if (ranked.count() == 0) ranked = found.slowest_few();
   answer.ranked = ranked.count();
   if (question.baseline != nullptr) {
     answer.ranking = Ranking::kBeyondBaseline;
@@ -221,7 +219,7 @@ Explanation explain(const Trace& trace, const Question& question) {
   if (of_vm) ranked.leave_out({Kind::kRunning, Kind::kTimer});
   std::vector<Mean::Ranked> causes = ranked.causes();
   const std::vector<Mean::Ranked> typical =
-      (found.typical.empty() ? found.all_slowest() : found.usual()).causes();
+      (found.typical.empty() ? found.slowest_few() : found.usual()).causes();
 
   if (of_vm && Case::lost_by(found.slowest.front()) < answer.p50 / kLeastPartLost) {
     causes.clear();

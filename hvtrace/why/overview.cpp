@@ -5,6 +5,10 @@ namespace {
 
 // A lane's further gaps are joined to its last.
 constexpr size_t kMostGapsOfLane = 1024;
+// The kernel counts its losses and does not place them, so the marker comes when the full buffer has been
+// read. Records from during that reading stand between the two. A loss is taken to reach back one or two
+// laps.
+constexpr Nanos kLap = 300ms;
 constexpr uint16_t kKernelEvidence =
     kSwitches | kWakings | kInterrupts | kBlockRequests | kGuestEntries | kOtherKernelRecords;
 
@@ -31,13 +35,13 @@ void Overview::follow_catalog() {
   }
 }
 
-// A marker's own time is somewhere in the gap, so the gap is all the time between the lane's records.
-void Overview::open_gap(Lane& lane, bool lost) {
-  lane.needs_care = true;
-  if (!lane.gaps.empty() && (lane.gaps.back().end == kNever || lane.gaps.size() == kMostGapsOfLane)) {
+// The gap lasts until the lane's next record.
+void Overview::open_gap(Lane& lane, Nanos start, bool lost) {
+  lane.care_from = -kNever;
+  if (!lane.gaps.empty() && (lane.gaps.back().end >= start || lane.gaps.size() == kMostGapsOfLane)) {
     lane.gaps.back().end = kNever;
   } else {
-    lane.gaps.push_back({lane.last, kNever, lost});
+    lane.gaps.push_back({start, kNever, lost});
   }
 }
 
@@ -48,20 +52,26 @@ void Overview::add_with_care(const Event& event) {
   if (!role.marker) {
     if (!lane.gaps.empty() && lane.gaps.back().end == kNever) lane.gaps.back().end = event.time;
     lane.first = std::min(lane.first, event.time);
+    if (event.time >= lane.care_from) {
+      lane.before_previous_lap = std::exchange(lane.before_lap, lane.last);
+      lane.care_from = event.time + kLap;
+    }
     lane.last = event.time;
     lane.evidence |= kinds_[raw(event.schema)].evidence;
-    lane.needs_care = false;
     return;
   }
   const bool detached = role.sign == EventRole::Sign::kDetached;
   const SourceInfo& source = catalog_.source_of(event.lane);
-  if (role.marks_loss && catalog_.lane(event.lane).spec.kind != LaneKind::kMarkers)
-    return open_gap(lane, true);
+  const LaneKind kind = catalog_.lane(event.lane).spec.kind;
+  if (role.marks_loss && kind != LaneKind::kMarkers) {
+    return open_gap(lane, kind == LaneKind::kCpu ? lane.before_previous_lap : lane.last, true);
+  }
   if (!role.marks_loss && !(detached && source.role == SourceRole::kCollector)) return;
   for (const LaneInfo& other : catalog_.lanes()) {
     const bool shares =
         detached ? catalog_.source(other.source).machine == source.machine : other.source == source.id;
-    if (shares && lanes_[raw(other.id)].first != kNever) open_gap(lanes_[raw(other.id)], !detached);
+    Lane& sharing = lanes_[raw(other.id)];
+    if (shares && sharing.first != kNever) open_gap(sharing, sharing.last, !detached);
   }
 }
 
@@ -70,7 +80,7 @@ void Overview::add(std::span<const Event> events) {
   for (const Event& event : events) {
     Lane& lane = lanes_[raw(event.lane)];
     const Kind kind = kinds_[raw(event.schema)];
-    if (lane.needs_care || kind.needs_care) [[unlikely]] {
+    if (event.time >= lane.care_from || kind.needs_care) [[unlikely]] {
       add_with_care(event);
     } else {
       lane.last = event.time;

@@ -58,7 +58,10 @@ class Overview {
   struct Lane {
     Nanos last = -kNever;
     uint16_t evidence = 0;
-    bool needs_care = true;  // Its next record is its first, or ends a gap.
+    Nanos care_from = -kNever;  // A record from then on is its first, ends a gap, or begins a new lap.
+    // The last records before the current lap and before the previous one.
+    Nanos before_lap = -kNever;
+    Nanos before_previous_lap = -kNever;
     Nanos first = kNever;
     std::vector<Gap> gaps;
   };
@@ -69,7 +72,7 @@ class Overview {
 
   void follow_catalog();
   void add_with_care(const Event& event);
-  static void open_gap(Lane& lane, bool lost);
+  static void open_gap(Lane& lane, Nanos start, bool lost);
 
   const Catalog& catalog_;
   std::vector<EventRole> roles_;  // By schema.

@@ -29,7 +29,7 @@ const SliceGroup* likeliest(const Census& census) {
       ->get();
 }
 
-void add_typical(const SliceGroup& group, std::vector<Subject>& typical) {
+void add_typical(const SliceGroup& group, const Overview& overview, std::vector<Subject>& typical) {
   std::vector<SliceGroup::Sampled> sample = group.sample;
   const Nanos median = group.median();
   const auto nearer = [&](auto& a, auto& b) {
@@ -37,12 +37,21 @@ void add_typical(const SliceGroup& group, std::vector<Subject>& typical) {
   };
   std::stable_sort(sample.begin(), sample.end(), nearer);
   // Among a few slices, the outliers would be taken too.
-  sample.resize(std::min(kTypicalSlices, (sample.size() + 3) / 4));
+  sample.resize((sample.size() + 3) / 4);
+  const auto is_covered = [&](const SliceGroup::Sampled& one) {
+    const Period period{one.at.start, one.at.start + one.at.duration};
+    return touching(overview.machine(group.machine).gaps, period).empty() &&
+           touching(overview.machine(kHostMachine).gaps, period).empty();
+  };
+  const auto covered =
+      static_cast<size_t>(std::stable_partition(sample.begin(), sample.end(), is_covered) - sample.begin());
+  sample.resize(std::min(kTypicalSlices, covered > 0 ? covered : sample.size()));
   for (const SliceGroup::Sampled& one : sample)
     typical.push_back({one.at, one.lane, std::nullopt, false, group.name});
 }
 
-Choice choose_slices(const Census& census, const Question& question) {
+Choice choose_slices(const Survey& survey, const Question& question) {
+  const Census& census = survey.census();
   Choice choice{Choice::Of::kSlices};
   if (question.patterns.empty()) {
     choice.groups = {likeliest(census)};
@@ -60,7 +69,7 @@ Choice choose_slices(const Census& census, const Question& question) {
       return slice.name == group->name && slice.at.machine == group->machine;
     };
     if (std::any_of(choice.slowest.begin(), choice.slowest.end(), is_its))
-      add_typical(*group, choice.typical);
+      add_typical(*group, survey.overview(), choice.typical);
   }
   return choice;
 }
@@ -153,7 +162,7 @@ std::string slice_names(const Catalog& catalog) {
 
 Choice choose_subjects(const Survey& survey, const Question& question) {
   if (!question.thread.empty()) return choose_threads(survey, question);
-  if (!survey.census().groups().empty()) return choose_slices(survey.census(), question);
+  if (!survey.census().groups().empty()) return choose_slices(survey, question);
   if (question.patterns.empty() && !question.where) return choose_vcpus(survey, question);
   const std::string names = slice_names(survey.catalog());
   throw Error(names.empty() ? "the trace has no slices; record some with --slice, or ask about a --thread"

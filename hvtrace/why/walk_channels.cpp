@@ -111,10 +111,10 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& wakeup) {
 
   const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, wakeup.time - 1ns);
   const Nanos since = sleep != nullptr ? std::max(sleep->start, timeline_.window.start) : period.start;
-  // Its sender cannot have come later than the interrupt.
+  // The sender came before the interrupt, unless it was something else that ended the vCPU's halt.
   const Nanos due = interrupt_due(machine, wakeup, error);
-  const Wakeup* delivery =
-      last_delivery(machine, {since - error, due < wakeup.time ? due : wakeup.time + error});
+  const Wakeup* delivery = due < wakeup.time ? last_delivery(machine, {since - error, due}) : nullptr;
+  if (delivery == nullptr) delivery = last_delivery(machine, {since - error, wakeup.time + error});
   const Chain guessing = chain.inferring();
   const Fill passes = [&](Period part) {
     if (delivery == nullptr || delivery->reason == WakeReason::kNetwork) return unexplained(part);

@@ -161,8 +161,11 @@ void Walker::disk(const Chain& chain, Period period, const BlockRequest* request
   const Blame own = rival.value_or(slow_disk(machine, request));
   if (machine == kHostMachine) return emit(chain, period, own, action);
 
-  const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, period.end - 1ns);
-  const Period wait = sleep != nullptr ? overlap(timeline_.window, *sleep) : period;
+  const Period wait = overlap(
+      timeline_.window,
+      Period{
+          std::min(period.start, request != nullptr && request->start != -kNever ? request->start : kNever),
+          std::max(period.end, wakeup != nullptr ? wakeup->time : -kNever)});
   std::vector<const BlockRequest*> recent;
   if (request != nullptr) {
     for (const BlockRequest& other : around(timeline_.machines[raw(machine)].requests, request)) {
@@ -185,17 +188,16 @@ void Walker::disk(const Chain& chain, Period period, const BlockRequest* request
         return other != request &&
                length_of(overlap({request->start, request->end}, *other)) > length_of(wait) / 4;
       });
-  virtual_disk(chain.inferring(), period, *wakeup, in_guest, held, action);
+  virtual_disk(chain.inferring(), period, wait, *wakeup, in_guest, held, action);
 }
 
-// `own` is the guest's own rival for the disk, or of kind kUnknown.
-void Walker::virtual_disk(const Chain& chain, Period period, const Wakeup& wakeup, const Blame& own,
-                          const Blame& held, const std::string& action) {
+// `period` is a part of `wait`. `own` is the guest's own rival for the disk, or of kind kUnknown.
+void Walker::virtual_disk(const Chain& chain, Period period, Period wait, const Wakeup& wakeup,
+                          const Blame& own, const Blame& held, const std::string& action) {
   const MachineId vm = chain.thread.machine;
   const Services& all = services(vm);
   const Nanos error = error_at(chain.thread, wakeup.time);
-  const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, wakeup.time - 1ns);
-  const Period wait{sleep != nullptr ? sleep->start : period.start, wakeup.time};
+
   // The main thread also runs for timers and other devices, so it counts only if nothing else has worked.
   Nanos kicked = wait.end;
   Nanos due = wait.start;

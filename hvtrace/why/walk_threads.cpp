@@ -112,9 +112,10 @@ void Walker::held_by(const Chain& chain, Period period, Tid holder_tid, uint32_t
                 action);
   }
 
-  const std::string victim = vm ? culprits_.machine_name(*vm) : culprits_.program(chain.thread);
-  Blame blame =
-      culprits_.rival(kind, holder, chain.thread, fmt::format("took a CPU of {} from {}", machine, victim));
+  const std::string detail =
+      vm ? fmt::format("kept {} waiting for a CPU of the host", culprits_.machine_name(*vm))
+         : fmt::format("kept {} waiting for a CPU on {}", culprits_.program(chain.thread), machine);
+  const Blame blame = culprits_.rival(kind, holder, chain.thread, detail);
   const Fill plainly = [&](Period part) { emit(chain, part, blame, action); };
   if (const VcpuInfo* other = culprits_.vcpu_of(holder)) {
     const auto by_guests_thread = [&](Period part, const Turn& turn) {

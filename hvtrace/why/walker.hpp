@@ -126,7 +126,7 @@ class Walker {
 
   // walk_disks.cpp
   void disk(const Chain& chain, Period period, const BlockRequest* request, const Wakeup* wakeup);
-  void virtual_disk(const Chain& chain, Period period, const Wakeup& wakeup, const Blame& own,
+  void virtual_disk(const Chain& chain, Period period, Period wait, const Wakeup& wakeup, const Blame& own,
                     const Blame& held, const std::string& action);
   void host_request(const Chain& chain, Period period, const Service& service, const Blame& otherwise);
   void idle_vm(const Chain& chain, MachineId vm, Period period, const Fill& fill);

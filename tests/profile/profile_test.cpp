@@ -1,14 +1,19 @@
 // --profile as a user gives it, with this machine's perf events and a guest's.
 #include <filesystem>
 #include <hvtrace/reader.hpp>
+#include <sstream>
 
 #include "integration/service_fixture.hpp"
+#include "sources/kernel/elf_file.hpp"
 #include "vm/fixture.hpp"
 
 namespace hvtrace::test {
 namespace {
 
 constexpr const char* kHotCallers = "void planted::hot<int> < planted::compute < main < ";
+
+// On a busy machine, reading the tables of other tests' programs can take seconds.
+const Words kPatient{"--buffer", "32MiB", "--max-delay", "60s"};
 
 #define NEEDS_PERF() SKIP_UNLESS(::geteuid() == 0, "sampling all CPUs needs root")
 
@@ -48,7 +53,7 @@ class Profile : public VmTest {
   void SetUp() override {}
 
   Trace record(const Words& arguments) {
-    const Finished finished = run_hvtrace(Words{"record", "-o", path} + arguments);
+    const Finished finished = run_hvtrace(Words{"record", "-o", path} + kPatient + arguments);
     EXPECT_EQ(finished.status, 0) << finished.errors;
     EXPECT_THAT(finished.errors, Not(HasSubstr("--profile")));
     Trace trace(path);
@@ -57,7 +62,7 @@ class Profile : public VmTest {
   }
   // With samples alone, at a rate that a short run needs.
   Trace sample(const Words& command) {
-    return record(Words{"--no-kernel", "--profile", "499", "--buffer", "32MiB", "--"} + command);
+    return record(Words{"--no-kernel", "--profile", "499", "--"} + command);
   }
 
   const std::string name = own_name("hot");
@@ -97,13 +102,12 @@ TEST_F(Profile, KernelFramesComeBeforeThoseOfTheirCaller) {
 TEST_F(Profile, AStrippedProgramGivesTheOffsetsOfItsFunctions) {
   NEEDS_PERF();
   NEEDS_PROGRAM("strip");
-  const std::string symbols = run({"nm", "-C", app}).output;
-  const auto place = [&](const std::string& function) {
-    const size_t line = symbols.rfind('\n', symbols.find(function)) + 1;
-    const size_t digits = symbols.find_first_not_of('0', line);
-    return name + "\\+0x" + symbols.substr(digits, symbols.find(' ', digits) - digits);
+  const auto place = [&](const std::string& symbol) {
+    return (std::ostringstream() << name << "\\+0x" << std::hex << ElfFile(app).offset_of_function(symbol))
+        .str();
   };
-  const std::string expected = "^" + place("planted::hot<int>") + " < " + place("planted::compute") + " < ";
+  const std::string expected =
+      "^" + place("_ZN7planted3hotIiEEvT_") + " < " + place("_ZN7planted7computeEl") + " < ";
   ASSERT_EQ(run({"strip", app}).status, 0);
   expect_mostly(samples_of(sample({app, "compute", "200"}), name), expected);
 }
@@ -181,8 +185,8 @@ TEST_F(Profile, EveryReaderOfTheFileSeesTheFrames) {
   };
   output({"export", path, "-o", folder / "cut.hvt", "--from", "0s"});
   output({"export", path, "-o", folder / "t.jsonl", "-o", folder / "t.pftrace", "-o", folder / "t.json"});
-  output({"merge", "-o", folder / "merged.hvt", path});
-  output({"merge", "-o", folder / "imported.hvt", folder / "t.jsonl"});
+  output({"merge", "-o", folder / "merged.hvt", "--input", path});
+  output({"merge", "-o", folder / "imported.hvt", "--input", folder / "t.jsonl"});
   for (const char* file : {"cut.hvt", "merged.hvt", "imported.hvt"})
     EXPECT_EQ(count_with(Trace(folder / file).find("profile:sample"), hot), expected) << file;
   for (const char* file : {"t.pftrace", "t.json"})
@@ -202,10 +206,8 @@ TEST_F(Profile, EveryReaderOfTheFileSeesTheFrames) {
 
 TEST_F(Profile, EachRotatedFileHasTheStacksOfItsSamples) {
   NEEDS_PERF();
-  ASSERT_EQ(run_hvtrace({"record", "-o", path, "--no-kernel", "--profile", "499", "--rotate", "200ms", "--",
-                         app, "compute", "700"})
-                .status,
-            0);
+  const Words options{"record", "-o", path, "--no-kernel", "--profile", "499", "--rotate", "200ms"};
+  ASSERT_EQ(run_hvtrace(options + kPatient + Words{"--", app, "compute", "700"}).status, 0);
   size_t with_hot_function = 0;
   for (const std::string& file : list_folder(folder.path())) {
     if (!file.ends_with(".hvt")) continue;
@@ -241,7 +243,7 @@ TEST_F(ProfileService, EachSessionGetsTheSamplesThatItAskedFor) {
   Background program({copy_of_app(service->folder(), name), "compute", "60000"});
   const Pid pid = program.process().pid();
   succeed({"start", "plain", "--no-kernel"});
-  succeed({"start", "one", "--no-kernel", "--profile", "--pid", std::to_string(raw(pid))});
+  succeed(Words{"start", "one", "--no-kernel", "--profile", "--pid", std::to_string(raw(pid))} + kPatient);
   ASSERT_TRUE(comes_to_hold("one", "profile:sample", 10));
 
   const std::string other = own_name("other");

@@ -217,7 +217,7 @@ TEST_F(StackFile, FoldedLinesKeepTheirFormatAndFollowTheOptions) {
   put(4s, "work < main");
   writer.finish();
   const std::string start = "host;a:b_1\\n;";
-  EXPECT_EQ(folded({}), start + "main;work 2\n" + start + "main;\xef\xbf\xbd;in:ner\\r\\n_5 1\n");
+  EXPECT_EQ(folded({}), start + "main;work 2\n" + start + "main;\xef\xbf\xbd;in:ner\\u000d\\n_5 1\n");
   EXPECT_EQ(folded({"--from", "2.5s", "--to", "3.5s"}), start + "main;work 1\n");
   EXPECT_EQ(folded({"--where", "args.stack ~ \"work*\""}), start + "main;work 2\n");
   EXPECT_EQ(folded({"-e", "sched:*"}), start + "sleep;schedule 1\n");

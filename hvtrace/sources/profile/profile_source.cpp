@@ -13,6 +13,8 @@ namespace {
 constexpr Nanos kSampleTrail = 50ms;
 // A quiet guest is flushed this often, so rings that last longer need no timer.
 constexpr Nanos kSlowestFlushes = 200ms;
+// The last samples may need a large program's tables, but a disk that hangs must not hold up the stop.
+constexpr Nanos kLastSamplesPatience = 20s;
 
 }  // namespace
 
@@ -146,7 +148,12 @@ void ProfileSource::end(Run& run, Ending ending) {
 }
 
 void ProfileSource::stop() {
-  if (run_) wind_down();
+  if (!run_) return;
+  wind_down();
+  stop_patience_ = context_.loop.after(kLastSamplesPatience, [this] {
+    stop_patience_.reset();
+    context_.on_change();
+  });
 }
 
 // Later reports could reach another recording. So if the last samples have not come by now, they stay out.
@@ -158,12 +165,13 @@ void ProfileSource::finish() {
   run_.reset();
 }
 
+bool ProfileSource::busy() const { return changing_ || (stop_patience_ && !run_->ended); }
+
 void ProfileSource::complete() {
+  stop_patience_.reset();
   if (changing_) steps_.complete([] {});
 }
 
-bool ProfileSource::owes(Call call) const {
-  return run_ && ((call == Call::kFlush && run_->collecting) || (call == Call::kStop && !run_->ended));
-}
+bool ProfileSource::owes(Call call) const { return call == Call::kFlush && run_ && run_->collecting; }
 
 }  // namespace hvtrace

@@ -23,7 +23,7 @@ class ProfileSource final : public Source {
   void stop() override;
   void finish() override;
 
-  bool busy() const override { return changing_; }
+  bool busy() const override;
   void complete() override;
   bool owes(Call call) const override;
 
@@ -40,7 +40,8 @@ class ProfileSource final : public Source {
   SourceContext& context_;
   std::shared_ptr<Run> run_;  // Null while nothing is sampled.
   bool changing_ = false;
-  StepQueue steps_;  // Last, since its steps use the rest.
+  EventLoop::Handle stop_patience_;  // Null unless the last samples are waited for.
+  StepQueue steps_;                  // Last, since its steps use the rest.
 };
 
 }  // namespace hvtrace

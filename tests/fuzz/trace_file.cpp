@@ -7,6 +7,7 @@
 #include "fuzz/checks.hpp"
 #include "fuzz/memory_file.hpp"
 #include "fuzz/target.hpp"
+#include "model/stacks.hpp"
 
 namespace hvtrace::fuzz {
 namespace {
@@ -67,6 +68,13 @@ void record(const std::string& path) {
     engine.add_schema(source, LocalSchemaId{id++}, schema);
   const LaneId lane = engine.add_lane(source, {LaneKind::kCpu});
   const LaneId late_lane = engine.add_lane(source, {LaneKind::kQueue, "queue"});
+  const SourceId profile = engine.add_source({{}, host, "profile"}, kHostClock, kStart);
+  engine.add_schema(profile, {}, sample_schema());
+  Chunk samples;
+  for (const char* stack : {"work < main", "main", "work < main"})
+    samples.append(as_ticks(kStart), {Tid{7}}, std::array<Value, 2>{Nanos{10ms}, stack});
+  engine.submit(engine.add_lane(profile, {LaneKind::kCpu}), std::move(samples), kStart + 1ms);
+  engine.end_source(profile, Ending::kStopped, kStart + 1ms);
   engine.name_thread(host, {Tid{7}, Pid{7}, "main"});
   engine.map_vcpu(engine.add_machine("guest"), 0, Tid{7});
   for (const Nanos time : {kStart, kStart + 100ms}) {

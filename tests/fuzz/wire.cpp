@@ -3,6 +3,7 @@
 #include "fuzz/checks.hpp"
 #include "fuzz/target.hpp"
 #include "machines/machine_feed.hpp"
+#include "model/stacks.hpp"
 #include "sources/kernel/kernel_config.hpp"
 #include "wire/frame.hpp"
 #include "wire/local_messages.hpp"
@@ -110,6 +111,19 @@ std::vector<wire::Report> recording(const ClockSpec& clock) {
   return reports;
 }
 
+std::vector<wire::Report> profiling() {
+  const LocalSourceId id{1};
+  const Ticks ticks = as_ticks(kStart + 3ms);
+  return {wire::Flushed{0, 0ns, kStart},
+          wire::SourceAdded{id, "profile"},
+          wire::SchemaAdded{id, {}, sample_schema()},
+          wire::LaneAdded{id},
+          wire::ThreadNames{{{Tid{7}, Pid{7}, "main", Pid{1}, "/group"}}},
+          wire::Samples{id, {}, 10ms, 0, {"work < main", "main"}, {{ticks, Tid{7}, 1}}, 1},
+          wire::Samples{id, {}, 10ms, 2, {"other"}, {{ticks, Tid{7}, 0}, {ticks, Tid{7}, 2}}},
+          wire::Flushed{1, kStart + 5ms, kStart + 7ms}};
+}
+
 Seeds seeds_for_wire() {
   const wire::Start start{.patterns = {"g*/sched:*", "!irq", "|programs", "default"},
                           .devices = {{"dsp", "guest/a:b", "ticks"}},
@@ -126,6 +140,7 @@ Seeds seeds_for_wire() {
       seed<local::FromSource>(Part::kFromSource,
                               {local::Register{}, local::Samples{{{}}}, local::Description{"a", {"b"}}}),
       seed<local::LogEntry>(Part::kLog, {local::SchemaEntry{{}, sample_schemas()[0]}, local::LaneEntry{}})};
+  all.push_back(seed(Part::kReports, profiling()));
   for (uint8_t exporter = 0; exporter < 6; ++exporter)
     all.push_back(seed(Part::kReports,
                        recording({exporter % 2 == 0 ? ClockOwner::kSource : ClockOwner::kMachine}),

@@ -102,7 +102,8 @@ std::shared_ptr<LoadedImage> ImageCache::find(const Process& process, const Code
     if (!files_.contains(key) || files_.at(key).version != version) {
       files_.erase(key);
       const size_t room = make_room(now);
-      files_[key] = {std::make_shared<LoadedImage>(ElfImage(opened, room), ++images_loaded_, now), version};
+      files_[key] = {
+          std::make_shared<LoadedImage>(LoadedImage{ElfImage(opened, room), ++images_loaded_, now}), version};
     }
   }
   const auto found = files_.find(key);

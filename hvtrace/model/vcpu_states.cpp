@@ -11,7 +11,11 @@ constexpr Nanos kEarlyWaking = 100us;
 // After this many other threads on its CPU, a wait is passed on as it stands, or given up if it is in doubt.
 constexpr size_t kMostWaiting = 4096;
 
-std::string exit_reason_of(const Field& field, Word value) {
+std::string exit_reason_of(const Schema& schema, const Event& event, size_t index) {
+  const Field& field = schema.fields[index];
+  // JSON lines have the name in place of the number.
+  if (field.type == FieldType::kString) return std::string(event.text(schema, index));
+  const Word value = event.payload[index];
   // Intel has flags above the reason. AMD's idle halt is newer than some builds' tables.
   constexpr Word kReasonBits = 0xffff;
   constexpr Word kAmdHalt = 0x78;
@@ -192,8 +196,7 @@ void VcpuTracker::on_entry_or_exit(const Event& event, const EventRole& role) {
   close(*vcpu, event.time);
   settle(*vcpu, event.time);
   std::string& reason = vcpu->open.exit_reason;
-  reason = role.exit_reason ? exit_reason_of(catalog_.schema(event.schema).fields[*role.exit_reason],
-                                             event.payload[*role.exit_reason])
+  reason = role.exit_reason ? exit_reason_of(catalog_.schema(event.schema), event, *role.exit_reason)
                             : std::string();
   vcpu->on_cpu = true;
   vcpu->exited = role.exit_reason.has_value();

@@ -94,25 +94,25 @@ void Overview::add(std::span<const Event> events) {
 
 void Overview::finish() {
   follow_catalog();
-  std::vector<Period> scheduled(machines_.size(), Period{kNever, -kNever});
-  const auto widen = [](Period& period, const Lane& lane) {
-    period = {std::min(period.start, lane.first), std::max(period.end, lane.last)};
-  };
+  std::vector<Nanos> scheduled_from(machines_.size(), kNever);
   for (const LaneInfo& info : catalog_.lanes()) {
     const Lane& lane = lanes_[raw(info.id)];
     const MachineId id = catalog_.source(info.source).machine;
     Coverage& machine = machines_[raw(id)];
     machine.evidence |= lane.evidence;
-    widen(machine.recorded, lane);
-    if ((lane.evidence & kSwitches) != 0) widen(scheduled[raw(id)], lane);
+    machine.recorded = {std::min(machine.recorded.start, lane.first),
+                        std::max(machine.recorded.end, lane.last)};
+    if ((lane.evidence & kSwitches) != 0)
+      scheduled_from[raw(id)] = std::min(scheduled_from[raw(id)], lane.first);
     if ((lane.evidence & kKernelEvidence) != 0)
       machine.gaps.insert(machine.gaps.end(), lane.gaps.begin(), lane.gaps.end());
   }
   for (size_t i = 0; i < machines_.size(); ++i) {
     std::vector<Gap>& gaps = machines_[i].gaps;
-    for (Gap& gap : gaps) gap.start = std::max(gap.start, scheduled[i].start);
-    gaps.push_back({-kNever, scheduled[i].start});
-    gaps.push_back({scheduled[i].end, kNever});
+    for (Gap& gap : gaps) gap.start = std::max(gap.start, scheduled_from[i]);
+    gaps.push_back({-kNever, scheduled_from[i]});
+    // A thread that keeps its CPU makes no scheduler events, so its machine's other records count too.
+    gaps.push_back({machines_[i].has(kSwitches) ? machines_[i].recorded.end : -kNever, kNever});
     flatten(gaps);
   }
 }

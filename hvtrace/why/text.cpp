@@ -107,11 +107,12 @@ std::string text_of(const std::vector<Cause>& causes) {
 }
 
 std::string heading_of(const Explanation& answer) {
-  Nanos time{};
-  for (const Cause& cause : answer.causes) time += cause.time;
+  if (answer.causes.empty()) return "";
+  // The smallest causes are not listed, but they are a part of the whole.
+  const auto time =
+      std::chrono::duration_cast<Nanos>(answer.causes.front().time / answer.causes.front().share);
   const std::string which = answer.ranked == 1 ? "The slowest" : fmt::format("The {} slowest", answer.ranked);
   const std::string took = fmt::format("took {} longer", format_duration(time));
-  if (answer.causes.empty()) return "";
   if (answer.ranking == Ranking::kBeyondBaseline) {
     return fmt::format("{} {} than in the baseline, which had p50 {} and p99 {}:\n",
                        answer.ranked == 0 ? "A typical one" : which, took,

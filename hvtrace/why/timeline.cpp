@@ -58,6 +58,19 @@ std::vector<const Wakeup*> Timeline::wakeups_of(const ThreadRef& ref, Period per
   return found;
 }
 
+const Stretch* Timeline::sleep_resumed(const ThreadRef& ref, const Wakeup& wakeup) const {
+  constexpr Nanos kLongestLook = 10ms;
+  constexpr size_t kMostStretches = 16;
+  const std::span<const Stretch> next = touching(thread(ref).stretches, {wakeup.time, kNever});
+  Nanos ran{};
+  for (const Stretch& stretch : next.first(std::min(next.size(), kMostStretches))) {
+    if (stretch.state == ThreadState::kAsleep) return stretch.start > wakeup.time ? &stretch : nullptr;
+    if (stretch.state != ThreadState::kRunnable) ran += stretch.end - std::max(stretch.start, wakeup.time);
+    if (ran > kLongestLook) break;
+  }
+  return nullptr;
+}
+
 void Timeline::shrink_to(Nanos time) {
   for (MachineLine& machine : machines) {
     MachineLine kept;

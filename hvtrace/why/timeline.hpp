@@ -111,6 +111,9 @@ struct Timeline {
   // The thread's sleeps that ended within the period, the latest first, and at most `most`.
   std::vector<const Wakeup*> wakeups_of(const ThreadRef& thread, Period period, size_t most) const;
 
+  // The sleep that the thread went back to after this wake-up, if it only looked around in between.
+  const Stretch* sleep_resumed(const ThreadRef& thread, const Wakeup& wakeup) const;
+
   // `later` is the window that follows this one. It tells how the sleeps that are open here ended, and the
   // states of the threads that have no record here.
   void continue_with(const Timeline& later);

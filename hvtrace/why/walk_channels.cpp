@@ -10,6 +10,7 @@ namespace {
 // How far back the search for a sender goes: among the host's wake-ups, and among those of one thread.
 constexpr size_t kMostSearched = size_t{1} << 16;
 constexpr size_t kMostKicks = 4;
+constexpr size_t kMostInVain = 256;
 
 bool is_by_thread(const Wakeup& wakeup) {
   return wakeup.reason == WakeReason::kThread || wakeup.reason == WakeReason::kThreadOrTimer;
@@ -90,7 +91,27 @@ const Wakeup* Walker::last_delivery(MachineId vm, Period period) const {
   return nullptr;
 }
 
-void Walker::channel(const Chain& chain, Period period, const Wakeup& wakeup) {
+// The ports of a serial device share one interrupt, so each of hvtrace's own messages wakes the readers of
+// all. Such a reader goes back to sleep. Returns the wake-up that did bring something, or else the first.
+const Wakeup& Walker::serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since) const {
+  const Wakeup* wakeup = &first;
+  for (size_t count = 0; count < kMostInVain && wakeup != nullptr && wakeup->reason == WakeReason::kDevice &&
+                         wakeup->interrupt == first.interrupt;
+       ++count) {
+    const Nanos error = error_at(thread, wakeup->time);
+    if (last_delivery(thread.machine, {since - error, wakeup->time + error}) != nullptr) return *wakeup;
+    const Stretch* sleep = timeline_.sleep_resumed(thread, *wakeup);
+    since = wakeup->time;
+    wakeup = sleep != nullptr ? timeline_.wakeup(thread.machine, sleep->wakeup) : nullptr;
+  }
+  return first;
+}
+
+void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
+  const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, first.time - 1ns);
+  const Nanos since = sleep != nullptr ? std::max(sleep->start, timeline_.window.start) : period.start;
+  const Wakeup& wakeup =
+      chain.thread.machine == kHostMachine ? first : serving_wakeup(chain.thread, first, since);
   const MachineId machine = chain.thread.machine;
   const std::string& name = culprits_.machine_name(machine);
   const bool network = wakeup.reason == WakeReason::kNetwork;
@@ -109,8 +130,6 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& wakeup) {
   const Nanos error = error_at(chain.thread, wakeup.time);
   if (!sees_host_of({machine, wakeup.cpu}, wakeup.time, error)) return unexplained(period);
 
-  const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, wakeup.time - 1ns);
-  const Nanos since = sleep != nullptr ? std::max(sleep->start, timeline_.window.start) : period.start;
   // The sender came before the interrupt, unless it was something else that ended the vCPU's halt.
   const Nanos due = interrupt_due(machine, wakeup, error);
   const Wakeup* delivery = due < wakeup.time ? last_delivery(machine, {since - error, due}) : nullptr;

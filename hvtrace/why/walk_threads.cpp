@@ -11,8 +11,6 @@ constexpr uint32_t kDeepestChain = 24;
 // How far back the search for a hand-over goes: among a worker's wake-ups, and from waker to waker.
 constexpr size_t kMostHandOvers = 16;
 constexpr int kMostHops = 6;
-// A thread whose wait has timed out looks around for no longer than this, if it only goes on waiting.
-constexpr Nanos kLongestLook = 10ms;
 
 bool is_major_fault(std::span<const std::string> frames) {
   return std::any_of(frames.begin(), frames.end(), [](const std::string& name) {
@@ -105,8 +103,10 @@ void Walker::held_by(const Chain& chain, Period period, Tid holder_tid, uint32_t
     return emit(chain, period, culprits_.itself(Kind::kRunning, chain.thread, "was running"), "wakes up");
   }
   const NamedThread named = culprits_.named(holder);
-  const std::string action = fmt::format("waits for CPU {}, which {} has", cpu, named.name);
   const std::optional<MachineId> holders_vm = culprits_.vm_of(holder);
+  const std::string action =
+      fmt::format("waits for CPU {}, which {} has", cpu,
+                  holders_vm && holders_vm != vm ? "VM " + culprits_.machine_name(*holders_vm) : named.name);
   if (vm && holders_vm == vm) {
     return emit(chain, period, culprits_.hypervisor(*vm, "had its own threads compete for a host CPU"),
                 action);
@@ -201,15 +201,11 @@ void Walker::woken(const Chain& chain, Period period, const Wakeup& wakeup) {
 // another, which has been in one sleep of its own all along, the timer made no difference.
 std::optional<ThreadRef> Walker::outlasting_holder(const ThreadRef& thread, const Wakeup& timeout,
                                                    Nanos since) const {
-  Nanos time = timeout.time;
+  const Wakeup* wakeup = &timeout;
   for (int timeouts = 0; timeouts < kMostHops; ++timeouts) {
-    const std::span<const Stretch> next =
-        touching(timeline_.thread(thread).stretches, {time, time + kLongestLook});
-    const auto sleep = std::find_if(next.begin(), next.end(),
-                                    [](const Stretch& one) { return one.state == ThreadState::kAsleep; });
-    const Wakeup* wakeup = sleep == next.end() ? nullptr : timeline_.wakeup(thread.machine, sleep->wakeup);
-    if (wakeup == nullptr || wakeup->time <= time) break;
-    time = wakeup->time;
+    const Stretch* sleep = timeline_.sleep_resumed(thread, *wakeup);
+    wakeup = sleep != nullptr ? timeline_.wakeup(thread.machine, sleep->wakeup) : nullptr;
+    if (wakeup == nullptr) break;
     if (wakeup->reason == WakeReason::kTimer) continue;
     const ThreadRef holder{thread.machine, wakeup->waker};
     const Stretch* held = item_at(timeline_.thread(holder).stretches, sleep->start);
@@ -268,11 +264,12 @@ const Wakeup* Walker::hand_over(const Chain& chain, const ThreadRef& worker, Per
 }
 
 void Walker::follow(const Chain& chain, Period period, const ThreadRef& waker, Nanos time) {
-  if (chain.has(waker) || chain.depth >= kDeepestChain) {
+  const std::optional<MachineId> vm = culprits_.vm_of(waker);
+  const bool enters_vm = vm && vm != culprits_.vm_of(chain.thread);
+  if ((chain.has(waker) && !enters_vm) || chain.depth >= kDeepestChain) {
     return unknown(chain, period, "a chain of wake-ups had no end");
   }
-  const std::optional<MachineId> vm = culprits_.vm_of(waker);
-  if (vm && vm != culprits_.vm_of(chain.thread)) return from_vm(chain, period, *vm, waker, time);
+  if (enters_vm) return from_vm(chain, period, *vm, waker, time);
 
   const Chain next = chain.then(waker);
   const bool relays = culprits_.is_relay(waker);

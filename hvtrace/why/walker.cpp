@@ -65,11 +65,20 @@ void Walker::where_recorded(const Chain& chain, MachineId machine, Period period
 }
 
 void Walker::unless_paused(const Chain& chain, MachineId machine, Period period, const Fill& fill) {
-  const auto paused = [&](Period part, const Period& /*pause*/) {
+  const auto stands_still = [&](Period part) {
     const std::string& name = culprits_.machine_name(machine);
     emit(chain, part, {Kind::kPaused, name, "VM " + name, "", "was paused"}, "stands still with its VM");
   };
-  overlay(period, overview_.facts().vm(machine).pauses, paused, fill);
+  // Markers place a pause only roughly, and a VM whose first vCPU runs is not paused.
+  const auto in_pause = [&](Period part, const Period& /*pause*/) {
+    const VcpuInfo* first = culprits_.vcpu(machine, 0, part.start);
+    const auto by_state = [&](Period piece, const Stretch& stretch) {
+      stretch.state == ThreadState::kOnCpu ? fill(piece) : stands_still(piece);
+    };
+    overlay(part, timeline_.thread({kHostMachine, first != nullptr ? first->thread : kNoTid}).stretches,
+            by_state, stands_still);
+  };
+  overlay(period, overview_.facts().vm(machine).pauses, in_pause, fill);
 }
 
 // The commands that the slice's flows led to, or that a thread on the way submitted, and those ahead of them.

@@ -137,7 +137,8 @@ class Walker {
   const BlockRequest* own_request(const ThreadRef& thread, Period period) const;
 
   // walk_channels.cpp
-  void channel(const Chain& chain, Period period, const Wakeup& wakeup);
+  void channel(const Chain& chain, Period period, const Wakeup& first);
+  const Wakeup& serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since) const;
   void from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time);
   void unless_kept_waiting(const Chain& chain, MachineId vm, Period period, const Fill& fill);
   const Wakeup* last_delivery(MachineId vm, Period period) const;

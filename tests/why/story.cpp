@@ -42,6 +42,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"pause", &Story::pause, Kind::kPaused, "VM db"},
       {"remote_server", &Story::remote_server, Kind::kRunning, "backend 60"},
       {"network", &Story::network, Kind::kNetwork, "the network of db"},
+      {"host_server", &Story::host_server, Kind::kRunning, "fio 301"},
       {"loopback", &Story::loopback, Kind::kRunning, "proxy 54"},
       {"event_loop", &Story::event_loop, Kind::kTimer, "router 55"},
       {"slow_kernel", &Story::slow_kernel, Kind::kDevice, "blur"},
@@ -360,6 +361,29 @@ void Story::network(Nanos length) {
   stage.record(kSharedCore, Stage::kSoftirqExit);
   visit(kDbMain, [] {});
   receive(kGuest, kServer);
+}
+
+// It is reached through a serial port, whose reader hvtrace's pings wake in vain.
+void Story::host_server(Nanos length) {
+  const auto takes_interrupt = [&] {
+    interrupt(kGuest, "virtio0-virtqueues", [&] { stage.wake(kGuest, kServer, 0, WakeContext::kInterrupt); });
+    stage.switch_to(kGuest, kServer, kRunnable);
+  };
+  stage.wake(kVcpuCore, kDbMain, kSharedCore.number);
+  stage.switch_to(kGuest, kInnocent, kSleeps);
+  visit(kDbMain, [&] { stage.wake(kSharedCore, kFio, kSecondVcpuCore.number); });
+  stage.switch_to(kSecondVcpuCore, kFio, kRunnable);
+  stage.pass(length / 2);
+  stage.wake(kSharedCore, kTracer, kSharedCore.number, WakeContext::kInterrupt);
+  visit(kTracer, [&] { stage.wake(kSharedCore, kDbMain, kSharedCore.number); });
+  visit(kDbMain, [] {});
+  takes_interrupt();
+  stage.switch_to(kGuest, kInnocent, kSleeps);
+  stage.pass(length / 2);
+  stage.wake(kSecondVcpuCore, kDbMain, kSharedCore.number);
+  stage.switch_to(kSecondVcpuCore, kDbSecondVcpu, kSleeps);
+  visit(kDbMain, [] {});
+  takes_interrupt();
 }
 
 void Story::loopback(Nanos length) {

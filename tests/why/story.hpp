@@ -54,6 +54,7 @@ class Story {
   void pause(Nanos length);
   void remote_server(Nanos length);
   void network(Nanos length);
+  void host_server(Nanos length);
   void loopback(Nanos length);
   void event_loop(Nanos length);
   void slow_kernel(Nanos length);

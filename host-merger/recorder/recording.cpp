@@ -3,6 +3,8 @@
 #include <csignal>
 
 #include "base/assert.hpp"
+#include "base/command_line.hpp"
+#include "recorder/trigger_check.hpp"
 #include "sources/kernel/event_sets.hpp"
 
 namespace hvtrace {
@@ -22,7 +24,9 @@ Recording::Recording(EventLoop& loop, RecordingConfig config, Sink* also)
     : loop_(loop),
       config_(std::move(config)),
       storage_(loop, config_.outputs, config_.storage, config_.session.sources.slices, also),
-      snapshot_signal_(loop.on_signals({SIGUSR1}, [this](int) { storage_.request_snapshot("SIGUSR1"); })) {}
+      snapshot_signal_(loop.on_signals({SIGUSR1}, [this](int) { storage_.request_snapshot("SIGUSR1"); })) {
+  for (const std::string& warning : trigger_warnings(config_)) warn(warning);
+}
 
 Task<> Recording::start(std::unique_ptr<SessionLink> link) {
   link_ = std::move(link);

@@ -1,2 +1,3 @@
 hvtrace_library(hvtrace_storage excerpt.cpp flight_recorder.cpp guarded_outputs.cpp rotation.cpp storage.cpp
+  trigger.cpp
   USES hvtrace_export)

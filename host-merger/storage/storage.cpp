@@ -15,8 +15,10 @@ Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& con
   if (!slices.empty()) slices_.emplace(query::parse_slices(slices), entry_);
   if (!config.where.empty()) where_.emplace(query::Expression(config.where), false, kept_);
   entry_.add(where_ ? static_cast<Sink&>(*where_) : kept_);
-  if (!config.stop_on.empty()) entry_.add(stop_trigger_.emplace(config.stop_on, config.after));
-  if (!config.snapshot_on.empty()) entry_.add(snapshot_trigger_.emplace(config.snapshot_on, config.after));
+  const query::SliceSink* maker = slices_ ? &*slices_ : nullptr;
+  if (!config.stop_on.empty()) entry_.add(stop_trigger_.emplace(config.stop_on, config.after, maker));
+  if (!config.snapshot_on.empty())
+    entry_.add(snapshot_trigger_.emplace(config.snapshot_on, config.after, maker));
 
   kept_.add(also);
   if (config.rotates()) {
@@ -88,7 +90,7 @@ bool Storage::poll(Nanos horizon) {
 
 void Storage::close() {
   // A trigger whose time was cut short still gets its snapshot.
-  if (const auto match = snapshot_trigger_ ? snapshot_trigger_->take_if_due(Nanos::max()) : std::nullopt)
+  if (const auto match = snapshot_trigger_ ? snapshot_trigger_->take_last() : std::nullopt)
     request_snapshot(*match);
   reap_snapshot();
   advance_snapshots();

@@ -75,6 +75,14 @@ Datum compute(Op op, const Datum& left, const Datum& right) {
 
 }  // namespace
 
+Op mirrored(Op op) {
+  return op == Op::kLess             ? Op::kGreater
+         : op == Op::kGreater        ? Op::kLess
+         : op == Op::kLessOrEqual    ? Op::kGreaterOrEqual
+         : op == Op::kGreaterOrEqual ? Op::kLessOrEqual
+                                     : op;
+}
+
 Datum Expression::value(const Node& node, const Subject& subject) const {
   if (node.op == Op::kLiteral) return node.type == Type::kText ? Datum::of_text(node.text) : node.number;
   if (node.property) return node.property->read(subject);

@@ -61,12 +61,15 @@ class Expression {
   std::vector<std::string> unknown_arguments(const Catalog& catalog) const;
   // The root is the last.
   const std::vector<Node>& nodes() const { return nodes_; }
-
- private:
+  // As evaluate() and matches(), for one of those.
   Datum value(const Node& node, const Subject& subject) const;
   bool holds(const Node& node, const Subject& subject) const;
 
+ private:
   std::vector<Node> nodes_;
 };
+
+// The comparison that says the same with its sides swapped.
+Expression::Op mirrored(Expression::Op op);
 
 }  // namespace hvtrace::query

@@ -26,6 +26,11 @@ class Judge {
   Verdict judge(const Event& event);
   // Whether some verdict on this trace may have to wait for an end.
   bool waits_for_ends() const;
+  // Visits the begin of each slice that is open, with how many begins came before it.
+  template <class Visit>
+  void for_each_open(Visit visit) const {
+    open_.for_each_open([&](const auto& slice) { visit(slice.note.begin.get(), slice.note.begins_before); });
+  }
 
  private:
   struct Note {

@@ -32,14 +32,6 @@ Filter either(const Filter& left, const Filter& right) {
   return "(" + *left + "||" + *right + ")";
 }
 
-Op mirrored(Op op) {
-  return op == Op::kLess             ? Op::kGreater
-         : op == Op::kGreater        ? Op::kLess
-         : op == Op::kLessOrEqual    ? Op::kGreaterOrEqual
-         : op == Op::kGreaterOrEqual ? Op::kLessOrEqual
-                                     : op;
-}
-
 bool is_equality(Op op) { return op == Op::kEqual || op == Op::kNotEqual; }
 
 // Each method gives a filter that passes at least the events for which a term comes out as `outcome`.
@@ -60,7 +52,7 @@ class FilterWriter {
     if (is_missing(left) || is_missing(right)) return outcome ? kNone : kAll;
     if (left.property) return comparison(*left.property, node.op, right, outcome);
     // A glob is always on the right.
-    return right.property ? comparison(*right.property, mirrored(node.op), left, outcome) : kAll;
+    return right.property ? comparison(*right.property, query::mirrored(node.op), left, outcome) : kAll;
   }
 
  private:

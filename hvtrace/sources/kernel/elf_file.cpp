@@ -1,10 +1,13 @@
 #include "sources/kernel/elf_file.hpp"
 
+#include <dwarf.h>
+#include <elfutils/libdw.h>
 #include <fcntl.h>
 #include <gelf.h>
 #include <sys/stat.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/error.hpp"
@@ -16,6 +19,7 @@ namespace {
 // A browser's symbols take about 200 MiB. A QEMU with all its probes has 5,000 sites in 400 KiB of notes.
 constexpr uint64_t kMaxTableBytes = uint64_t{512} << 20;
 constexpr uint64_t kMaxNoteBytes = uint64_t{8} << 20;
+constexpr uint64_t kMaxFunctionBytes = uint64_t{1} << 20;
 constexpr size_t kMaxSegments = 256;
 constexpr size_t kMaxOperandBytes = 1024;
 // In a table of versions, it marks those that are kept only for old programs.
@@ -59,25 +63,31 @@ ElfSection section_named(Elf* elf, std::string_view name) {
   });
 }
 
-std::optional<GElf_Sym> symbol_in(Elf* elf, GElf_Word table_type, const std::string& name, bool function) {
+// Visits those of this name, each with its index.
+template <class Visit>
+void for_each_symbol(Elf* elf, GElf_Word table_type, std::string_view name, Visit visit) {
   const ElfSection table = section_of_type(elf, table_type);
   Elf_Data* symbols = table.data(kMaxTableBytes);
-  if (symbols == nullptr || !section_at(elf, table.header.sh_link).fits(kMaxTableBytes)) return std::nullopt;
+  if (symbols == nullptr || !section_at(elf, table.header.sh_link).fits(kMaxTableBytes)) return;
+  GElf_Sym symbol{};
+  for (int i = 0; gelf_getsym(symbols, i, &symbol) != nullptr; ++i) {
+    const char* own = elf_strptr(elf, table.header.sh_link, symbol.st_name);
+    if (own != nullptr && std::string_view(own, ::strnlen(own, name.size() + 1)) == name) visit(symbol, i);
+  }
+}
+
+std::optional<GElf_Sym> symbol_in(Elf* elf, GElf_Word table_type, const std::string& name, bool function) {
   Elf_Data* versions =
       table_type == SHT_DYNSYM ? section_of_type(elf, SHT_GNU_versym).data(kMaxTableBytes) : nullptr;
   std::optional<GElf_Sym> found;
-  GElf_Sym symbol{};
-  for (int i = 0; gelf_getsym(symbols, i, &symbol) != nullptr; ++i) {
+  for_each_symbol(elf, table_type, name, [&](const GElf_Sym& symbol, int index) {
     const int type = GELF_ST_TYPE(symbol.st_info);
     const bool fits = function ? type == STT_FUNC || type == STT_GNU_IFUNC : type == STT_OBJECT;
-    if (!fits || symbol.st_shndx == SHN_UNDEF) continue;
-    const char* own = elf_strptr(elf, table.header.sh_link, symbol.st_name);
-    if (own == nullptr || name != own) continue;
     GElf_Versym version = 0;
-    gelf_getversym(versions, i, &version);
+    gelf_getversym(versions, index, &version);
     // Global symbols follow local ones, so the last is the best.
-    if (!found || (version & kOldVersion) == 0) found = symbol;
-  }
+    if (fits && symbol.st_shndx != SHN_UNDEF && (!found || (version & kOldVersion) == 0)) found = symbol;
+  });
   return found;
 }
 
@@ -99,6 +109,7 @@ bool take_text(std::string_view& left, size_t most, std::string& text) {
 }  // namespace
 
 void ElfFile::Close::operator()(Elf* elf) const { elf_end(elf); }
+void ElfFile::Close::operator()(Dwarf_CFI* tables) const { dwarf_cfi_end(tables); }
 
 ElfFile::ElfFile(std::string path) : path_(std::move(path)) {
   static const bool kLibraryFits = elf_version(EV_CURRENT) != EV_NONE;
@@ -148,6 +159,57 @@ uint64_t ElfFile::offset_of_function(const std::string& name) const {
 std::optional<uint64_t> ElfFile::address_of_variable(const std::string& name) const {
   const std::optional<GElf_Sym> symbol = symbol_named(elf_.get(), name, false);
   return symbol ? std::optional(symbol->st_value) : std::nullopt;
+}
+
+bool ElfFile::is_written_twice(uint64_t offset) const {
+  const auto page = static_cast<uint64_t>(::getpagesize());
+  int count = 0;
+  GElf_Phdr segment{};
+  for (size_t i = 0; i < kMaxSegments && gelf_getphdr(elf_.get(), static_cast<int>(i), &segment) != nullptr;
+       ++i) {
+    if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) != 0 &&
+        segment.p_offset / page <= offset / page &&
+        offset / page * page < segment.p_offset + segment.p_filesz)
+      ++count;
+  }
+  return count > 1;
+}
+
+bool ElfFile::is_x86() const { return elf64_getehdr(elf_.get())->e_machine == EM_X86_64; }
+
+bool ElfFile::has_section(std::string_view name) const {
+  return section_named(elf_.get(), name).section != nullptr;
+}
+
+bool ElfFile::imports(std::string_view symbol) const {
+  bool found = false;
+  for_each_symbol(elf_.get(), SHT_DYNSYM, symbol,
+                  [&](const GElf_Sym& one, int /*index*/) { found |= one.st_shndx == SHN_UNDEF; });
+  return found;
+}
+
+std::optional<FunctionCode> ElfFile::code_of(const std::string& function) const {
+  const std::optional<GElf_Sym> symbol = symbol_named(elf_.get(), function, true);
+  const std::optional<uint64_t> offset = symbol ? offset_of(symbol->st_value) : std::nullopt;
+  if (!symbol || !offset || symbol->st_size == 0 || symbol->st_size > kMaxFunctionBytes) return std::nullopt;
+  FunctionCode code{symbol->st_value, *offset, std::string(symbol->st_size, '\0')};
+  require(::pread(fd_.get(), code.bytes.data(), code.bytes.size(), static_cast<off_t>(*offset)) ==
+          static_cast<ssize_t>(code.bytes.size()));
+  return code;
+}
+
+bool ElfFile::has_frame_at(uint64_t address) const {
+  constexpr Dwarf_Word kStackPointer = 7;
+  if (!unwinding_ && section_named(elf_.get(), ".eh_frame").fits(kMaxTableBytes))
+    unwinding_.reset(dwarf_getcfi_elf(elf_.get()));
+  Dwarf_Frame* found = nullptr;
+  if (!unwinding_ || dwarf_cfi_addrframe(unwinding_.get(), address, &found) != 0) return false;
+  const Owned<Dwarf_Frame, ::free> frame{found};
+  Dwarf_Op* rule = nullptr;
+  size_t steps = 0;
+  if (dwarf_frame_cfa(frame.get(), &rule, &steps) != 0 || steps == 0) return false;
+  return steps > 1 || rule->atom != DW_OP_bregx || rule->number != kStackPointer ||
+         rule->number2 > sizeof(uint64_t);
 }
 
 std::vector<ProbeSite> ElfFile::probe_sites() const {

@@ -8,6 +8,7 @@
 
 #include "base/handles.hpp"
 
+struct Dwarf_CFI_s;
 struct Elf;
 
 namespace hvtrace {
@@ -23,6 +24,14 @@ struct ProbeSite {
   uint64_t semaphore = 0;
 };
 
+struct FunctionCode {
+  uint64_t address = 0;
+  uint64_t offset = 0;  // In the file.
+  std::string bytes;
+
+  bool has(uint64_t place) const { return place - address < bytes.size(); }
+};
+
 // All of these throw Error.
 class ElfFile {
  public:
@@ -33,9 +42,21 @@ class ElfFile {
   std::optional<uint64_t> address_of_variable(const std::string& name) const;
   std::vector<ProbeSite> probe_sites() const;
 
+  // Whether the page with this offset is in several segments that are loaded as writable.
+  bool is_written_twice(uint64_t offset) const;
+  bool is_x86() const;
+  bool has_section(std::string_view name) const;
+  bool imports(std::string_view symbol) const;
+  // Empty if there is no such function, or its size is unknown or above 1 MiB.
+  std::optional<FunctionCode> code_of(const std::string& function) const;
+  // Whether the tables for unwinding say that the x86 function at this address has more on the stack than
+  // its return address. A jump from there is then no tail call.
+  bool has_frame_at(uint64_t address) const;
+
  private:
   struct Close {
     void operator()(Elf* elf) const;
+    void operator()(Dwarf_CFI_s* tables) const;
   };
 
   void require(bool holds) const;
@@ -44,6 +65,7 @@ class ElfFile {
   std::string path_;
   Fd fd_;
   std::unique_ptr<Elf, Close> elf_;
+  mutable std::unique_ptr<Dwarf_CFI_s, Close> unwinding_;  // Read when it is first needed.
 };
 
 }  // namespace hvtrace

@@ -54,6 +54,8 @@ void KernelConfig::permit(const wire::Start& wanted, const Permission& permissio
     throw NotPermitted("the service takes --probe from root alone");
   if (!wanted.slices.empty() && permission.level < Permission::Level::kEverything)
     throw NotPermitted("the service takes --slice from root alone");
+  // Guests get their probes before the host has checked any.
+  for (const std::string& probe : wanted.probes) parse_probe(probe);
   for (const query::SliceSpec& slice : query::parse_slices(wanted.slices)) check_slice(slice.text);
   if (permission.level >= Permission::Level::kAllData) return;
   const EventFilter filter(EventFilter::for_machine(wanted.patterns, "host"));

@@ -96,8 +96,11 @@ KernelTracing::Events KernelTracing::plan_events(const KernelConfig& config, con
       warnings.push_back("recording without " + name + ": " + error.what());
     }
   }
-  for (const std::shared_ptr<Probe>& probe : probes)
+  for (const std::shared_ptr<Probe>& probe : probes) {
     planned(events, probe->tracepoint(), probe->spec().event_name()).use.recorded = true;
+    if (!probe->warning().empty() && !contains(warnings, probe->warning()))
+      warnings.push_back(probe->warning());
+  }
   return events;
 }
 

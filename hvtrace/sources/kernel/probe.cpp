@@ -6,6 +6,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "sources/kernel/elf_file.hpp"
+#include "sources/kernel/return_sites.hpp"
 #include "sources/kernel/static_probes.hpp"
 #include "sources/kernel/tracefs.hpp"
 #include "wire/frame.hpp"
@@ -42,13 +43,42 @@ std::string place_of(const ProbeSpec& spec) {
   return spec.file + ":" + std::to_string(start + spec.offset);
 }
 
-// Each is a place and its arguments. All of them feed one event.
-std::vector<std::string> sites_of(const ProbeSpec& spec) {
-  if (spec.is_static) return places_of_static_probe(spec);
-  std::string site = place_of(spec);
+// The commands that make one event.
+struct ProbePlan {
+  std::string kind = "p";
+  std::vector<std::string> sites{};  // Each is a place and its arguments.
+  std::string warning{};
+};
+
+ProbePlan plan_probe(const ProbeSpec& spec) {
+  if (spec.is_static) {
+    StaticPlaces places = places_of_static_probe(spec);
+    return {.sites = std::move(places.sites), .warning = std::move(places.warning)};
+  }
+  const bool in_kernel = spec.file.empty();
+  std::string arguments;
   for (const std::string& argument : spec.arguments)
-    site += " " + (spec.file.empty() ? argument : with_registers(argument));
-  return {site};
+    arguments += " " + (in_kernel ? argument : with_registers(argument));
+  ProbePlan plan{.sites = {place_of(spec) + arguments}};
+  // By default the kernel follows about 10 calls of its own function at once, and misses the others' returns.
+  if (spec.at_return) plan.kind = in_kernel ? "r1024" : "r";
+  if (in_kernel || !spec.at_return || !spec.is_for_slice()) return plan;
+
+  const ReturnSites returns = find_return_sites(ElfFile(spec.file), spec.symbol);
+  if (!returns.risk.empty()) {
+    plan.warning =
+        spec.title() + " needs the kernel's return probe, since " + returns.risk +
+        ". An exception that leaves the function would now end its program; if one can, stop and " +
+        "choose another function";
+  }
+  if (returns.offsets.empty()) return plan;
+  constexpr std::string_view kResult = "$retval";
+  for (size_t at = 0; (at = arguments.find(kResult, at)) != std::string::npos;)
+    arguments.replace(at, kResult.size(), "%ax");
+  plan = {};
+  for (const uint64_t offset : returns.offsets)
+    plan.sites.push_back(spec.file + ":" + std::to_string(offset) + arguments);
+  return plan;
 }
 
 // The log has the reason on the line before the command.
@@ -73,12 +103,10 @@ Probe::Probe(const std::string& tracefs, ProbeSpec spec)
   if (::access(list_.c_str(), F_OK) != 0) {
     throw Error(failure + "this kernel was built without CONFIG_" + (in_kernel ? "K" : "U") + "PROBE_EVENTS");
   }
-  // By default the kernel follows about 10 calls of its own function at once, and misses the others' returns.
-  const std::string head = (!spec_.at_return ? "p:"
-                            : in_kernel      ? "r1024:"
-                                             : "r:") +
-                           group_ + "/" + spec_.name + " ";
-  for (const std::string& site : sites_of(spec_)) {
+  const ProbePlan plan = plan_probe(spec_);
+  warning_ = plan.warning;
+  const std::string head = plan.kind + ":" + group_ + "/" + spec_.name + " ";
+  for (const std::string& site : plan.sites) {
     if (append_to_file(list_, head + site)) continue;
     const std::string reason =
         in_kernel && errno == ENOENT

@@ -18,6 +18,8 @@ class Probe {
   const ProbeSpec& spec() const { return spec_; }
   // Its "group:name" in tracefs.
   std::string tracepoint() const { return group_ + ":" + spec_.name; }
+  // Of a harm that it can do. Usually empty.
+  const std::string& warning() const { return warning_; }
 
  private:
   void remove() const;
@@ -25,6 +27,7 @@ class Probe {
   ProbeSpec spec_;
   std::string list_;
   std::string group_;
+  std::string warning_;
 };
 
 // Removes the probes of hvtrace processes that were killed. Their instances must be gone.

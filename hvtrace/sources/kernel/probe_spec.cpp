@@ -142,9 +142,12 @@ class Parser {
 
 }  // namespace
 
+bool ProbeSpec::is_for_slice() const {
+  return !arguments.empty() && arguments.back().starts_with(query::kFrameField);
+}
+
 std::string ProbeSpec::title() const {
-  const bool for_slice = !arguments.empty() && arguments.back().starts_with(query::kFrameField);
-  return for_slice ? "a slice on " + (symbol.empty() ? file : symbol) : event_name();
+  return is_for_slice() ? "a slice on " + (symbol.empty() ? file : symbol) : event_name();
 }
 
 ProbeSpec parse_probe(const std::string& text) { return Parser(text).parse(); }

@@ -21,6 +21,7 @@ struct ProbeSpec {
   std::string provider;    // of this provider, or of any.
 
   std::string event_name() const { return std::string(kProbeCategory) + ":" + name; }
+  bool is_for_slice() const;
   // What messages call it: the name of a slice's probe would mean nothing to the user.
   std::string title() const;
   bool operator==(const ProbeSpec&) const = default;

@@ -19,7 +19,11 @@ bool wants_stacks_of(const std::vector<std::string>& stacks, const query::SliceS
 }  // namespace
 
 void check_slice(const std::string& text) {
-  for (const query::SliceSpec::Probe& probe : query::parse_slice(text).probes) parse_probe(probe.written);
+  for (const query::SliceSpec::Probe& probe : query::parse_slice(text).probes) {
+    // The first has the clearer messages.
+    parse_probe(probe.written);
+    parse_probe(probe.text);
+  }
 }
 
 wire::Start without_slices(wire::Start request) {

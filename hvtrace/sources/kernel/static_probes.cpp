@@ -197,7 +197,7 @@ std::vector<ProbeOperand> parse_operands(std::string_view text) {
   return operands;
 }
 
-std::vector<std::string> places_of_static_probe(const ProbeSpec& spec) {
+StaticPlaces places_of_static_probe(const ProbeSpec& spec) {
   const ElfFile file(spec.file);
   const std::vector<ProbeSite> all = file.probe_sites();
   std::vector<ProbeSite> sites;
@@ -214,8 +214,15 @@ std::vector<std::string> places_of_static_probe(const ProbeSpec& spec) {
   }
   if (sites.empty()) throw_no_such_probe(spec, all);
   const SiteWriter writer(spec, file, sites);
-  std::vector<std::string> places;
-  for (size_t site = 0; site < sites.size(); ++site) places.push_back(writer.place(site));
+  StaticPlaces places;
+  for (size_t site = 0; site < sites.size(); ++site) places.sites.push_back(writer.place(site));
+  // The kernel sets a semaphore in the first writable mapping of its page. While a program is being loaded,
+  // that is the wrong one of two, as lld lays them out.
+  if (sites.front().semaphore != 0 && file.is_written_twice(sites.front().semaphore)) {
+    places.warning = "the kernel can turn on the probes of '" + spec.file +
+                     "' only in programs that already run; start them first, or link the file with " +
+                     "-z separate-loadable-segments";
+  }
   return places;
 }
 

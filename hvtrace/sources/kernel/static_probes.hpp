@@ -24,9 +24,14 @@ struct ProbeOperand {
 // From the assembler's syntax for x86-64 or arm64.
 std::vector<ProbeOperand> parse_operands(std::string_view text);
 
-// For each site of the probe, its place and its arguments, as in "/FILE:0x4722d3(0x88595e)
-// sql=+0(%bx):string". Throws Error.
-std::vector<std::string> places_of_static_probe(const ProbeSpec& spec);
+struct StaticPlaces {
+  // Each is a place and its arguments, as in "/FILE:0x4722d3(0x88595e) sql=+0(%bx):string".
+  std::vector<std::string> sites;
+  std::string warning;
+};
+
+// Throws Error.
+StaticPlaces places_of_static_probe(const ProbeSpec& spec);
 
 // The answer to a wire::List that names a file. Each event is "PROVIDER:NAME" and its arguments.
 std::vector<wire::Listing> list_static_probes(const std::string& file);

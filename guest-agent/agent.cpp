@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/overloaded.hpp"
+#include "sources/kernel/static_probes.hpp"
 
 namespace hvtrace::agent {
 namespace {
@@ -98,8 +99,11 @@ void Agent::handle(Connection& from, wire::LinkId id, const wire::Request& reque
                  [&](wire::Stop) {
                    if (!std::exchange(link_->stopped, true)) collector_.stop();
                  },
-                 [&](wire::List) {
-                   if (!std::exchange(link_->listing, true)) collector_.list();
+                 [&](const wire::List& list) {
+                   if (std::exchange(link_->listing, true)) return;
+                   if (list.file.empty()) return collector_.list();
+                   for (wire::Listing& listing : list_static_probes(list.file)) report(std::move(listing));
+                   report(wire::Listed{});
                  },
                  [&](wire::Flush flush) { collector_.flush(flush.round); },
                  [&](wire::Ack ack) { acknowledge(ack.received); },

@@ -3,6 +3,7 @@
 #include "base/assert.hpp"
 #include "base/command_line.hpp"
 #include "base/machine_clock.hpp"
+#include "sources/kernel/probe_spec.hpp"
 
 namespace hvtrace {
 namespace {
@@ -14,6 +15,7 @@ constexpr uint64_t kQuietRecordsPerSecond = 50'000;
 constexpr Nanos kQuietRest = 150ms;
 // A quiet guest's kernel can hold the horizon 400 ms back, which must stay well within --max-delay.
 constexpr Nanos kLeastDelayForRest = 1s;
+constexpr uint32_t kVersionWithStaticProbes = 2;
 // So that a guest cannot fill the host's log.
 constexpr int kMaxWarnings = 100;
 constexpr size_t kMaxWarningBytes = 500;
@@ -65,9 +67,9 @@ void Guest::enter(Phase next) {
 void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
   if (!resumed) {
     // A list that the last agent left unfinished begins again.
-    if (!inventory_.complete) list();
+    if (!inventory_.complete) list(listed_file_);
     detach(Ending::kVanished, "its agent was restarted");
-    if (!idle()) attach(greeting.system);
+    if (!idle()) attach(greeting);
     return;
   }
   // What was sent before the hello and is still unanswered was lost.
@@ -80,19 +82,36 @@ void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
   send_request();
 }
 
-void Guest::attach(const SystemInfo& system) {
+void Guest::attach(const wire::Greeting& greeting) {
+  const SystemInfo& system = greeting.system;
   const Nanos now = continuous_now();
   context_.engine.describe_machine(machine_, {system.release.substr(0, kMaxNameBytes),
                                               system.architecture.substr(0, kMaxNameBytes), system.cpus});
   attachment_.emplace(*this, now);
+  attachment_->version = greeting.version;
   context_.engine.mark(attachment_->feed.collector(), Marker::kAttach, now);
   paused_ = false;
   enter(Phase::kSynchronizing);
   begin_burst();
 }
 
+// An agent of release 1.0 would ignore samples without a word, and refuse the whole request for a static
+// probe.
+wire::Start Guest::request_for_agent() {
+  wire::Start request = request_;
+  if (attachment_->version >= kVersionWithStaticProbes) return request;
+  const auto is_static = [](const std::string& probe) { return parse_probe(probe).is_static; };
+  std::string unserved = std::erase_if(request.probes, is_static) > 0 ? "usdt: in --slice or --probe" : "";
+  if (request.profile_hz > 0) unserved += unserved.empty() ? "--profile" : ", and --profile";
+  if (std::exchange(attachment_->unserved, unserved) != unserved && !unserved.empty()) {
+    warn(name_ + ": recording without " + unserved +
+         ", since its agent is too old; put this release's hvtrace-agent in the guest");
+  }
+  return request;
+}
+
 void Guest::send_request() {
-  if (phase_ == Phase::kStarting || (recording() && !confirmed())) link_.send(request_);
+  if (phase_ == Phase::kStarting || (recording() && !confirmed())) link_.send(request_for_agent());
   if (phase_ == Phase::kStopping) link_.send(wire::Stop{});
 }
 
@@ -123,14 +142,15 @@ void Guest::on_started(const wire::Started& started) {
   for (const std::string& warning : started.warnings) warn(name_ + ": " + warning);
 }
 
-void Guest::list() {
+void Guest::list(std::string file) {
+  listed_file_ = std::move(file);
   inventory_ = {};
   ask_for_list();
 }
 
 void Guest::ask_for_list() {
   list_sent_ = continuous_now();
-  link_.send(wire::List{});
+  link_.send(wire::List{listed_file_});
 }
 
 bool Guest::needs_more_samples() const {

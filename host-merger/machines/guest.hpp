@@ -72,7 +72,8 @@ class Guest final : private AgentLink::Listener {
   // It goes idle, and is no longer attached once the agent has delivered the rest.
   void stop();
   // The answer fills inventory(). The request is repeated to each agent that may not have it.
-  void list();
+  // With a `file`, it is that file's static probes.
+  void list(std::string file = {});
   Inventory& inventory() { return inventory_; }
   // Gives up on what the agent has not delivered.
   void detach(Ending ending, std::string_view cause);
@@ -113,6 +114,8 @@ class Guest final : private AgentLink::Listener {
     uint64_t records = 0;  // Since the last answer to a flush.
     bool quiet = false;    // Whether that answer came after few records.
     int warnings = 0;
+    uint32_t version = 0;    // Of the protocol.
+    std::string unserved{};  // The options that it was last said to be too old for.
   };
 
   static bool may_follow(Phase from, Phase to);
@@ -123,13 +126,14 @@ class Guest final : private AgentLink::Listener {
   void on_report(wire::Report& report, Nanos arrival) override;
   void on_broken(Ending ending, const std::string& cause) override;
 
-  void attach(const SystemInfo& system);
+  void attach(const wire::Greeting& greeting);
   void on_started(const wire::Started& started);
   void on_flushed(const wire::Flushed& flushed, Nanos arrival);
   void on_stopped();
   void on_burst_ended();
   void begin_burst();
   void send_request();
+  wire::Start request_for_agent();
   void ask_for_list();
   bool needs_more_samples() const;
   bool may_sit_out(Nanos now) const;
@@ -143,6 +147,7 @@ class Guest final : private AgentLink::Listener {
   wire::Start request_;
   std::string refusal_;
   Inventory inventory_{.complete = true};
+  std::string listed_file_;
   Nanos list_sent_{};
   ClockFacts facts_;
   std::optional<Attachment> attachment_;  // Empty in kAbsent, and only then.

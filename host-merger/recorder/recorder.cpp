@@ -275,9 +275,11 @@ void Recorder::on_round() {
   }
 }
 
-Task<Recorder::Listings> Recorder::list(std::vector<std::string> vms, Uid user) {
+Task<Recorder::Listings> Recorder::list(std::vector<std::string> vms, Uid user, std::string file) {
   Listings all;
-  std::vector<std::string> machines{"host"};
+  std::vector<std::string> machines;
+  // A client reads the host's files itself, with its own rights.
+  if (file.empty()) machines.emplace_back("host");
   if (user == kNoUid) {
     for (std::string& guest : pool_.guests_of(vms)) machines.push_back(std::move(guest));
   }

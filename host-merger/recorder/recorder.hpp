@@ -47,7 +47,7 @@ class Recorder final : private Sink {
   // What the host and those VMs can record, by machine. Only the programs of `user`, unless that is kNoUid.
   // Throws Error.
   using Listings = std::vector<std::pair<std::string, wire::Listing>>;
-  Task<Listings> list(std::vector<std::string> vms, Uid user);
+  Task<Listings> list(std::vector<std::string> vms, Uid user, std::string file);
 
   const std::string& socket_path() const { return merger_.socket_path(); }
   size_t held_bytes() const { return merger_.engine().held_bytes(); }

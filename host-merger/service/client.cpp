@@ -70,10 +70,10 @@ void read_whole(StreamReader& reader, Sink& sink) {
   sink.finish();
 }
 
-Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms) {
+Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms, const std::string& file) {
   for (std::string& vm : vms) vm = with_absolute_paths(vm);
   Connection connection(loop, std::move(socket));
-  Connection::Incoming answer = loop.run(connection.demand(AskList{vms}));
+  Connection::Incoming answer = loop.run(connection.demand(AskList{vms, file}));
   Listings all{.unknown_vms = std::get<Answer>(answer.message).unknown_vms};
   Fanout nowhere;
   StreamReader reader(std::move(answer.passed), nowhere);

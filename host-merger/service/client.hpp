@@ -49,7 +49,8 @@ struct Listings {
 
 // Runs the loop. What the service can record for this user, on the host and in those of the VMs that it is
 // linked to.
-Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms);
+Listings ask_for_listings(EventLoop& loop, Fd socket, std::vector<std::string> vms,
+                          const std::string& file = {});
 
 // A session of the service, whose stream comes to this process. A malformed stream is an error out of the
 // loop.

@@ -85,8 +85,9 @@ struct AskStatus {};
 // The answer brings a stream of listings, for the host and for those of these VMs that the service has.
 struct AskList {
   std::vector<std::string> vms;
+  std::string file{};  // If set, the listings are of this file's static probes, and only for the VMs.
 
-  static void members(auto& self, auto&& visit) { visit(self.vms); }
+  static void members(auto& self, auto&& visit) { visit(self.vms, self.file); }
 };
 
 struct SessionStatus {

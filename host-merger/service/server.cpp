@@ -299,11 +299,14 @@ Task<> Server::begin(Client& client, Begin request, Reply& reply) {
 }
 
 Task<> Server::list(Client& client, AskList request, Reply& reply) {
+  // The agent opens the file as its guest's root.
+  if (!request.file.empty() && client.peer.rank == Rank::kMember)
+    throw Forbidden("the service lists the probes of a guest's file for root alone");
   for (const std::string& vm : request.vms) {
     if (!client.peer.privileged() || !recorder_.has_vm(vm)) reply.answer.unknown_vms.push_back(vm);
   }
   const Uid user = client.peer.privileged() ? kNoUid : client.peer.user;
-  const Recorder::Listings listings = co_await recorder_.list(request.vms, user);
+  const Recorder::Listings listings = co_await recorder_.list(request.vms, user, request.file);
   std::pair<Fd, Fd> stream = make_stream();
   client.listing = std::make_unique<StreamWriter>(loop_, std::move(stream.first));
   for (const auto& [machine, listing] : listings) client.listing->list(machine, listing);

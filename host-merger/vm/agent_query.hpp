@@ -9,9 +9,10 @@ namespace hvtrace {
 
 class AgentQuery final : private AgentLink::Listener {
  public:
-  // Runs the loop. Throws Error if no agent answers.
-  AgentQuery(EventLoop& loop, Vm& vm)
-      : link_(
+  // Runs the loop. With a `file`, it asks for that file's static probes. Throws Error if no agent answers.
+  AgentQuery(EventLoop& loop, Vm& vm, std::string file = {})
+      : file_(std::move(file)),
+        link_(
             loop, [&vm] { return vm.dial(); }, *this) {
     loop.run_until([&] { return inventory.complete || !link_.problem().empty(); }, kPatience);
     if (!inventory.complete) throw Error(vm.no_answer(link_));
@@ -25,11 +26,12 @@ class AgentQuery final : private AgentLink::Listener {
 
   void on_greeting(const wire::Greeting& answer, bool /*resumed*/) override {
     greeting = answer;
-    link_.send(wire::List{});
+    link_.send(wire::List{file_});
   }
   void on_report(wire::Report& report, Nanos /*arrival*/) override { inventory.take(report); }
   void on_broken(Ending /*ending*/, const std::string& /*cause*/) override {}
 
+  std::string file_;
   AgentLink link_;
 };
 

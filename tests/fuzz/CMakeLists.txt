@@ -7,6 +7,7 @@ else()
   target_compile_options(hvtrace-fuzz PRIVATE -O0)
 endif()
 target_sources(hvtrace-fuzz PRIVATE
-  checks.cpp chunks.cpp dsp_ring.cpp expressions.cpp importers.cpp main.cpp pages.cpp trace_file.cpp wire.cpp)
+  checks.cpp chunks.cpp dsp_ring.cpp expressions.cpp importers.cpp main.cpp pages.cpp slices.cpp
+  trace_file.cpp wire.cpp)
 target_include_directories(hvtrace-fuzz PRIVATE ..)
 target_link_libraries(hvtrace-fuzz PRIVATE hvtrace_analysis hvtrace_dsp hvtrace_machines hvtrace_merge)

@@ -17,7 +17,7 @@ const Target* chosen = nullptr;
 void choose(const std::vector<std::string>& arguments) {
   std::string names;
   for (const Target* target :
-       {&kChunks, &kDspRing, &kExpressions, &kImporters, &kPages, &kTraceFile, &kWire}) {
+       {&kChunks, &kDspRing, &kExpressions, &kImporters, &kPages, &kSlices, &kTraceFile, &kWire}) {
     names.append(" ").append(target->name);
     if (arguments.size() > 2 && arguments[1] == target->name) chosen = target;
   }

@@ -18,7 +18,7 @@ struct Target {
   Seeds (*seeds)();
 };
 
-extern const Target kChunks, kDspRing, kExpressions, kImporters, kPages, kTraceFile, kWire;
+extern const Target kChunks, kDspRing, kExpressions, kImporters, kPages, kSlices, kTraceFile, kWire;
 
 void require(bool holds, const char* promise);
 

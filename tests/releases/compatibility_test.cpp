@@ -99,6 +99,18 @@ TEST_F(WithRelease1, ItsAgentServesThisHost) {
   expect_guest_recorded(new_hvtrace, released("bin/hvtrace-agent"));
 }
 
+TEST_F(WithRelease1, ItsAgentServesSlicesButForStaticProbes) {
+  const TestGuest guest(
+      test_image(folder, {"--file", released("bin/hvtrace-agent") + "=/bin/hvtrace-agent"}));
+  const Finished finished =
+      run({new_hvtrace, "record", "-o", path, "-d", "2s", "--vm", guest.address("g"), "--slice",
+           "g/query=usdt:/bin/db:start..done", "--slice", "g/switch=kprobe:schedule"});
+  ASSERT_EQ(finished.status, 0) << finished.errors;
+  EXPECT_THAT(finished.errors, HasSubstr("g: recording without usdt: in --slice"));
+  EXPECT_FALSE(open_whole(path).find("g/slice:switch", EventKind::kEnd).empty());
+  EXPECT_THAT(run({new_hvtrace, "list", "--vm", guest.address("g"), "/bin/db"}).errors, HasSubstr("too old"));
+}
+
 TEST_F(WithRelease1, ThisAgentServesItsHost) {
   expect_guest_recorded(old_hvtrace, built("bin/hvtrace-agent"));
 }

@@ -83,10 +83,8 @@ void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
 }
 
 void Guest::attach(const wire::Greeting& greeting) {
-  const SystemInfo& system = greeting.system;
   const Nanos now = continuous_now();
-  context_.engine.describe_machine(machine_, {system.release.substr(0, kMaxNameBytes),
-                                              system.architecture.substr(0, kMaxNameBytes), system.cpus});
+  context_.engine.describe_machine(machine_, bounded(greeting.system));
   attachment_.emplace(*this, now);
   attachment_->version = greeting.version;
   context_.engine.mark(attachment_->feed.collector(), Marker::kAttach, now);

@@ -53,17 +53,29 @@ void check_times(const TraceFile& trace, const TracePart& part) {
   }
 }
 
-void play_matching(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
-  const Window window = window_of(trace, part, purpose);
+// Gives the catalog with the part's slices.
+Catalog check_part(const TraceFile& trace, const TracePart& part) {
+  check_times(trace, part);
+  Catalog catalog = catalog_of(trace, part);
+  for (const std::string& problem : query::slice_problems(trace.catalog(), query::parse_slices(part.slices)))
+    warn(problem);
+  return catalog;
+}
+
+void play_sliced(TraceFile& trace, const std::vector<std::string>& specs, const Window& window,
+                 Purpose purpose, Sink& sink) {
   ProgressSink progress(trace, window, purpose);
-  FilterSink filter(part.patterns, purpose != Purpose::kExport, sink);
   Fanout both;
   both.add(progress);
   std::optional<query::SliceSink> slices;
-  if (!part.slices.empty())
-    slices.emplace(query::parse_slices(part.slices), filter, query::SliceSink::kHoldBytesForFiles);
-  both.add(slices ? static_cast<Sink&>(*slices) : filter);
+  if (!specs.empty()) slices.emplace(query::parse_slices(specs), sink, query::SliceSink::kHoldBytesForFiles);
+  both.add(slices ? *slices : sink);
   trace.replay(both, window);
+}
+
+void play_matching(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
+  FilterSink filter(part.patterns, purpose != Purpose::kExport, sink);
+  play_sliced(trace, part.slices, window_of(trace, part, purpose), purpose, filter);
 }
 
 }  // namespace
@@ -102,10 +114,7 @@ Catalog catalog_of(const TraceFile& trace, const TracePart& part) {
 }
 
 void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
-  check_times(trace, part);
-  const Catalog catalog = catalog_of(trace, part);
-  for (const std::string& problem : query::slice_problems(trace.catalog(), query::parse_slices(part.slices)))
-    warn(problem);
+  const Catalog catalog = check_part(trace, part);
   for (const std::string& pattern : unmatched_patterns(part.patterns, catalog)) {
     warn("no event in the trace matches '" + pattern + "'");
   }
@@ -121,6 +130,15 @@ void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) 
     where.set_passing_begins(first_pass.take_passing_begins());
   }
   play_matching(trace, part, purpose, where);
+}
+
+why::Trace trace_with_slices(TraceFile& trace, const TracePart& part) {
+  why::Trace sliced(trace);
+  sliced.catalog = check_part(trace, part);
+  sliced.play = [&trace, specs = part.slices](Sink& sink, const Window& window) {
+    play_sliced(trace, specs, window, Purpose::kAnalysis, sink);
+  };
+  return sliced;
 }
 
 void cut(TraceFile& trace, const TracePart& part, const std::string& output) {

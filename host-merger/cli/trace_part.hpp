@@ -6,6 +6,7 @@
 #include "base/command_line.hpp"
 #include "file/trace_file.hpp"
 #include "query/expression.hpp"
+#include "why/explain.hpp"
 
 namespace hvtrace::cli {
 
@@ -36,6 +37,10 @@ enum class Purpose : uint8_t {
 
 // Plays the part to the sink and finishes it. Shows progress, and warns of filters that name nothing.
 void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink);
+
+// The trace with the part's slices, for an analysis that chooses its own windows. It shows progress, and
+// refers to `trace`. Warns and throws as play() does.
+why::Trace trace_with_slices(TraceFile& trace, const TracePart& part);
 
 // A quicker way to export to one .hvt file, for a part by time alone.
 void cut(TraceFile& trace, const TracePart& part, const std::string& output);

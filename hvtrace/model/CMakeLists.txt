@@ -1,3 +1,3 @@
-hvtrace_library(hvtrace_model block_requests.cpp distribution.cpp event_roles.cpp flows.cpp quotas.cpp
+hvtrace_library(hvtrace_model block_requests.cpp distribution.cpp event_roles.cpp flows.cpp page_owners.cpp quotas.cpp
   stacks.cpp thread_states.cpp vcpu_queue.cpp vcpu_states.cpp vm_facts.cpp wakeups.cpp
   USES hvtrace_record)

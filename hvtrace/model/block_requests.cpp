@@ -36,6 +36,8 @@ std::optional<size_t> BlockTracker::update(const Catalog& catalog, const Event& 
     if (fields.stage != Stage::kCompleted) {
       request.start = event.time;
       request.submitter = event.tid;
+      if (const auto owner = page_owners_.find(event.tid); owner != page_owners_.end())
+        request.page_owner = owner->second;
     }
     requests_.push_back(request);
   }

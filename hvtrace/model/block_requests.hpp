@@ -15,7 +15,8 @@ struct BlockRequest {
   Nanos end = kNever;     // kNever while it is in flight.
   DiskId disk{};
   Tid submitter = kNoTid;
-  uint32_t sectors = 0;  // Of 512 bytes.
+  Tid page_owner = kNoTid;  // Of the file that the submitter was last writing back.
+  uint32_t sectors = 0;     // Of 512 bytes.
   Operation operation = Operation::kOther;
 };
 
@@ -24,6 +25,8 @@ class BlockTracker {
  public:
   // Takes the machine's block events in order. For a completion, returns the request's index.
   std::optional<size_t> update(const Catalog& catalog, const Event& event, const EventRole::Block& fields);
+  // The thread's further writes are of this owner's pages.
+  void write_back(Tid writer, Tid owner) { page_owners_[writer] = owner; }
   // After a loss: those in flight may have been completed unseen, and end here.
   void forget(Nanos time);
 
@@ -34,6 +37,7 @@ class BlockTracker {
   using Place = std::pair<DiskId, uint64_t>;
 
   std::vector<BlockRequest> requests_;
+  std::map<Tid, Tid> page_owners_;  // By writer.
   // Two requests can have one place, as all flushes do. The earlier is then taken to end first.
   std::multimap<Place, size_t> queued_;
   std::multimap<Place, size_t> issued_;

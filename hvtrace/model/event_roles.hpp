@@ -65,6 +65,9 @@ struct EventRole {
     kSendsLocally,  // A packet for this machine, which the next softirq on this CPU delivers.
     kReclaimBegins,
     kReclaimEnds,
+    kDirtiesFile,  // Its inode.
+    kDirtiesTooMuch,
+    kWritesFileBack,  // Its inode.
     kThreadEnds,
     kPageMissing,  // KVM tells a guest that a page is on its way, so that it can run another thread.
     kPageReady,

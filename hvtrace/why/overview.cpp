@@ -31,7 +31,9 @@ void Overview::follow_catalog() {
   machines_.resize(catalog_.machines().size());
   while (roles_.size() < catalog_.schemas().size()) {
     const EventRole& role = roles_.emplace_back(catalog_.schemas()[roles_.size()]);
-    kinds_.push_back({evidence_in(role), role.marker || role.fact});
+    const bool dirties =
+        role.sign == EventRole::Sign::kDirtiesFile || role.sign == EventRole::Sign::kDirtiesTooMuch;
+    kinds_.push_back({evidence_in(role), role.marker || role.fact || dirties});
   }
 }
 
@@ -50,6 +52,7 @@ void Overview::add_with_care(const Event& event) {
   if (role.marker || role.fact) facts_.update(catalog_, event, role);
   Lane& lane = lanes_[raw(event.lane)];
   if (!role.marker) {
+    machines_[raw(catalog_.source_of(event.lane).machine)].page_owners.update(event, role);
     if (!lane.gaps.empty() && lane.gaps.back().end == kNever) lane.gaps.back().end = event.time;
     lane.first = std::min(lane.first, event.time);
     if (event.time >= lane.care_from) {

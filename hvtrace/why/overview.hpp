@@ -2,6 +2,7 @@
 // missing, and the facts of its VMs. Its size does not follow the trace's.
 #pragma once
 
+#include "model/page_owners.hpp"
 #include "why/periods.hpp"
 
 namespace hvtrace::why {
@@ -32,6 +33,7 @@ struct Coverage {
   uint16_t evidence = 0;
   Period recorded{kNever, -kNever};  // From its first record to its last.
   std::vector<Gap> gaps;
+  PageOwners page_owners;
 };
 
 class Overview {

@@ -193,6 +193,9 @@ class TimelineBuilder final : public Consumer {
       if (role.sign == Sign::kReclaimEnds && periods.empty())
         periods.push_back({line_.window.start, event.time});
       if (role.sign == Sign::kReclaimEnds && open) periods.back().end = event.time;
+    } else if (role.sign == Sign::kWritesFileBack) {
+      state.blocks.write_back(
+          event.tid, overview_.machine(id).page_owners.owner(event.payload[role.detail], event.time));
     } else if (role.sign == Sign::kPageReady) {
       machine.threads[event.tid].pages_ready.push_back(event.time);
     }

@@ -85,11 +85,10 @@ std::optional<Blame> Walker::disk_rival(const ThreadRef& victim, const BlockRequ
     const Nanos beside = length_of(overlap(wait, other));
     if (other.disk != request.disk || beside <= 0ns || other.submitter <= Tid{0} || &other == &request)
       continue;
-    // What a kernel thread reads, it only passes on.
-    if (other.operation != BlockRequest::Operation::kWrite &&
-        culprits_.is_relay({victim.machine, other.submitter}))
-      continue;
-    Load& load = by_thread[other.submitter];
+    // A kernel worker only passes on reads, and its writes are of another's pages.
+    const bool relayed = culprits_.is_relay({victim.machine, other.submitter});
+    if (relayed && other.operation != BlockRequest::Operation::kWrite) continue;
+    Load& load = by_thread[relayed && other.page_owner > Tid{0} ? other.page_owner : other.submitter];
     load = {load.count + 1, load.bytes + bytes_of(other), load.beside + beside};
   }
 

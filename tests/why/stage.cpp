@@ -44,6 +44,8 @@ std::vector<Schema> stage_schemas(bool contexts) {
       {"vmscan", "mm_vmscan_direct_reclaim_end"},
       {"net", "netif_rx"},
       {"kvm", "kvm_async_pf_ready"},
+      {"writeback", "writeback_dirty_inode_enqueue", {}, {{"ino"}}},
+      {"writeback", "writeback_single_inode_start", {}, {{"ino"}}},
       {"profile", "sample", {}, {{"period_ns"}, {"stack", FieldType::kString}}},
   };
   for (Schema& schema : fact_schemas()) schemas.push_back(std::move(schema));
@@ -94,7 +96,8 @@ Stage::Stage(const std::string& path, const StageOptions& options)
                                             {kBurner, "burner"},
                                             {kFio, "fio"},
                                             {kBystander, "bystander"},
-                                            {kTracer, "hvtrace"}};
+                                            {kTracer, "hvtrace"},
+                                            {kFlusher, "kworker/u8:0"}};
   for (const auto& [thread, name] : names) {
     const Machine machine = thread < kBackend ? kDb : thread < kDbMain ? kWeb : kHost;
     const int32_t process = thread >= kDbMain && thread < kBurner ? thread / 100 * 100 : thread;

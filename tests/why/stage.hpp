@@ -43,6 +43,7 @@ class Stage {
     kFio,
     kBystander,
     kTracer,
+    kFlusher,
   };
   enum State : int32_t { kRunnable = 0, kSleeps = 1, kBlocks = 2 };
   enum Exit : uint32_t { kInterrupt = 1, kHalt = 12, kMsrWrite = 32, kPauseLoop = 40, kPageFault = 48 };
@@ -67,6 +68,8 @@ class Stage {
     kReclaimEnd,
     kLocalSend,
     kPageReady,
+    kDirty,
+    kWriteBack,
     kSample,
     kFirstFact,  // Since release 1.0.
   };

@@ -37,6 +37,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"lock_with_timeout", &Story::lock_with_timeout, Kind::kTimer, "holder 51"},
       {"disk_limit", &Story::disk_limit, Kind::kDisk, "vda of db"},
       {"busy_disk", &Story::busy_disk, Kind::kDisk, "fio 301"},
+      {"writeback", &Story::writeback, Kind::kDisk, "burner 300"},
       {"starved_worker", &Story::starved_worker, Kind::kPreempted, "burner 300"},
       {"reclaim", &Story::reclaim, Kind::kMemory, "reclaim on db"},
       {"pause", &Story::pause, Kind::kPaused, "VM db"},
@@ -289,11 +290,12 @@ void Story::disk_limit(Nanos length) {
   });
 }
 
-void Story::busy_disk(Nanos length) {
+void Story::queue_behind(Stage::Thread submitter, Nanos length, const std::function<void()>& first_step) {
   constexpr uint64_t kAhead = 8;
   const uint64_t first = std::exchange(next_id_, next_id_ + kAhead + 1);
-  stage.wake(kSharedCore, kFio, kSharedCore.number, WakeContext::kInterrupt);
-  visit(kFio, [&] {
+  stage.wake(kSharedCore, submitter, kSharedCore.number, WakeContext::kInterrupt);
+  visit(submitter, [&] {
+    first_step();
     for (uint64_t i = 0; i < kAhead; ++i) stage.block(kSharedCore, Stage::kIssue, first + i, 2048);
   });
   request_disk([&] {
@@ -309,6 +311,17 @@ void Story::busy_disk(Nanos length) {
       stage.wake(kSharedCore, kDbWorker, kSharedCore.number, WakeContext::kInterrupt);
     });
   });
+}
+
+void Story::busy_disk(Nanos length) {
+  queue_behind(kFio, length, [] {});
+}
+
+void Story::writeback(Nanos length) {
+  const uint64_t inode = next_id_++;
+  visit(
+      kBurner, [&] { stage.record(kSharedCore, Stage::kDirty, {inode}); }, kRunnable);
+  queue_behind(kFlusher, length, [&] { stage.record(kSharedCore, Stage::kWriteBack, {inode}); });
 }
 
 void Story::starved_worker(Nanos length) {

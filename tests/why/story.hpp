@@ -49,6 +49,7 @@ class Story {
   void lock_with_timeout(Nanos length);
   void disk_limit(Nanos length);
   void busy_disk(Nanos length);
+  void writeback(Nanos length);
   void starved_worker(Nanos length);
   void reclaim(Nanos length);
   void pause(Nanos length);
@@ -71,6 +72,7 @@ class Story {
   void interrupt(Stage::Cpu cpu, const char* name, const std::function<void()>& handler);
   void receive(Stage::Cpu cpu, Stage::Thread thread);
   void request_disk(const std::function<void()>& in_host);
+  void queue_behind(Stage::Thread submitter, Nanos length, const std::function<void()>& first_step);
   void wait_for_device(Stage::Type first, Nanos length);
 
   std::mt19937_64 random_;

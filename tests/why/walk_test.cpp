@@ -266,6 +266,7 @@ TEST_F(Walk, TheEventsOfRelease1ExplainWhatTheyCanAndBlameNobodyWrongly) {
                                                      {"lock_with_timeout", "timer server 50"},
                                                      {"disk_limit", "disk a disk of db"},
                                                      {"busy_disk", "disk a disk of host"},
+                                                     {"writeback", "disk a disk of host"},
                                                      {"loopback", "network the network of db"},
                                                      {"event_loop", "unknown "}};
   for (const Story::Episode& episode : Story::episodes()) {

@@ -190,7 +190,7 @@ Task<> Merger::start_host() {
   next_round_ = loop_.every(kTickPeriod, [this] { tick(); });
 }
 
-Task<std::vector<wire::Listing>> Merger::list(std::string machine) {
+Task<std::vector<wire::Listing>> Merger::list(std::string machine, std::string file) {
   const Turns::Turn turn = co_await listing_.take();
   const auto inventory = [&]() -> Inventory* {
     Guest* guest = find_guest(machine);
@@ -200,7 +200,7 @@ Task<std::vector<wire::Listing>> Merger::list(std::string machine) {
     host_inventory_ = {};
     collector_.list();
   } else if (Guest* guest = find_guest(machine)) {
-    guest->list();
+    guest->list(std::move(file));
   }
   co_await loop_.until([&] { return inventory() == nullptr || inventory()->complete; }, kListPatience);
   if (inventory() == nullptr || !inventory()->complete)

@@ -61,7 +61,7 @@ class Merger {
   void set_precise_sync(bool precise) { context_.precise_sync = precise; }
   void set_own_processes(std::vector<Pid> processes) { collector_.set_own_processes(std::move(processes)); }
   // What a machine can record. Throws Error if a guest's agent does not answer.
-  Task<std::vector<wire::Listing>> list(std::string machine);
+  Task<std::vector<wire::Listing>> list(std::string machine, std::string file = {});
 
   const std::string& socket_path() const { return collector_.socket_path(); }
   // On the host's continuous clock. The sink has had every ordered record before it.

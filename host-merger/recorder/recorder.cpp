@@ -290,7 +290,7 @@ Task<Recorder::Listings> Recorder::list(std::vector<std::string> vms, Uid user, 
            {"agent", {}, "no agent answers the service; run `hvtrace-agent --install` in the guest"}});
       continue;
     }
-    std::vector<wire::Listing> sources = co_await merger_.list(machine);
+    std::vector<wire::Listing> sources = co_await merger_.list(machine, file);
     for (wire::Listing& source : sources) {
       if (user == kNoUid || source.user == user) all.emplace_back(machine, std::move(source));
     }

@@ -158,7 +158,7 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
 // `waker` is a thread of that VM's hypervisor, which sent something at `time` for a thread of its guest.
 void Walker::from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time) {
   const std::string& name = culprits_.machine_name(vm);
-  const Chain host = chain.inferring().then(waker);
+  const Chain host = chain.then(waker).inferring();
   const Fill sends = [&](Period part) {
     unless_kept_waiting(host, vm, part, [&](Period rest) {
       emit(host, rest, culprits_.hypervisor(vm, "was slow to pass data on"), "passes data on");

@@ -228,7 +228,7 @@ void Walker::timer(const Chain& chain, Period period, const Wakeup& wakeup) {
   const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, wakeup.time - 1ns);
   const auto holder = sleep != nullptr ? outlasting_holder(chain.thread, wakeup, sleep->start) : std::nullopt;
   if (holder && !chain.has(*holder) && chain.depth < kDeepestChain)
-    return thread(chain.inferring().then(*holder), period);
+    return thread(chain.then(*holder).inferring(), period);
 
   const Chain* sleeper = &chain;
   while (sleeper->waiter != nullptr && culprits_.is_relay(sleeper->thread)) sleeper = sleeper->waiter;

@@ -13,7 +13,9 @@ namespace hvtrace::why {
 
 // A thread on the way, and those that wait for it. Each link lives on the stack of the call that made it.
 struct Chain {
-  Chain then(const ThreadRef& next) const {
+  // The new link points to this one, which must outlive it.
+  Chain then(const ThreadRef& next) const&& = delete;
+  Chain then(const ThreadRef& next) const& {
     return {next, this, depth + 1, within, frames, asleep, inferred};
   }
   Chain inside(const Blame& blame) const {

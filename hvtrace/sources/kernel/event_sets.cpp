@@ -28,6 +28,10 @@ constexpr std::array kDefaultSet{
     "block:block_rq_insert",
     "block:block_rq_issue",
     "block:block_rq_complete",
+    // These tell whose pages the kernel's writeback threads write.
+    "writeback:writeback_dirty_inode_enqueue",
+    "writeback:writeback_single_inode_start",
+    "writeback:balance_dirty_pages",
     "vmscan:mm_vmscan_direct_reclaim_begin",
     "vmscan:mm_vmscan_direct_reclaim_end",
     "vmscan:mm_vmscan_memcg_reclaim_begin",
@@ -96,9 +100,10 @@ void check_pattern(const Pattern& pattern, const std::vector<std::string>& avail
 
 bool in_default_set(std::string_view name) { return contains(kDefaultSet, name) || is_fact(name); }
 
-// A request's completion belongs to no process.
+// A request's completion belongs to no process, and writeback is done for others.
 bool passes_any_pid(std::string_view name) {
-  return name.starts_with("sched:") || name.starts_with("block:block_rq_") || is_fact(name);
+  return name.starts_with("sched:") || name.starts_with("block:block_rq_") ||
+         (name.starts_with("writeback:") && in_default_set(name)) || is_fact(name);
 }
 
 std::string probe_event_name(const std::string& spec) { return parse_probe(spec).event_name(); }

@@ -31,7 +31,8 @@ void FactWriter::send() {
     context_.report(wire::SourceAdded{*id_, name_, SourceRole::kDevice});
     context_.report(wire::LaneAdded{*id_, LocalLaneId{0}, {}});
   }
-  for (uint8_t fact = 0; fact < used_.size(); ++fact) {
+  for (size_t index = 0; index < used_.size(); ++index) {
+    const auto fact = static_cast<uint8_t>(index);
     if (used_[fact] && !defined_[fact])
       context_.report(wire::SchemaAdded{*id_, LocalSchemaId{fact}, schema_of(Fact{fact})});
   }

@@ -8,6 +8,8 @@ target_link_libraries(opencl-copies PRIVATE OpenCL::OpenCL)
 
 hvtrace_library(test_guests guests.cpp libvirt_daemon.cpp USES test_support hvtrace_demo)
 target_compile_definitions(test_guests PRIVATE HVTRACE_GUEST_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/guest")
+set(HVTRACE_POSTGRES_DIR /usr/lib/postgresql/15/bin CACHE PATH "PostgreSQL's programs, for guests to run")
+target_compile_definitions(test_guests PUBLIC HVTRACE_POSTGRES_DIR="${HVTRACE_POSTGRES_DIR}")
 add_dependencies(test_guests traced-app-static)
 
 add_executable(inside-rig-tests inside_rig_test.cpp)
@@ -32,7 +34,6 @@ target_link_libraries(hvtrace-bench PRIVATE test_guests)
 add_dependencies(hvtrace-bench inside-rig-bench)
 
 # What being recorded costs a guest.
-set(HVTRACE_POSTGRES_DIR /usr/lib/postgresql/15/bin CACHE PATH "PostgreSQL's programs, for the benchmarks")
 add_executable(disk-requests ../programs/disk_requests.cpp)
 target_link_options(disk-requests PRIVATE -static)
 add_executable(guest-cost guest_cost_bench.cpp)
@@ -40,6 +41,3 @@ target_link_libraries(guest-cost PRIVATE test_guests)
 target_compile_options(guest-cost PRIVATE -O0)
 add_dependencies(guest-cost disk-requests)
 add_dependencies(hvtrace-bench guest-cost)
-foreach(target guest-cost hvtrace-bench)
-  target_compile_definitions(${target} PRIVATE HVTRACE_POSTGRES_DIR="${HVTRACE_POSTGRES_DIR}")
-endforeach()

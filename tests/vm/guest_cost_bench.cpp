@@ -20,7 +20,6 @@ namespace hvtrace::test {
 namespace {
 
 constexpr int kTurnSeconds = 3;
-constexpr const char* kPostgres = HVTRACE_POSTGRES_DIR;
 
 struct Tracer {
   std::string name;
@@ -60,8 +59,9 @@ double percent_of_a_core(TestGuest& guest) {
 double throughput(const TestGuest& guest, const std::string& work) {
   const std::string seconds = std::to_string(kTurnSeconds);
   const std::string output = must_run(
-      guest, work == "disk" ? "disk-requests /dev/vda " + seconds
-                            : kPostgres + ("/pgbench -h /tmp -U bench -n -c 2 -T " + seconds + " postgres"));
+      guest, work == "disk"
+                 ? "disk-requests /dev/vda " + seconds
+                 : kPostgresPrograms + ("/pgbench -h /tmp -U bench -n -c 2 -T " + seconds + " postgres"));
   const std::string label = "tps = ";
   if (output.find(label) == std::string::npos) throw Error("the guest gave no rate: " + output);
   return std::stod(output.substr(output.find(label) + label.size()));
@@ -129,7 +129,7 @@ void measure_cost(const std::string& work, const std::string& folder) {
   // The host's cache answers every request, so that no real disk hides the tracer's cost.
   if (work != "idle") options.extra = {"-drive", "if=virtio,format=raw,snapshot=on,file=" + folder + "/disk"};
   TestGuest guest(GuestImage(folder), options);
-  if (work == "pgbench") must_run(guest, std::string("start-database ") + kPostgres);
+  if (work == "pgbench") must_run(guest, std::string("start-database ") + kPostgresPrograms);
   const auto once = [&] { return work == "idle" ? percent_of_a_core(guest) : throughput(guest, work); };
   if (work != "idle") once();
 

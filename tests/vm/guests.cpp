@@ -1,10 +1,13 @@
 #include "vm/guests.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 
 #include <array>
+#include <filesystem>
 #include <thread>
 
+#include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/unix_socket.hpp"
 
@@ -47,6 +50,20 @@ GuestImage test_image(const TempFolder& folder, const Words& more) {
                              more};
 }
 
+Words prepare_database(const std::string& disk) {
+  const std::filesystem::path programs = kPostgresPrograms;
+  const Finished made = run({guest_script("make-database"), programs, disk});
+  if (made.status != 0) throw Error("cannot make pgbench's database; install postgresql: " + made.errors);
+  Words needs{
+      "--module", "virtio_blk",     "--module", "ext4",
+      "--module", "crc32c_generic", "--file",   guest_script("start-database") + "=/bin/start-database"};
+  const auto shared_files = "/usr/share/postgresql" / programs.parent_path().filename();
+  for (const auto& file :
+       {programs / "postgres", programs / "pgbench", shared_files / "timezonesets/Default"})
+    needs = needs + Words{"--file", file.string() + "=" + file.string()};
+  return needs;
+}
+
 Finished run_in_guest(const std::string& socket, const std::string& line, Nanos limit) {
   const std::string tag = std::to_string(absolute_now().count());
   const auto answered = [&](const std::string& text) { return text.ends_with(" " + tag + ">>\n"); };
@@ -62,8 +79,9 @@ Finished run_in_guest(const std::string& socket, const std::string& line, Nanos 
 TestGuest::TestGuest(const GuestImage& image, QemuOptions options)
     : qemu(image, with_test_devices(std::move(options), monitors)) {}
 
-std::string TestGuest::qmp(const std::string& command) const {
-  const std::string request = R"({"execute":"qmp_capabilities"}{"execute":")" + command + R"(","id":"mine"})";
+std::string TestGuest::qmp(const std::string& command, const std::string& arguments) const {
+  const std::string request = R"({"execute":"qmp_capabilities"}{"execute":")" + command +
+                              R"(","arguments":)" + arguments + R"(,"id":"mine"})";
   return converse(monitors / "test", request, 30s,
                   [](auto& text) { return text.find("mine") != std::string::npos; });
 }
@@ -94,16 +112,40 @@ void TestGuest::suspend_for(Nanos time) const {
   qmp("system_wakeup");
 }
 
-Rig::Rig()
-    : guest_(test_image(folder_, {"--kernel", "linux-image-amd64", "--module", "9p", "--module",
-                                  "9pnet_virtio", "--module", "overlay", "--module", "kvm_amd", "--module",
-                                  "vhost_vsock", "--file", guest_script("enter-rig") + "=/bin/enter-rig"}),
-             {.cpus = 2,
-              .memory_mib = 3072,
-              .kernel_arguments = "hvtrace.rig oops=panic",
-              .extra = {"-no-reboot", "-cpu", "max", "-virtfs",
-                        "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"},
-              .accelerator = Accelerator::kEmulation}) {}
+Rig::Rig(const RigOptions& options)
+    : guest_(
+          test_image(folder_, Words{"--kernel", "linux-image-amd64", "--module", "9p", "--module",
+                                    "9pnet_virtio", "--module", "overlay", "--module", "kvm_amd", "--module",
+                                    "vhost_vsock", "--file", guest_script("enter-rig") + "=/bin/enter-rig"} +
+                                  options.image),
+          {.cpus = 2,
+           .memory_mib = 3072,
+           .kernel_arguments = "hvtrace.rig oops=panic",
+           .extra = Words{"-no-reboot", "-cpu", "max", "-virtfs",
+                          "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"} +
+                    options.qemu,
+           .accelerator = Accelerator::kEmulation}) {}
+
+Finished in_a_rig(const std::string& job, const std::function<Finished(const Rig&)>& attempt,
+                  const std::function<bool(const std::string&)>& check_failed, const RigOptions& options) {
+  constexpr int kAttempts = 3;
+  for (int count = 1;; ++count) {
+    Rig rig(options);
+    Finished finished = attempt(rig);
+    if (finished.status == 0) return finished;
+    const bool crashed = rig.has_crashed();
+    finished.errors = rig.guest().qemu.console();
+    if (!crashed) return finished;
+    const std::string notice = "*** THE RIG CRASHED in " + job + ", in attempt " + std::to_string(count) +
+                               " of " + std::to_string(kAttempts) + ". Its console:\n" + finished.errors +
+                               "\n";
+    std::fputs(notice.c_str(), stderr);
+    // ctest shows the output of failed tests only.
+    const Fd log(::open(built("rig-crashes.log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
+    write_all(log.get(), notice);
+    if (count == kAttempts || (check_failed && check_failed(finished.errors))) return finished;
+  }
+}
 
 bool inside_rig() { return read_line("/proc/cmdline").find(" hvtrace.rig") != std::string::npos; }
 

@@ -14,6 +14,11 @@ std::string guest_script(const std::string& name);
 // `more` are further arguments for build-guest.
 GuestImage test_image(const TempFolder& folder, const Words& more = {});
 
+// Makes a disk with pgbench's tables, and returns the arguments for build-guest that let a guest serve it by
+// running `start-database PROGRAMS`. Throws Error.
+Words prepare_database(const std::string& disk);
+inline constexpr const char* kPostgresPrograms = HVTRACE_POSTGRES_DIR;
+
 // Runs one line in the guest, through the host's end of its "shell" port.
 Finished run_in_guest(const std::string& socket, const std::string& line, Nanos limit = 60s);
 
@@ -29,8 +34,8 @@ class TestGuest {
   }
   // For a line that never answers.
   void shell_without_answer(const std::string& line) const { shell(line, 300ms); }
-  // Returns QEMU's answer.
-  std::string qmp(const std::string& command) const;
+  // Returns QEMU's answer. `arguments` is a JSON object.
+  std::string qmp(const std::string& command, const std::string& arguments = "{}") const;
   bool is_recording() const { return shell(kListInstances, 2s).output.ends_with(":1\n"); }
   // As --vm takes it, with or without a monitor for hvtrace.
   std::string address(const std::string& name, bool with_monitor = false) const;
@@ -45,10 +50,15 @@ class TestGuest {
   QemuGuest qemu;
 };
 
+struct RigOptions {
+  Words image{};  // Further arguments for build-guest.
+  Words qemu{};
+};
+
 // A guest that runs this machine's own programs, with KVM and vsock of its own.
 class Rig {
  public:
-  Rig();
+  explicit Rig(const RigOptions& options = {});
 
   Finished run(const std::string& command, Nanos limit) const {
     return guest_.shell("enter-rig " + command, limit);
@@ -65,6 +75,14 @@ class Rig {
   TempFolder folder_;
   TestGuest guest_;
 };
+
+// Returns what `attempt` makes of a new rig; if that is a failure, its `errors` are the rig's console. QEMU
+// 7.2's emulated virtualization now and then crashes the rig's own kernel. Only then is there another
+// attempt, and only if `check_failed` says of the console that nothing had failed before the crash. Each
+// crash is printed, and logged under the name `job`.
+Finished in_a_rig(const std::string& job, const std::function<Finished(const Rig&)>& attempt,
+                  const std::function<bool(const std::string& console)>& check_failed = {},
+                  const RigOptions& options = {});
 
 // Whether this process is inside a Rig. Nothing may use vsock anywhere else.
 bool inside_rig();

@@ -70,27 +70,30 @@ void LibvirtDaemon::create(const DomainConfig& plan, bool wait) {
            "'/><target type='virtio' name='" + name + "'/></channel>";
   };
   const std::string console = folder_ / (plan.name + ".console");
-  write_file(
-      folder_ / "domain.xml",
-      std::string("<domain type='") + (inside_rig() ? "kvm" : "qemu") + "'><name>" + plan.name +
-          "</name><memory unit='MiB'>192</memory><os><type arch='x86_64' machine='pc'>hvm</type><kernel>" +
-          folder_ / "vmlinuz" + "</kernel><initrd>" + folder_ / "initramfs" +
-          "</initrd><cmdline>console=ttyS0 quiet tsc=reliable " + plan.kernel_arguments +
-          "</cmdline></os><features><acpi/></features><devices><controller type='usb' model='none'/>"
-          "<memballoon model='none'/><serial type='file'><source path='" +
-          console + "'/></serial>" + (plan.shell ? port("shell") + port(kDemoPort) : "") + plan.devices +
-          "</devices></domain>");
+  write_file(folder_ / "domain.xml",
+             std::string("<domain type='") + (inside_rig() ? "kvm" : "qemu") + "'><name>" + plan.name +
+                 "</name><memory unit='MiB'>" + std::to_string(plan.memory_mib) +
+                 "</memory><os><type arch='x86_64' machine='pc'>hvm</type><kernel>" + folder_ / "vmlinuz" +
+                 "</kernel><initrd>" + folder_ / "initramfs" +
+                 "</initrd><cmdline>console=ttyS0 quiet tsc=reliable " + plan.kernel_arguments +
+                 "</cmdline></os><features><acpi/></features><devices><controller type='usb' model='none'/>"
+                 "<memballoon model='none'/><serial type='file'><source path='" +
+                 console + "'/></serial>" + (plan.shell ? port("shell") + port(kDemoPort) : "") +
+                 plan.devices + "</devices>" + plan.elements + "</domain>");
   domains_.push_back(plan.name);
   const Finished created = virsh({"create", folder_ / "domain.xml"});
-  const auto is_up = [&] { return read_file(console).value_or("").find("guest is up") != std::string::npos; };
-  if (created.status != 0 || (wait && !eventually(is_up, 200s))) {
-    throw std::runtime_error(plan.name + " did not start: " + created.errors +
-                             read_file(console).value_or(""));
-  }
+  if (created.status != 0) throw std::runtime_error(plan.name + " did not start: " + created.errors);
+  if (wait) wait_for_boot(plan.name);
+}
+
+void LibvirtDaemon::wait_for_boot(const std::string& domain) const {
+  const auto console = [&] { return read_file(path(domain + ".console")).value_or(""); };
+  if (!eventually([&] { return console().find("guest is up") != std::string::npos; }, 200s))
+    throw std::runtime_error(domain + " did not boot: " + console());
 }
 
 Finished LibvirtDaemon::shell(const std::string& domain, const std::string& line) const {
-  return run_in_guest(folder_ / (domain + ".shell"), line);
+  return run_in_guest(shell_socket(domain), line);
 }
 
 }  // namespace hvtrace::test

@@ -12,6 +12,8 @@ struct DomainConfig {
   std::string kernel_arguments{};
   std::string devices{};  // XML.
   bool shell = true;      // Without it the domain has no virtio-serial controller.
+  int memory_mib = 192;
+  std::string elements{};  // XML, beside the devices.
 };
 
 inline constexpr const char* kAgentChannel =
@@ -33,6 +35,8 @@ class LibvirtDaemon {
   std::string xml_of(const std::string& domain) const;
   // Starts a transient domain. With `wait`, returns once it has booted.
   void create(const DomainConfig& plan, bool wait = true);
+  void wait_for_boot(const std::string& domain) const;
+  std::string shell_socket(const std::string& domain) const { return path(domain + ".shell"); }
   Finished shell(const std::string& domain, const std::string& line) const;
   std::string path(const std::string& name) const { return folder_ / name; }
 

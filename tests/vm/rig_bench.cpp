@@ -2,8 +2,6 @@
 // reports the figures that the program prints.
 #include <benchmark/benchmark.h>
 
-#include <filesystem>
-
 #include "base/text.hpp"
 #include "bench/measure.hpp"
 #include "vm/guests.hpp"
@@ -21,20 +19,10 @@ void build_bench_image(const TempFolder& folder, Words arguments) {
   const GuestImage image(folder.path(), arguments);
 }
 
-// As in the tests, there is another attempt only if the rig's own kernel has crashed. A failure comes with
-// the rig's console.
 Finished run_in_rig(const std::string& command) {
-  constexpr int kAttempts = 3;
   const std::string release = released("").empty() ? "" : "HVTRACE_RELEASE_BUILD=" + released("") + " ";
-  for (int attempt = 1;; ++attempt) {
-    Rig rig;
-    Finished finished = rig.run_with_console_copy(release + command, 1600s);
-    if (finished.status == 0) return finished;
-    finished.output = rig.guest().qemu.console();
-    if (!rig.has_crashed()) return finished;
-    std::fprintf(stderr, "the rig crashed, in attempt %d of %d\n", attempt, kAttempts);
-    if (attempt == kAttempts) return {finished.status, finished.output, "the rig crashed"};
-  }
+  return in_a_rig("a benchmark",
+                  [&](const Rig& rig) { return rig.run_with_console_copy(release + command, 1600s); });
 }
 
 void report_figures(benchmark::State& state, Platform platform, const std::string& command) {
@@ -65,17 +53,7 @@ Words prepare_work(const std::string& work, const std::string& disk) {
     write_file(disk, std::string(size_t{16} << 20, 'x'));
     return {"--module", "virtio_blk", "--file", built("tests/disk-requests") + "=/bin/disk-requests"};
   }
-  const std::filesystem::path programs = HVTRACE_POSTGRES_DIR;
-  const Finished made = run({guest_script("make-database"), programs, disk});
-  require(made.status == 0, "cannot make pgbench's database; install postgresql: " + made.errors);
-  Words needs{
-      "--module", "virtio_blk",     "--module", "ext4",
-      "--module", "crc32c_generic", "--file",   guest_script("start-database") + "=/bin/start-database"};
-  const auto shared_files = "/usr/share/postgresql" / programs.parent_path().filename();
-  for (const auto& file :
-       {programs / "postgres", programs / "pgbench", shared_files / "timezonesets/Default"})
-    needs = needs + Words{"--file", file.string() + "=" + file.string()};
-  return needs;
+  return prepare_database(disk);
 }
 
 void guest_cost(benchmark::State& state, const std::string& work, Platform platform) {

@@ -1,6 +1,4 @@
 // Tests that need a machine of their own to be the host, or a guest with this machine's programs.
-#include <fcntl.h>
-
 #include "vm/fixture.hpp"
 
 namespace hvtrace::test {
@@ -8,26 +6,11 @@ namespace {
 
 class NestedRig : public VmTest {
  protected:
-  // Returns what `attempt` makes of a new rig. QEMU 7.2's emulated virtualization now and then crashes the
-  // rig's own kernel. Only then is there another attempt, and only if no check had failed before the crash.
   static Finished in_a_rig(const std::function<Finished(const Rig&)>& attempt) {
-    constexpr int kAttempts = 3;
-    for (int count = 1;; ++count) {
-      Rig rig;
-      Finished finished = attempt(rig);
-      if (finished.status == 0 || !rig.has_crashed()) return finished;
-      const std::string console = rig.guest().qemu.console();
-      std::printf("*** THE RIG CRASHED, in attempt %d of %d. Its console:\n%s\n", count, kAttempts,
-                  console.c_str());
-      std::fflush(stdout);
-      // ctest shows the output of failed tests only.
-      write_all(
-          Fd(::open(built("rig-crashes.log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644)).get(),
-          "*** THE RIG CRASHED in " +
-              std::string(testing::UnitTest::GetInstance()->current_test_info()->name()) + ":\n" + console);
-      if (count == kAttempts || HasFailure() || console.find(": Failure") != std::string::npos)
-        return finished;
-    }
+    return test::in_a_rig(testing::UnitTest::GetInstance()->current_test_info()->name(), attempt,
+                          [](const std::string& console) {
+                            return HasFailure() || console.find(": Failure") != std::string::npos;
+                          });
   }
 
   // Runs one test of inside_rig_test.cpp.

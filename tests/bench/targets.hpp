@@ -39,6 +39,8 @@ inline constexpr std::array kTargets{
     Target{.prefix = "busy_guest", .unit = "% less", .peer = "release 1.0", .figure = 10, .slow = true},
     Target{"service_load/lanes:80", "MiB"},
     Target{.prefix = "service_load", .unit = "MiB", .figure = 256, .slow = true},
+    Target{
+        .prefix = "incidents", .unit = "right of 10", .better = Better::kHigher, .figure = 9, .slow = true},
     Target{.prefix = "cut", .unit = "s", .figure = 0.2},
     Target{"", ""},
 };

@@ -41,3 +41,5 @@ target_link_libraries(guest-cost PRIVATE test_guests)
 target_compile_options(guest-cost PRIVATE -O0)
 add_dependencies(guest-cost disk-requests)
 add_dependencies(hvtrace-bench guest-cost)
+
+add_subdirectory(../incidents ${PROJECT_BINARY_DIR}/tests/incidents)

@@ -32,8 +32,10 @@ std::jmp_buf way_out;
 
 enum Leaving : int { kReturn, kJump, kThrow, kExitThread, kSleep };
 
+// These three are weak, so that the compiler makes no copies of them for constant arguments.
+
 // Calls itself down to depth 0, and leaves from there. Returns its depth.
-[[gnu::noipa]] int descend(int depth, Leaving leaving) {  // NOLINT(clang-diagnostic-unknown-attributes)
+[[gnu::weak, gnu::noinline]] int descend(int depth, Leaving leaving) {
   if (depth > 0) {
     const volatile int below = descend(depth - 1, leaving);
     return below + 1;
@@ -46,12 +48,10 @@ enum Leaving : int { kReturn, kJump, kThrow, kExitThread, kSleep };
 }
 
 // It ends by a jump, and has no return of its own.
-[[gnu::noipa]] int hand_over(int depth) {  // NOLINT(clang-diagnostic-unknown-attributes)
-  return descend(depth, kReturn);
-}
+[[gnu::weak, gnu::noinline]] int hand_over(int depth) { return descend(depth, kReturn); }
 
 // Its callees leave it by longjmp, and it returns as usual.
-[[gnu::noipa]] int survive(int depth) {  // NOLINT(clang-diagnostic-unknown-attributes)
+[[gnu::weak, gnu::noinline]] int survive(int depth) {
   if (setjmp(way_out) == 0) descend(depth, kJump);
   return 0;
 }

@@ -246,6 +246,32 @@ TEST_F(Slices, SessionsOfTheServiceEachGetTheirOwn) {
   EXPECT_THAT(first.find("sched:*"), IsEmpty());
 }
 
+TEST_F(Slices, TheServiceTakesThemFromRootAlone) {
+  NEEDS_KERNEL();
+  NEEDS_PROGRAM("setpriv");
+  const Service service({"--group", "daemon"});
+  // The checkout may be closed to other users.
+  const std::string hvtrace = service.folder() / "hvtrace";
+  ASSERT_EQ(run({"cp", built("bin/hvtrace"), hvtrace}).status, 0);
+  const auto as = [&](const std::string& groups, const Words& arguments) {
+    return run(Words{"setpriv", "--reuid=65534", "--regid=65534", groups, "env", "-C",
+                     service.folder().path(), hvtrace} +
+                   arguments,
+               service.environment())
+        .errors;
+  };
+  for (const char* groups : {"--clear-groups", "--groups=1"})
+    EXPECT_THAT(as(groups, {"start", "mine", "--slice", "a=syscall:fsync"}),
+                HasSubstr("--slice from root alone"));
+  EXPECT_THAT(as("--groups=1", {"list", "db1/usdt:/bin/sh"}), HasSubstr("for root alone"));
+}
+
+TEST_F(Slices, ABeginCanHaveAStack) {
+  NEEDS_KERNEL();
+  const Trace trace = record({"--slice", "io=syscall:readahead", "--stack", "slice:io"}, "calls", 1);
+  EXPECT_THAT(trace.find("slice:io", EventKind::kBegin).at(0).texts.at("stack"), HasSubstr("syscall"));
+}
+
 TEST_F(Slices, AGuestHasEveryFormAndListsItsProbes) {
   NEEDS_PROGRAM("qemu-system-x86_64");
   NEEDS_PROGRAM("busybox");

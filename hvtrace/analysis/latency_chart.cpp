@@ -65,7 +65,7 @@ std::string latency_chart(const why::Explanation& explanation) {
   if (explanation.latency.empty() || explanation.slices < 2) return {};
   const auto marked =
       std::span(explanation.slowest).first(std::min(explanation.slowest.size(), kSlicesShown));
-  // The chart covers the time in which slices began.
+  // The chart covers the time in which slices began, and the marked ones to their ends.
   Nanos from = explanation.latency.front().start;
   Nanos to = explanation.latency.back().start + explanation.bucket_width;
   Nanos shortest = explanation.p50;
@@ -76,7 +76,7 @@ std::string latency_chart(const why::Explanation& explanation) {
   }
   for (const why::SlowSlice& slice : marked) {
     from = std::min(from, slice.start);
-    to = std::max(to, slice.start);
+    to = std::max(to, slice.start + slice.duration);
     shortest = std::min(shortest, slice.duration);
     longest = std::max(longest, slice.duration);
   }
@@ -98,6 +98,11 @@ std::string latency_chart(const why::Explanation& explanation) {
       R"(viewBox="0 0 100 100" preserveAspectRatio="none"><path class="ranges" d="{}"/>)"
       R"(<path class="means" d="{}"/></svg><div class="median" style="top:{:.1f}%"><span>p50</span></div>)",
       axis.grid(), ranges, means, axis.place(explanation.p50));
+  for (const why::SlowSlice& slice : marked) {
+    html += fmt::format(R"(<div class="lasts k-{}" style="left:{:.1f}%;top:{:.1f}%;width:{:.1f}%"></div>)",
+                        name_of(main_kind(slice)), percent(slice.start - from, to - from),
+                        axis.place(slice.duration), percent(slice.duration, to - from));
+  }
   // The slowest goes last, and so on top.
   for (size_t rank = marked.size(); rank > 0; --rank) {
     const why::SlowSlice& slice = marked[rank - 1];
@@ -111,9 +116,9 @@ std::string latency_chart(const why::Explanation& explanation) {
                                         "its line reaches the longest of them.",
                                         format_duration(explanation.bucket_width))
                                   : "A dot is one slice.";
-  return fmt::format("{}</div>\n{}<p class=\"note\">{}{}</p>\n", html,
-                     time_labels(explanation, from, to - from), dots,
-                     marked.empty() ? "" : " The numbered ones are taken apart below.");
+  return fmt::format(
+      "{}</div>\n{}<p class=\"note\">{}{}</p>\n", html, time_labels(explanation, from, to - from), dots,
+      marked.empty() ? "" : " The numbered ones are drawn to their ends, and taken apart below.");
 }
 
 }  // namespace hvtrace::analysis

@@ -14,12 +14,13 @@ namespace {
 
 constexpr size_t kMostRows = 16;
 // A row with less of its slice than this is not worth its line.
-constexpr double kLeastRowPercent = 0.2;
+constexpr double kLeastRowPercent = 1;
 // Of a longer chain of waits, the first ones and the last thread are shown.
 constexpr size_t kMostWaits = 8;
 // A track is drawn in so many columns, each filled to one of so many heights.
 constexpr size_t kTrackColumns = 400;
 constexpr int kTrackLevels = 4;
+constexpr std::string_view kInferredMark = "<sup>*</sup>";
 
 // A path's steps as a tree of rows. Steps of one thread, kind and culprit that were reached by the same waits
 // share a row, and each of those waits is a row above them. So a row's steps include those of its children.
@@ -33,7 +34,7 @@ class Waterfall {
   std::string html() const {
     std::string html = fmt::format(
         R"(<div class="scroll"><table class="fall"><thead><tr><th class="text">machine</th>)"
-        R"(<th class="text">thread</th><th class="text">does</th><th class="text">kind</th><th>time</th>)"
+        R"(<th class="text">thread</th><th class="text">does</th><th class="text">kind</th><th>steps</th><th>time</th>)"
         R"(<th><div class="axis"><span>0</span><span>{}</span><span>{}</span></div></th></tr></thead><tbody>)"
         "\n",
         format_duration(slice_.duration / 2), format_duration(slice_.duration));
@@ -41,10 +42,14 @@ class Waterfall {
     append_children(html, rows_.front(), 0, rest);
     if (!rest.steps.empty()) {
       html += fmt::format(
-          R"(<tr class="k-unknown note"><td></td><td></td><td class="does">{} other {}</td><td></td>{})",
-          format_count(rest.steps.size()), rest.steps.size() == 1 ? "step" : "steps", time_cells(rest));
+          R"(<tr class="k-unknown note"><td></td><td></td><td class="does">all else</td><td></td>{})",
+          time_cells(rest));
     }
-    return html + "</tbody></table></div>\n";
+    html += "</tbody></table></div>\n";
+    return html.find(kInferredMark) == std::string::npos
+               ? html
+               : fmt::format("{}<p class=\"note\">{} inferred from times and wake-ups</p>\n", html,
+                             kInferredMark);
   }
 
  private:
@@ -125,13 +130,9 @@ class Waterfall {
       alike &= step->action == row.steps.front()->action;
       inferred |= step->inferred;
     }
-    std::string notes = alike ? "" : ", and the like";
-    if (row.steps.size() > 1) notes += " ×" + format_count(row.steps.size());
-    if (inferred) notes += " (inferred)";
-    return fmt::format(R"(<span title="{}">{}</span><span class="note">{}</span>)",
-                       escaped(longest->culprit, kLongestPhrase),
+    return fmt::format(R"(<span title="{}">{}</span>{}{})", escaped(longest->culprit, kLongestPhrase),
                        escaped(longest->action.empty() ? longest->culprit : longest->action, kLongestPhrase),
-                       notes);
+                       alike ? "" : ", etc.", inferred ? kInferredMark : "");
   }
 
   // How much of each column the row's steps cover, from 0 to 1.
@@ -162,10 +163,11 @@ class Waterfall {
       if (level(first) == 0) continue;
       shapes += fmt::format("M{0} {1}v-{2}H{3}V{1}z", first, kTrackLevels, level(first), end);
     }
-    return fmt::format(R"(<td>{}</td><td class="track"><svg viewBox="0 0 {} {}" preserveAspectRatio="none">)"
-                       R"(<path d="{}"/></svg></td></tr>)"
-                       "\n",
-                       format_duration(row.time), kTrackColumns, kTrackLevels, shapes);
+    return fmt::format(
+        R"(<td class="note">{}</td><td>{}</td><td class="track"><svg viewBox="0 0 {} {}" preserveAspectRatio="none">)"
+        R"(<path d="{}"/></svg></td></tr>)"
+        "\n",
+        format_count(row.steps.size()), format_duration(row.time), kTrackColumns, kTrackLevels, shapes);
   }
 
   const why::SlowSlice& slice_;

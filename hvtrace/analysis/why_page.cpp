@@ -11,6 +11,7 @@
 #include "analysis/why_charts.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "why/print.hpp"
 
 namespace hvtrace::analysis {
 namespace {
@@ -24,9 +25,10 @@ constexpr size_t kMostCauses = 8;
 constexpr size_t kMostVia = 6;
 constexpr size_t kMostFunctions = 4;
 constexpr size_t kMostArguments = 16;
+constexpr double kLeastShareForVia = 0.1;
 
 constexpr std::string_view kWhyStyle = R"(
-body { max-width: 1120px; }
+body { max-width: 1200px; }
 header { border-left: 5px solid var(--k); padding-left: 1.1em; }
 header h1 { font-size: 1.55em; font-weight: 600; margin: .15em 0 .3em; }
 .figures { display: flex; flex-wrap: wrap; gap: .3em 2.2em; margin: .7em 0 0; color: var(--faint); }
@@ -39,7 +41,7 @@ code, dd { font: .92em/1.45 ui-monospace, monospace; }
 .plot { position: relative; height: 170px; margin: 1.4em 2.6em .5em 4.2em; }
 .plot svg { height: 100%; overflow: visible; position: absolute; }
 .plot path { fill: none; stroke: #5b87ad; stroke-linecap: round; vector-effect: non-scaling-stroke; }
-.means { stroke-width: 4; } .ranges { stroke-width: 1.5; opacity: .45; }
+.means { stroke-width: 5; } .ranges { stroke-width: 1.5; opacity: .45; }
 .grid, .median { position: absolute; width: 100%; border-top: 1px solid var(--rule); }
 .median { border-top: 1px dashed var(--faint); }
 .plot span { position: absolute; top: -.8em; font-size: .9em; color: var(--faint); white-space: nowrap; }
@@ -50,6 +52,7 @@ code, dd { font: .92em/1.45 ui-monospace, monospace; }
 .rank { display: inline-block; width: 20px; border-radius: 50%; background: var(--k); color: #fff;
   font: 600 11px/20px system-ui, sans-serif; text-align: center; text-decoration: none; white-space: nowrap; }
 .plot .rank { position: absolute; margin: -10px; box-shadow: 0 0 0 1.5px Canvas; }
+.lasts { position: absolute; height: 4px; margin-top: -2px; background: var(--k); opacity: .5; }
 .causes td { vertical-align: baseline; padding-block: .45em; }
 .causes .share { width: 4em; font-weight: 600; } .causes .time { width: 6em; } .causes .kind { width: 8.5em; }
 .causes .size { width: 18%; } .causes .bar { height: .8em; background: var(--shade); }
@@ -64,9 +67,11 @@ dl div { display: flex; gap: .7em; align-items: baseline; padding: .25em .7em; m
   background: var(--shade); border-radius: 4px; }
 dt { color: var(--faint); flex: none; max-width: 12em; }
 dd { margin: 0; min-width: 0; max-height: 11.6em; overflow-y: auto; white-space: pre-wrap; }
-.fall td { padding-block: .15em; border: 0; } .fall .text { max-width: 15em; }
+.fall, article p { font-size: 13px; } sup { line-height: 0; vertical-align: baseline; font-size: 1em; }
+.fall td { padding-block: .15em; border: 0; } .fall .text { max-width: 17em; }
 .fall tbody tr:hover { background: var(--shade); }
-.track { width: 36%; min-width: 14em; } .track svg { height: 14px; background: var(--shade); }
+.track { width: 30%; min-width: 14em; } .track svg { height: 14px; background: var(--shade); }
+.fall .k-idle path { transform: scaleY(.4); transform-origin: center; fill: #8888; }
 .flame { position: relative; height: calc(var(--rows) * 19px); margin-top: .8em; break-inside: avoid; }
 .flame div { position: absolute; bottom: calc(var(--row) * 19px); font-size: 11px; line-height: 18px;
   color: #1c1c1c; text-indent: 4px; white-space: nowrap; overflow: hidden; text-overflow: ellipsis;
@@ -81,9 +86,7 @@ std::span<const Item> first_of(const std::vector<Item>& items, size_t most) {
   return std::span(items).first(std::min(items.size(), most));
 }
 
-std::string share_text(double share) {
-  return share < 0.005 ? "&lt;1%" : fmt::format("{:.0f}%", 100 * share);
-}
+std::string share_text(double share) { return share < 0.01 ? "&lt;1%" : fmt::format("{:.0f}%", 100 * share); }
 
 std::string header_html(const why::Explanation& explanation, std::string_view title) {
   const std::string from = utc_time(explanation, explanation.from, 0);
@@ -94,7 +97,8 @@ std::string header_html(const why::Explanation& explanation, std::string_view ti
                   name_of(explanation.causes.empty() ? why::Kind::kUnknown : explanation.causes.front().kind),
                   escaped(title, kLongestPhrase), period, escaped(explanation.verdict, kLongestSentence));
   const std::string subject = escaped(explanation.subject, kLongestPhrase);
-  if (explanation.slices < 2) return fmt::format("{}<p class=\"figures\">{}</p></header>\n", html, subject);
+  if (explanation.latency.empty())
+    return fmt::format("{}<p class=\"figures\">{}</p></header>\n", html, subject);
   html += fmt::format(
       R"(<p class="figures"><span><b>{}</b> of {}</span> <span>p50 <b>{}</b></span> <span>p99 <b>{}</b></span>)",
       format_count(explanation.slices), subject, format_duration(explanation.p50),
@@ -114,20 +118,26 @@ std::string caveats_html(const std::vector<std::string>& caveats) {
   return html + "</ul>\n";
 }
 
-// The culprit, and under it what else is known.
+// A machine is named after the last of its threads in a row.
+std::string via_html(const std::vector<why::NamedThread>& via) {
+  const auto shown = first_of(via, kMostVia);
+  std::string html;
+  for (size_t i = 0; i < shown.size(); ++i) {
+    html += (i == 0 ? "" : " → ") + thread_label(shown[i]);
+    if (i + 1 == shown.size() || shown[i + 1].machine != shown[i].machine)
+      html += " on " + escaped(shown[i].machine, kLongestName);
+  }
+  return via.size() > kMostVia ? html + " → …" : html;
+}
+
+// What the culprit did, and under it what else is known.
 std::string culprit_html(const why::Cause& cause) {
-  std::string html = fmt::format("<p>{}{}</p>", escaped(cause.culprit, kLongestPhrase),
+  std::string html = fmt::format("<p>{}{}</p>", escaped(why::clause_of(cause), kLongestSentence),
                                  cause.inferred ? R"( <span class="note">(inferred from times)</span>)" : "");
   const auto add_note = [&](std::string_view lead, const std::string& note) {
     if (!note.empty()) html += fmt::format(R"(<p class="note">{}{}</p>)", lead, note);
   };
-  add_note("", escaped(cause.detail, kLongestSentence));
-  std::string via;
-  for (const why::NamedThread& thread : first_of(cause.via, kMostVia)) {
-    via += fmt::format("{}{} on {}", via.empty() ? "" : " → ", thread_label(thread),
-                       escaped(thread.machine, kLongestName));
-  }
-  add_note("via ", cause.via.size() > kMostVia ? via + " → …" : via);
+  add_note("via ", cause.share >= kLeastShareForVia ? via_html(cause.via) : "");
   std::string functions;
   for (const why::FunctionTime& function : first_of(cause.functions, kMostFunctions)) {
     functions += fmt::format("{}<code>{}</code> {}", functions.empty() ? "" : ", ",
@@ -147,42 +157,40 @@ std::string cause_row(const why::Cause& cause, std::string_view kind, const std:
       format_duration(cause.time), kind, culprit);
 }
 
-// `lead` says what the total is of, and has a place for it.
+// `lead` is a sentence that lacks only their total time.
 std::string causes_html(const std::vector<why::Cause>& causes, std::string_view lead) {
   if (causes.empty()) return {};
   std::string rows;
-  Nanos total{};
-  why::Cause rest;
-  size_t others = 0;
-  for (const why::Cause& cause : causes) {
-    total += cause.time;
-    const auto rank = static_cast<size_t>(&cause - causes.data());
-    if (rank == 0 || (rank < kMostCauses && cause.share >= 0.01)) {
-      rows += cause_row(cause, fmt::format("<i></i>{}", name_of(cause.kind)), culprit_html(cause));
-      continue;
-    }
-    rest.time += cause.time;
-    rest.share += cause.share;
-    ++others;
+  Nanos listed{};
+  double share = 0;
+  for (const why::Cause& cause : first_of(causes, kMostCauses)) {
+    rows += cause_row(cause, fmt::format("<i></i>{}", name_of(cause.kind)), culprit_html(cause));
+    listed += cause.time;
+    share += cause.share;
   }
-  if (others > 0) {
-    rows += cause_row(rest, "",
-                      fmt::format(R"(<p class="note">{} smaller {}</p>)", format_count(others),
-                                  others == 1 ? "cause" : "causes"));
-  }
+  // The list may lack the smallest causes, but its shares are of all.
+  const Nanos total = share > 0.01 ? std::chrono::round<Nanos>(listed / share) : listed;
+  if (share < 0.99)
+    rows +=
+        cause_row({.time = total - listed, .share = 1 - share}, "", R"(<p class="note">smaller causes</p>)");
   return fmt::format(
       "<p class=\"note\">{}</p>\n<div class=\"scroll\"><table class=\"causes\">\n{}</table></div>\n",
-      fmt::format(fmt::runtime(lead), format_duration(total)), rows);
+      fmt::format("{} {}.", lead, format_duration(total)), rows);
 }
 
-std::string_view lead_of(const why::Explanation& explanation) {
+std::string lead_of(const why::Explanation& explanation) {
+  const std::string slowest =
+      explanation.ranked == 1 ? "the slowest" : fmt::format("the {} slowest", explanation.ranked);
+  const std::string_view average = explanation.ranked == 1 ? "" : ", on average";
   if (explanation.ranking == why::Ranking::kBeyondTypical)
-    return "What the slowest slices took beyond a typical one: {} on average.";
-  if (explanation.ranking == why::Ranking::kBeyondBaseline)
-    return "What the slices took beyond a typical one of the baseline: {} on average.";
-  return explanation.slices < 2
-             ? "Where all its time went: {}."
-             : "No slice stands out, so this is all the time of the slowest: {} on average.";
+    return fmt::format("What {} took beyond a typical one{}:", slowest, average);
+  if (explanation.ranking == why::Ranking::kBeyondBaseline) {
+    return fmt::format("The baseline had p50 {} and p99 {}. What {} took beyond it{}:",
+                       format_duration(explanation.baseline_p50), format_duration(explanation.baseline_p99),
+                       explanation.ranked == 0 ? "a typical one" : slowest, average);
+  }
+  if (explanation.latency.empty()) return "By total time, which is";
+  return fmt::format("None stands out, so this is all that {} took{}:", slowest, average);
 }
 
 // SQL keeps its lines and its indentation.
@@ -265,17 +273,17 @@ std::string utc_time(const why::Explanation& explanation, Nanos time, int digits
 }
 
 std::string to_html(const why::Explanation& explanation, std::string_view title) {
-  const bool several = explanation.slices > 1;
+  // Else it is about threads or vCPUs.
+  const bool of_slices = !explanation.latency.empty();
   return html_page(
       shortened(title, kLongestPhrase) + ": hvtrace why", kWhyStyle,
       header_html(explanation, title) +
           html_section("caveats", "What limits this answer", caveats_html(explanation.caveats)) +
           html_section("latency", "Latency over time", latency_chart(explanation)) +
           html_section("causes", "Causes", causes_html(explanation.causes, lead_of(explanation))) +
-          html_section(
-              "typical", "A typical slice",
-              several ? causes_html(explanation.typical, "Where the {} of a median slice went.") : "") +
-          html_section("slowest", several ? "The slowest slices" : "Step by step",
+          html_section("typical", "A typical slice",
+                       of_slices ? causes_html(explanation.typical, "All that a median slice took:") : "") +
+          html_section("slowest", of_slices ? "The slowest slices" : "Step by step",
                        slowest_html(explanation)) +
           html_section("stacks", "Which code", flame_graph(explanation.stacks)));
 }

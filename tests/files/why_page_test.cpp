@@ -37,6 +37,7 @@ why::Explanation slow_query(const std::string& tail = "") {
       .from = 50s,
       .to = 60s,
       .ranking = why::Ranking::kBeyondTypical,
+      .ranked = 1,
       .causes = {disk},
       .typical = {{Kind::kRunning, "db1" + tail, "postgres" + tail, "", {}, {}, 3ms, 1.0}},
       .bucket_width = 100ms};
@@ -120,7 +121,7 @@ TEST_F(WhyPage, DrawsEachThingWhereItsTimeSays) {
             "db1 postgres 812 runs 0+25\n"
             "db1 postgres 812 waits for walwriter 799 25+75\n"
             "db1 walwriter 799 waits for qemu 7288 25+75\n"
-            "host qemu 7288 holds it (inferred) 25+75\n"
+            "host qemu 7288 holds it* 25+75\n"
             "main 0+100\nfsync 0+75\nparse 75+25");
 }
 
@@ -162,8 +163,9 @@ TEST_F(WhyPage, StaysSmallWithLongPathsAndManyStacks) {
   answer.slowest.resize(25, why::SlowSlice(slice));
   const std::string html = analysis::to_html(answer, "t.hvt");
   EXPECT_LT(html.size(), 150'000U);
-  EXPECT_THAT(html, HasSubstr("×2,000</span></td><td class=\"text\"><i></i>running</td><td>200 ms"));
-  EXPECT_THAT(html, HasSubstr("2,000 other steps</td><td></td><td>200 ms"));
+  const std::string half = R"(</td><td class="note">2,000</td><td>200 ms)";
+  EXPECT_THAT(html, HasSubstr("running" + half));
+  EXPECT_THAT(html, HasSubstr("all else</td><td>" + half));
   EXPECT_THAT(html, HasSubstr("The other 5 are in"));
 }
 

@@ -15,12 +15,12 @@ constexpr size_t kWidestCell = 48;
 
 struct ReportArguments {
   std::string input;
+  TracePart part;
   bool json = false;
   std::string html;
 };
 
 std::string text_of(const analysis::Table& table) {
-  if (table.rows.empty()) return std::string(table.if_empty) + "\n";
   std::vector<std::vector<std::string>> rows(1);
   std::string alignment;
   for (const analysis::Column& column : table.columns) {
@@ -36,9 +36,9 @@ std::string text_of(const analysis::Table& table) {
 }
 
 std::string text_of(const analysis::Report& report) {
-  std::string text = "A trace of " + format_duration(report.length) + ".\n";
+  std::string text = extent_of(report) + "\n";
   for (const std::string& finding : report.findings) text.append("- ").append(finding).append("\n");
-  for (const analysis::Table& table : report.tables) {
+  for (const analysis::Table& table : for_people(report).tables) {
     text.append("\n== ").append(table.title).append("\n").append(text_of(table));
   }
   return text;
@@ -51,8 +51,8 @@ int report(const ReportArguments& arguments) {
   protect_input(arguments.input, {arguments.html});
   std::optional<OutputFile> page;
   if (!arguments.html.empty()) page.emplace(arguments.html);
-  const analysis::Report report = analysis::make_report(
-      trace.catalog(), trace.last_time(), [&](Sink& sink) { play(trace, {}, Purpose::kAnalysis, sink); });
+  const analysis::Report report = analysis::make_report(trace_with_slices(trace, arguments.part),
+                                                        trace.window(arguments.part.from, arguments.part.to));
   if (page) {
     page->write(to_html(report, arguments.input.substr(arguments.input.rfind('/') + 1)));
     if (arguments.html != "-") inform("wrote " + arguments.html);
@@ -66,14 +66,21 @@ int report(const ReportArguments& arguments) {
 
 void add_report(Command program) {
   const auto arguments = std::make_shared<ReportArguments>();
-  program.subcommand("report", "Say where the time went: vCPUs, exits, devices and the slowest slices")
-      .example("hvtrace report demo.hvt")
-      .example("hvtrace report demo.hvt --html demo.html")
+  TracePart& part = arguments->part;
+  Command command =
+      program.subcommand("report", "Say where the time went: vCPUs, exits, devices and the slowest slices");
+  command.example("hvtrace report demo.hvt")
+      .example("hvtrace report demo.hvt --from 100ms --to 300ms --html demo.html")
       .argument("FILE", arguments->input, "A .hvt file")
       .required()
       .flag("--json", arguments->json, "Print JSON")
       .option("--html", "OUT", arguments->html, "Write one page with charts")
-      .run([arguments] { return report(*arguments); });
+      .option(
+          "--from", "T", [&part](auto& text) { part.from = parse_duration(text); },
+          "From the trace's start, as in 1.5s")
+      .option(
+          "--to", "T", [&part](auto& text) { part.to = parse_duration(text); }, "Likewise");
+  add_slice_option(command, part).run([arguments] { return report(*arguments); });
 }
 
 }  // namespace hvtrace::cli

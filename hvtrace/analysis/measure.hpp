@@ -1,7 +1,9 @@
 // One function of `hvtrace agg`, such as p99(dur), and what it gathers for one group.
 #pragma once
 
-#include "analysis/distribution.hpp"
+#include <map>
+
+#include "model/distribution.hpp"
 #include "query/expression.hpp"
 
 namespace hvtrace::analysis {

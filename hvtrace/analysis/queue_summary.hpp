@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "analysis/distribution.hpp"
+#include "model/distribution.hpp"
 #include "model/flows.hpp"
 
 namespace hvtrace::analysis {

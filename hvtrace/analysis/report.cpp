@@ -33,6 +33,23 @@ void keep_longest(std::vector<Row>& rows, size_t column, size_t most = SIZE_MAX)
   rows.resize(std::min(rows.size(), most));
 }
 
+// The six parts of a slice. Running and the hypervisor are of its own thread, which waits while others do
+// either.
+void append_parts(Row& row, const why::KindTimes& times, Nanos duration) {
+  using why::Kind;
+  const auto own = [&](Kind kind) { return times.own[raw(kind)]; };
+  const auto all = [&](Kind kind) { return own(kind) + times.others[raw(kind)]; };
+  const Nanos running = own(Kind::kRunning) + own(Kind::kMemory);
+  const Nanos preempted = own(Kind::kPreempted) + own(Kind::kQuota);
+  const Nanos device = all(Kind::kDevice);
+  const Nanos unknown = own(Kind::kUnknown);
+  // Whatever else holds up a thread that is on its CPU happens to its vCPU, in the host.
+  const Nanos hypervisor = std::accumulate(times.own.begin(), times.own.end(), 0ns) - running - preempted -
+                           unknown - own(Kind::kCpuWait) - own(Kind::kDevice);
+  const Nanos waiting = duration - running - preempted - hypervisor - device - unknown;
+  row.insert(row.end(), {running, waiting, preempted, hypervisor, device, unknown});
+}
+
 class Writer {
  public:
   Writer(const Survey& survey, Report& report) : survey_(survey), catalog_(survey.catalog), report_(report) {}
@@ -40,7 +57,6 @@ class Writer {
   Table sources() {
     Table table{"sources",
                 "Trust: clocks and losses",
-                "The trace has no sources.",
                 {{"machine", "machine"},
                  {"name", "source"},
                  {"records", "records"},
@@ -72,7 +88,6 @@ class Writer {
   Table agreement() {
     Table table{"guest_events",
                 "Trust: guest events outside their vCPU's run time",
-                kNoVcpus,
                 {{"machine", "machine"},
                  {"vcpu", "vCPU"},
                  {"checked", "checked"},
@@ -95,27 +110,29 @@ class Writer {
   Table vcpus() {
     Table table{"vcpus",
                 "Virtual CPUs",
-                kNoVcpus,
                 {{"machine", "machine"},
                  {"vcpu", "vCPU"},
                  {"guest_ns", "in guest", Colour::kGuest},
                  {"hypervisor_ns", "hypervisor", Colour::kHypervisor},
                  {"preempted_ns", "preempted", Colour::kPreempted},
                  {"idle_ns", "idle", Colour::kIdle},
-                 {"preempted_percent", "preempted, %"}}};
+                 {"preempted_percent", "preempted, %"},
+                 {.key = "blocked_ns", .heading = "hypervisor: blocked", .rare = true},
+                 {.key = "throttled_ns", .heading = "preempted: by a quota", .rare = true},
+                 {.key = "paused_ns", .heading = "idle: paused", .rare = true}}};
     for (const auto& [key, vcpu] : survey_.vcpus.vcpus()) {
       const auto& [guest, hypervisor, preempted, idle] = vcpu.times;
       table.rows.push_back({name_of(key.first), int64_t{key.second}, guest, hypervisor, preempted, idle,
-                            percent(preempted, total_of(vcpu))});
+                            percent(preempted, total_of(vcpu)), vcpu.blocked, vcpu.throttled, vcpu.paused});
       report_.timelines.push_back({name_of(key), vcpu.slots});
     }
+    find_most_held_back();
     return table;
   }
 
   Table thieves() {
     Table table{"preempted_by",
                 "Who took the vCPUs' time",
-                "No vCPU was preempted.",
                 {{"name", "taken by"},
                  {"pid", "pid"},
                  {"on", "on"},
@@ -136,18 +153,12 @@ class Writer {
       table.rows.insert(table.rows.end(), rows.begin(), rows.end());
     }
     keep_longest(table.rows, 5);
-    if (!table.rows.empty() && std::get<double>(table.rows[0][6]) >= kNotablePercent) {
-      const Row& top = table.rows[0];
-      find("{} (pid {} on {}) took {} from {} vCPU {}: {}% of its time.", to_text(top[0]), to_text(top[1]),
-           to_text(top[2]), to_text(top[5]), to_text(top[3]), to_text(top[4]), to_text(top[6]));
-    }
     return table;
   }
 
   Table exits() {
     Table table{"exits",
                 "Exits by reason",
-                "The trace has no kvm:kvm_exit events of a known vCPU.",
                 {{"machine", "machine"},
                  {"reason", "reason"},
                  {"count", "count"},
@@ -159,7 +170,8 @@ class Writer {
                             percentile(exits.lengths, 50), percentile(exits.lengths, 99)});
     }
     keep_longest(table.rows, 3);
-    if (!table.rows.empty()) {
+    if (!table.rows.empty() &&
+        percent(std::get<Nanos>(table.rows[0][3]), report_.length) >= kNotablePercent) {
       const Row& top = table.rows[0];
       find("The costliest exit is {} of {}: {} times, {} in all.", to_text(top[1]), to_text(top[0]),
            to_text(top[2]), to_text(top[3]));
@@ -170,7 +182,6 @@ class Writer {
   Table queues() {
     Table table{"queues",
                 "Device queues",
-                kNoQueues,
                 {{"machine", "machine"},
                  {"source", "device"},
                  {"queue", "queue"},
@@ -194,7 +205,6 @@ class Writer {
   Table kernels() {
     Table table{"kernels",
                 "Top kernels",
-                kNoQueues,
                 {{"machine", "machine"},
                  {"source", "device"},
                  {"queue", "queue"},
@@ -216,10 +226,9 @@ class Writer {
     return table;
   }
 
-  Table slices(const Inquiry& inquiry) {
+  Table slices(const why::Trace& trace) {
     Table table{"slices",
                 "Slowest slices",
-                "The trace has no slices.",
                 {{"machine", "machine"},
                  {"name", "slice"},
                  {"tid", "tid"},
@@ -232,39 +241,53 @@ class Writer {
                  {"device_ns", "device", Colour::kDevice},
                  {"unknown_ns", "unknown", Colour::kUnknown}}};
     table.bars_fill_row = true;
-    for (const SliceSplit& split : inquiry.splits) {
-      const SliceInfo& slice = split.slice();
-      Row& row = table.rows.emplace_back(
-          Row{name_of(catalog_.source_of(slice.lane).machine), catalog_.schema(slice.schema).full_name(),
-              id_cell(raw(slice.tid)), slice.start - catalog_.trace().start, slice.duration});
-      row.insert(row.end(), split.parts().begin(), split.parts().end());
+    const std::vector<SliceInfo> slowest = survey_.slowest();
+    std::vector<why::SliceAt> places;
+    for (const SliceInfo& slice : slowest) {
+      places.push_back(
+          {catalog_.source_of(slice.lane).machine, slice.tid, slice.start, slice.duration, slice.flow});
     }
-    if (!inquiry.splits.empty()) find_slowest(inquiry.splits.front(), table.rows.front());
+    const std::vector<why::KindTimes> times = why::time_by_kind(trace, places);
+    for (size_t i = 0; i < slowest.size(); ++i) {
+      const SliceInfo& slice = slowest[i];
+      Row& row = table.rows.emplace_back(
+          Row{name_of(places[i].machine), catalog_.schema(slice.schema).full_name(), id_cell(raw(slice.tid)),
+              slice.start - catalog_.trace().start, slice.duration});
+      append_parts(row, times[i], slice.duration);
+    }
     return table;
   }
 
  private:
-  static constexpr std::string_view kNoVcpus =
-      "No vCPU is known: that takes a guest's vCPU threads and the host's scheduler events.";
-  static constexpr std::string_view kNoQueues = "The trace has no device commands.";
-
   template <class... Parts>
   void find(fmt::format_string<Parts...> sentence, Parts&&... parts) {
     report_.findings.push_back(printable(fmt::format(sentence, std::forward<Parts>(parts)...)));
   }
 
-  void find_slowest(const SliceSplit& split, const Row& row) {
-    constexpr std::array<std::string_view, SliceSplit::kParts> kHow{
-        "running",
-        "waiting",
-        "with its vCPU preempted",
-        "in the hypervisor",
-        "waiting for a device",
-        "in a way that only scheduler events would show"};
-    const auto* const largest = std::max_element(split.parts().begin(), split.parts().end());
-    find("The slowest slice, {} on {}, took {}; it spent {:.0f}% of that {}.", to_text(row[1]),
-         to_text(row[0]), to_text(row[4]), percent(*largest, split.slice().duration),
-         kHow.at(static_cast<size_t>(largest - split.parts().begin())));
+  // It names no culprit: whoever took a vCPU's time may have delayed nothing that matters.
+  void find_most_held_back() {
+    const auto held_back = [](const VcpuSummary::Vcpu& vcpu) {
+      return vcpu.times[raw(VcpuState::kPreempted)] + vcpu.blocked + vcpu.paused;
+    };
+    const auto& all = survey_.vcpus.vcpus();
+    const auto worst = std::max_element(all.begin(), all.end(), [&](const auto& a, const auto& b) {
+      return held_back(a.second) < held_back(b.second);
+    });
+    if (worst == all.end()) return;
+    const VcpuSummary::Vcpu& vcpu = worst->second;
+    const std::pair<std::string_view, Nanos> ways[] = {
+        {"waiting for a host CPU", vcpu.times[raw(VcpuState::kPreempted)] - vcpu.throttled},
+        {"held back by a CPU quota", vcpu.throttled},
+        {"blocked in the host", vcpu.blocked},
+        {"paused", vcpu.paused}};
+    std::string parts;
+    for (const auto& [way, time] : ways) {
+      const double share = percent(time, total_of(vcpu));
+      if (share < kNotablePercent) continue;
+      parts += fmt::format("{}{:.0f}%{} {}", parts.empty() ? "" : ", ", share,
+                           parts.empty() ? " of its time" : "", way);
+    }
+    if (!parts.empty()) find("{} spent {}.", name_of(worst->first), parts);
   }
 
   const std::string& name_of(MachineId machine) const { return catalog_.machine(machine).name; }
@@ -280,17 +303,41 @@ class Writer {
 
 }  // namespace
 
-Report make_report(const Catalog& whole, Nanos end, const std::function<void(Sink&)>& replay) {
-  Survey survey(whole, end);
-  replay(survey);
-  Inquiry inquiry(whole, survey);
-  if (!inquiry.splits.empty()) replay(inquiry);
+Report make_report(const why::Trace& trace, const Window& window) {
+  const Nanos origin = trace.catalog.trace().start;
+  const Nanos start = std::max(window.from, origin);
+  const Nanos end = std::max(start, std::min(window.to, trace.end));
+  Survey survey(trace.catalog, start, end);
+  trace.play(survey, window);
 
-  Report report{.length = end - whole.trace().start};
+  Report report{.from = start - origin, .length = end - start, .whole = start == origin && end >= trace.end};
+  const why::Explanation explanation = why::explain(trace, {.window = window});
+  report.findings = {printable(explanation.verdict)};
+  for (const std::string& caveat : explanation.caveats) report.findings.push_back(printable(caveat));
   Writer writer(survey, report);
-  report.tables = {writer.vcpus(),  writer.thieves(), writer.slices(inquiry), writer.exits(),
-                   writer.queues(), writer.kernels(), writer.sources(),       writer.agreement()};
+  report.tables = {writer.vcpus(),  writer.thieves(), writer.slices(trace), writer.exits(),
+                   writer.queues(), writer.kernels(), writer.sources(),     writer.agreement()};
   return report;
+}
+
+Report for_people(Report report) {
+  std::erase_if(report.tables, [](const Table& table) { return table.rows.empty(); });
+  for (Table& table : report.tables) {
+    for (auto column = std::ssize(table.columns); column-- > 0;) {
+      const auto is_zero = [&](const Row& row) { return row.begin()[column] == Cell(0ns); };
+      if (!table.columns.begin()[column].rare || !std::all_of(table.rows.begin(), table.rows.end(), is_zero))
+        continue;
+      table.columns.erase(table.columns.begin() + column);
+      for (Row& row : table.rows) row.erase(row.begin() + column);
+    }
+  }
+  return report;
+}
+
+std::string extent_of(const Report& report) {
+  if (report.whole) return fmt::format("A trace of {}.", format_duration(report.length));
+  return fmt::format("From {} to {} of the trace.", to_text(report.from),
+                     to_text(report.from + report.length));
 }
 
 std::string to_text(const Cell& cell) {

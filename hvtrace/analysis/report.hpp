@@ -1,11 +1,10 @@
 // "Where did the time go?", as findings and tables that text, JSON and HTML all show.
 #pragma once
 
-#include <functional>
 #include <variant>
 
 #include "analysis/vcpu_summary.hpp"
-#include "record/sink.hpp"
+#include "why/explain.hpp"
 
 namespace hvtrace::analysis {
 
@@ -19,12 +18,12 @@ struct Column {
   std::string_view key;
   std::string_view heading;
   std::optional<Colour> bar{};  // Its durations are a part of the row's bar.
+  bool rare = false;            // People see it only if it has a duration that is not 0.
 };
 
 struct Table {
   std::string_view key;
   std::string_view title;
-  std::string_view if_empty;  // Why it may have no rows.
   std::vector<Column> columns;
   std::vector<std::vector<Cell>> rows{};
   bool bars_fill_row = false;  // Else all bars have one scale.
@@ -36,15 +35,21 @@ struct Timeline {
 };
 
 struct Report {
+  Nanos from{};  // Since the start of the trace.
   Nanos length{};
+  bool whole = true;                  // Else it is of a part of the trace.
   std::vector<std::string> findings;  // The weightiest first.
   std::vector<Table> tables;
   std::vector<Timeline> timelines;
 };
 
-// `replay` plays the whole trace to a sink, and is called twice. `whole` is its catalog, and `end` its last
-// time.
-Report make_report(const Catalog& whole, Nanos end, const std::function<void(Sink&)>& replay);
+// Of the part of the trace that is in the window.
+Report make_report(const why::Trace& trace, const Window& window);
+
+// Leaves out the tables that have no rows, and the rare columns that have nothing to say.
+Report for_people(Report report);
+// "A trace of 1.50 s."
+std::string extent_of(const Report& report);
 
 // For people: safe on a terminal, but not yet in a page.
 std::string to_text(const Cell& cell);

@@ -4,7 +4,6 @@
 
 #include "analysis/html.hpp"
 #include "analysis/report.hpp"
-#include "base/text.hpp"
 
 namespace hvtrace::analysis {
 namespace {
@@ -43,7 +42,6 @@ std::string bar(const Table& table, const std::vector<Cell>& row, Nanos full) {
 }
 
 std::string table_html(const Table& table) {
-  if (table.rows.empty()) return {};
   Nanos longest{};
   for (const auto& row : table.rows) longest = std::max(longest, bar_length(table, row));
   std::string html = R"(<div class="scroll"><table><thead><tr>)";
@@ -68,7 +66,7 @@ std::string table_html(const Table& table) {
 }
 
 // A column for each slot of time, with the states stacked in it. What is not known stays blank.
-std::string timeline_html(const Timeline& timeline, Nanos length) {
+std::string timeline_html(const Timeline& timeline, Nanos from, Nanos length) {
   const Nanos slot_length = length / static_cast<int64_t>(timeline.slots.size()) + 1ns;
   std::string html = fmt::format(
       R"(<h3>{0}</h3><svg role="img" aria-label="The states of {0} over time" viewBox="0 0 {1} 100" )"
@@ -84,24 +82,26 @@ std::string timeline_html(const Timeline& timeline, Nanos length) {
     }
     html += R"("/>)";
   }
-  return html + fmt::format("</svg><p class=\"note axis\"><span>0</span><span>{}</span><span>{}</span></p>\n",
-                            format_duration(length / 2), format_duration(length));
+  return html +
+         fmt::format("</svg><p class=\"note axis\"><span>{}</span><span>{}</span><span>{}</span></p>\n",
+                     to_text(from), to_text(from + length / 2), to_text(from + length));
 }
 
 }  // namespace
 
 std::string to_html(const Report& report, std::string_view title) {
-  std::string html = fmt::format("<h1>Where the time went in {}</h1>\n<p class=\"note\">A trace of {}.</p>\n",
-                                 escaped(title), format_duration(report.length));
+  std::string html = fmt::format("<h1>Where the time went in {}</h1>\n<p class=\"note\">{}</p>\n",
+                                 escaped(title), extent_of(report));
   if (!report.findings.empty()) {
     html += "<ol>\n";
     for (const std::string& finding : report.findings) html += fmt::format("<li>{}</li>\n", escaped(finding));
     html += "</ol>\n";
   }
-  for (const Table& table : report.tables) {
+  for (const Table& table : for_people(report).tables) {
     std::string content = table_html(table);
     if (table.key == "vcpus") {
-      for (const Timeline& timeline : report.timelines) content += timeline_html(timeline, report.length);
+      for (const Timeline& timeline : report.timelines)
+        content += timeline_html(timeline, report.from, report.length);
     }
     html += html_section(table.key, escaped(table.title), content);
   }

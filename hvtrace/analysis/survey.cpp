@@ -10,6 +10,13 @@ bool longer(const SliceInfo& a, const SliceInfo& b) { return a.duration > b.dura
 
 }  // namespace
 
+void Survey::write(const SharedBatch& batch) {
+  catalog = batch->catalog;
+  for (const std::span<const Event> events : {batch->side, batch->events}) {
+    for (const Event& event : events) add(event, roles_.of(event));
+  }
+}
+
 void Survey::add_slice(const Event& event, Nanos duration) {
   const EventRole& role = begin_roles_.of(event);
   queues.add_slice(event, role, duration);
@@ -25,11 +32,11 @@ void Survey::add_slice(const Event& event, Nanos duration) {
 void Survey::add(const Event& event, const EventRole& role) {
   vcpus.add(event, role);
   queues.note_flow(event, role);
-  if (role.switches) scheduled.insert(catalog.source_of(event.lane).machine);
   if (role.kind == EventKind::kSpan) add_slice(event, std::clamp(event.duration(), 0ns, kNever));
   if (role.kind == EventKind::kBegin) open_.begin(stack_of(catalog, event), event.schema).assign(event);
   if (role.kind != EventKind::kEnd) return;
-  if (const auto* slice = open_.end(stack_of(catalog, event), event.schema).slice) {
+  const auto* slice = open_.end(stack_of(catalog, event), event.schema).slice;
+  if (slice != nullptr && !is_missed_end(catalog.schema(event.schema))) {
     const Event begin = slice->note.get();
     add_slice(begin, event.time - begin.time);
   }
@@ -47,31 +54,6 @@ std::vector<SliceInfo> Survey::slowest() const {
     if (++taken[catalog.schema(slice.schema).full_name()] <= kSlowestOfOneName) chosen.push_back(slice);
   }
   return chosen;
-}
-
-Inquiry::Inquiry(const Catalog& whole, const Survey& survey)
-    : threads_(catalog,
-               [this](const ThreadChange& change) {
-                 for (SliceSplit& split : splits) split.add(change);
-               }),
-      vcpus_(catalog, [this, split_by_kvm = has_kvm_events(whole)](VcpuInterval interval) {
-        if (interval.state == VcpuState::kHypervisor && !split_by_kvm) interval.state = VcpuState::kInGuest;
-        for (SliceSplit& split : splits) split.add(interval);
-      }) {
-  for (const SliceInfo& slice : survey.slowest()) {
-    splits.emplace_back(whole, slice, survey.scheduled.contains(whole.source_of(slice.lane).machine));
-  }
-}
-
-void Inquiry::add(const Event& event, const EventRole& role) {
-  vcpus_.update({&event, 1});
-  threads_.update(event, role);
-  for (SliceSplit& split : splits) split.add(event, role);
-}
-
-void Inquiry::finish() {
-  vcpus_.finish();
-  for (SliceSplit& split : splits) split.finish();
 }
 
 }  // namespace hvtrace::analysis

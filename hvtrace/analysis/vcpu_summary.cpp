@@ -9,9 +9,9 @@ constexpr size_t kMaxUnchecked = size_t{1} << 16;
 
 }  // namespace
 
-VcpuSummary::VcpuSummary(const Catalog& whole, const Catalog& catalog, Nanos end)
+VcpuSummary::VcpuSummary(const Catalog& whole, const Catalog& catalog, Nanos start, Nanos end)
     : catalog_(catalog),
-      start_(whole.trace().start),
+      start_(start),
       slot_length_((end - start_) / int64_t{kTimeSlots} + 1ns),
       has_kvm_events_(has_kvm_events(whole)),
       tracker_(catalog, [this](const VcpuInterval& interval) { add_interval(interval); }) {

@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "analysis/distribution.hpp"
+#include "model/distribution.hpp"
 #include "model/event_roles.hpp"
 #include "model/vcpu_states.hpp"
 
@@ -41,7 +41,7 @@ class VcpuSummary {
     Nanos blocked{};    // A part of the time in the hypervisor,
     Nanos throttled{};  // of the preempted time,
     Nanos paused{};     // and of the idle time.
-    std::vector<StateTimes> slots = std::vector<StateTimes>(kTimeSlots);  // Equal parts of the trace.
+    std::vector<StateTimes> slots = std::vector<StateTimes>(kTimeSlots);  // Equal parts of the stream.
     std::map<ThiefKey, Thief> thieves;
     Agreement agreement;
     // Times and bounds of records that wait for the next interval in the guest.
@@ -53,8 +53,9 @@ class VcpuSummary {
     Nanos exit_length{};
   };
 
-  // `whole` is the catalog of the entire trace, which ends at `end`; `catalog` follows the stream.
-  VcpuSummary(const Catalog& whole, const Catalog& catalog, Nanos end);
+  // `whole` is the catalog of the entire trace; `catalog` follows the stream, which runs from `start` to
+  // `end`.
+  VcpuSummary(const Catalog& whole, const Catalog& catalog, Nanos start, Nanos end);
 
   void add(const Event& event, const EventRole& role);
   void finish();

@@ -1,5 +1,6 @@
 // Filters, exports, agg, report and the reader, on one small trace whose answers are known.
 #include <hvtrace/reader.hpp>
+#include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
 #include "browser.hpp"
@@ -28,8 +29,6 @@ std::string switch_to(int micros, const std::string& machine, int from, const st
 class Analysis : public Scratch {
  protected:
   void SetUp() override {
-    const std::string kvm = R"("source":"kernel","cpu":0,"tid":10)";
-    const std::string app = R"("machine":"web","source":"app","pid":5,"tid":5,"kind":)";
     put("a", switch_to(0, "host", 0, "R", 10, "qemu") +
                  switch_to(0, "db", 0, "R", 7, "<script>document.title='x'</script>") +
                  line(1, "kvm:kvm_entry", kvm) + switch_to(2, "web", 0, "R", 5, "app") +
@@ -45,6 +44,11 @@ class Analysis : public Scratch {
                  line(111, "app:request", app + R"("begin","args":{"id":2})") +
                  line(113, "app:request", app + R"("end")") +
                  line(120, "kvm:kvm_exit", kvm + R"(,"args":{"exit_reason":12})"));
+    convert();
+  }
+
+  // From the lines in `a` to t.hvt, and to v.hvt, which also knows the vCPUs.
+  void convert() {
     merge("--input a");
     TraceFile merged(folder / "t.hvt");
     TraceWriter writer{OutputFile(folder / "v.hvt")};
@@ -67,6 +71,12 @@ class Analysis : public Scratch {
   size_t count_where(const std::string& condition) {
     return split(output("hvtrace dump t.hvt --where '" + condition + "'"), "\n").size();
   }
+  nlohmann::json json_of(const std::string& command) {
+    return nlohmann::json::parse(output("hvtrace " + command + " --json"));
+  }
+
+  const std::string kvm = R"("source":"kernel","cpu":0,"tid":10)";
+  const std::string app = R"("machine":"web","source":"app","pid":5,"tid":5,"kind":)";
 };
 
 TEST_F(Analysis, WhereKeepsSlicesWholeAndPointsAtErrors) {
@@ -113,14 +123,82 @@ TEST_F(Analysis, ReportSplitsASliceAndBlamesAnotherGuestsProcess) {
   EXPECT_THAT(json, HasSubstr(R"("delay_p50_ns":62000)"));
 }
 
+TEST_F(Analysis, ReportLeadsWithTheVerdictAndBlamesNoBystander) {
+  // The vCPU is preempted for most of the trace, but only once the request is over.
+  put("a", switch_to(0, "host", 0, "R", 10, "qemu") + switch_to(1, "web", 0, "R", 5, "app") +
+               line(10, "app:request", app + R"("begin")") + line(30, "app:request", app + R"("end")") +
+               switch_to(40, "host", 10, "R", 99, "bystander") + switch_to(190, "host", 99, "S", 10, "qemu") +
+               switch_to(195, "web", 5, "S", 0, "idle") + switch_to(200, "host", 10, "S", 0, "idle"));
+  convert();
+  const nlohmann::json report = json_of("report v.hvt");
+  EXPECT_EQ(report["findings"][0], json_of("why v.hvt")["verdict"]);
+  EXPECT_EQ(report["preempted_by"][0]["name"], "bystander");
+  EXPECT_THAT(report["findings"].dump(), testing::Not(HasSubstr("bystander")));
+  EXPECT_THAT(report["findings"].dump(),
+              HasSubstr("web vCPU 0 spent 75% of its time waiting for a host CPU."));
+  // A part with no slices is about the vCPU.
+  EXPECT_THAT(json_of("report v.hvt --from 35us")["findings"][0], HasSubstr("bystander"));
+}
+
+TEST_F(Analysis, ReportKeepsBlockedAndPausedTimeInsideTheOldColumns) {
+  const std::string fact = R"("source":"facts","args":{"vm":"web"})";
+  put("a", switch_to(0, "host", 0, "R", 10, "qemu") + line(0, "kvm:kvm_entry", kvm) +
+               switch_to(1, "web", 0, "R", 5, "app") +
+               line(10, "kvm:kvm_exit", kvm + R"(,"args":{"exit_reason":48})") +
+               switch_to(15, "host", 10, "D", 0, "idle") + switch_to(45, "host", 0, "R", 10, "qemu") +
+               line(45, "kvm:kvm_entry", kvm) +
+               line(50, "kvm:kvm_exit", kvm + R"(,"args":{"exit_reason":1})") +
+               switch_to(55, "host", 10, "S", 0, "idle") + line(55, "vm:pause", fact) +
+               line(100, "vm:resume", fact) + switch_to(100, "host", 0, "R", 10, "qemu"));
+  convert();
+  EXPECT_THAT(output("hvtrace report v.hvt --json"),
+              HasSubstr(R"("guest_ns":15000,"hypervisor_ns":40000,"preempted_ns":0,"idle_ns":45000,)"
+                        R"("preempted_percent":0,"blocked_ns":30000,"throttled_ns":0,"paused_ns":45000)"));
+  const std::string text = output("hvtrace report v.hvt");
+  EXPECT_THAT(text, HasSubstr("30% of its time blocked in the host, 45% paused."));
+  EXPECT_THAT(text, HasSubstr("idle: paused"));
+  EXPECT_THAT(text, testing::Not(HasSubstr("quota")));
+}
+
+TEST_F(Analysis, ReportTakesAWindowAndLeavesOutWhatIsEmpty) {
+  const nlohmann::json part = json_of("report v.hvt --from 111us --to 115us");
+  EXPECT_EQ(part["length_ns"], 4000);
+  ASSERT_EQ(part["slices"].size(), 1U);
+  EXPECT_EQ(part["slices"][0]["start_ns"], 111'000);
+  EXPECT_EQ(part["queues"], nlohmann::json::array());
+  for (const std::string form : {"", " --html -"}) {
+    EXPECT_THAT(output("hvtrace report v.hvt" + form), HasSubstr("Device queues"));
+    const std::string shown = output("hvtrace report v.hvt --from 111us --to 115us" + form);
+    EXPECT_THAT(shown, HasSubstr("From 111 µs to 115 µs of the trace."));
+    EXPECT_THAT(shown, testing::Not(HasSubstr("Device queues")));
+  }
+  EXPECT_THAT(refusal("hvtrace report v.hvt --from 2s --to 1s"), HasSubstr("swap them"));
+  EXPECT_THAT(shell("hvtrace report v.hvt --from 2s").errors, HasSubstr("past the end"));
+}
+
+TEST_F(Analysis, ReportMakesSlicesOfEvents) {
+  const nlohmann::json report = json_of("report v.hvt --slice 'out=event:kvm:kvm_exit..kvm:kvm_entry'");
+  const nlohmann::json& slice = report["slices"][1];
+  EXPECT_EQ(slice["name"], "slice:out");
+  EXPECT_EQ(slice["dur_ns"], 40'000);
+  EXPECT_EQ(slice["running_ns"], 10'000);
+  EXPECT_EQ(slice["preempted_ns"], 30'000);
+}
+
 TEST_F(Analysis, HostileNamesStayTextInThePage) {
   NEEDS_PROGRAM("chromium");
   output("hvtrace report v.hvt --html r.html");
   const std::string page = load_in_browser(folder / "r.html").output;
-  EXPECT_THAT(page, HasSubstr("<li>&lt;script&gt;document.title"));
+  EXPECT_THAT(page, HasSubstr(">&lt;script&gt;document.title='x'&lt;/script&gt;</td>"));
   EXPECT_THAT(page, HasSubstr("&lt;b&gt;</td>"));
   EXPECT_THAT(page, HasSubstr("<title>v.hvt"));
   EXPECT_THAT(page, HasSubstr("<svg"));
+
+  put("a", switch_to(0, "host", 0, "R", 10, "qemu") + switch_to(10, "host", 10, "R", 99, "<script>") +
+               switch_to(90, "host", 99, "S", 10, "qemu") + switch_to(91, "web", 0, "R", 5, "app"));
+  convert();
+  output("hvtrace report v.hvt --html r.html");
+  EXPECT_THAT(load_in_browser(folder / "r.html").output, HasSubstr("<li>A busy host: &lt;script&gt;"));
 }
 
 TEST_F(Analysis, TextExportsAreValidAndHaveNoFormulas) {
@@ -187,7 +265,7 @@ TEST_F(Scratch, ReportNamesAPlantedHogAndAgreesWithTheScheduler) {
   const double waited =
       std::stod(output("hvtrace record -o t.hvt --vm vm=unix:" + guest.agent_socket() + " -- sh plant"));
   const std::string json = output("hvtrace report t.hvt --json");
-  ASSERT_THAT(json, HasSubstr("\"findings\":[\n  \"hog (pid"));
+  ASSERT_THAT(nlohmann::json::parse(json)["findings"][0], testing::StartsWith("A busy host: hog"));
   const double stolen = std::stod(json.substr(json.find("\"stolen_ns\":") + 12));
   std::printf("the hog took %.0f ns; the scheduler counts %.0f ns of waiting\n", stolen, waited);
   EXPECT_NEAR(stolen, waited, waited / 10);

@@ -77,7 +77,7 @@ void check_condition(std::string_view text, Records& records) {
 void check_measures(std::string_view text, Records& records) {
   for (const analysis::Measure& measure : analysis::parse_measures(text)) {
     analysis::Accumulator accumulator;
-    analysis::SampleBudget budget;
+    SampleBudget budget;
     for (const Event& event : records.buffer.events())
       accumulator.add(measure,
                       measure.value ? measure.value->evaluate({records.catalog, event}) : query::Datum::of(1),

@@ -1,9 +1,11 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.hpp"
 #include "base/installation.hpp"
+#include "base/output_file.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/recording.hpp"
@@ -11,6 +13,8 @@
 #include "demo/qemu_dsp.hpp"
 #include "demo/qemu_guest.hpp"
 #include "export/outputs.hpp"
+#include "why/explain.hpp"
+#include "why/print.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -101,6 +105,28 @@ int record_dsp(EventLoop& loop, Interruption& interruption, RecordCommand& comma
   return record(loop, interruption, command);
 }
 
+bool has_host_kernel(const Catalog& catalog) {
+  return std::any_of(catalog.sources().begin(), catalog.sources().end(), [](const SourceInfo& source) {
+    return source.machine == kHostMachine && source.role == SourceRole::kKernel;
+  });
+}
+
+// The traces are what the demo owes its caller, so it does not fail for want of an answer.
+void print_why(const std::string& path, const DemoIncident* incident) {
+  try {
+    TraceFile file(path);
+    if (incident != nullptr && incident->host_part == HostPart::kHog && !has_host_kernel(file.catalog())) {
+      warn("the host's kernel was not traced, so the answer cannot name the hog; run the demo with sudo");
+    }
+    inform("`hvtrace why " + path + "` says this, and with --html it makes a page:");
+    OutputFile("-").write("\n" + to_text(why::explain(why::Trace(file), {.patterns = {"demo:request"}})));
+  } catch (const Error& error) {
+    warn(std::string("the requests cannot be explained: ") + error.what());
+  } catch (const OutputFile::ReaderGone&) {
+    // Nobody wants the answer.
+  }
+}
+
 int run_demo(const DemoArguments& arguments) {
   const DemoIncident* incident = incident_of(arguments);
   RecordCommand command{{outputs_for(arguments.output)}, {.standalone = true}};
@@ -110,8 +136,10 @@ int run_demo(const DemoArguments& arguments) {
   Interruption interruption(loop);
   const int status = arguments.dsp ? record_dsp(loop, interruption, command, arguments.requests)
                                    : record_guest(loop, interruption, command, arguments.requests, incident);
-  if (status == 0) inform("open " + command.recording.outputs.back() + " at https://ui.perfetto.dev");
-  return status;
+  if (status != 0) return status;
+  inform("open " + command.recording.outputs.back() + " at https://ui.perfetto.dev");
+  if (!arguments.dsp && interruption.signal() == 0) print_why(command.recording.outputs.front(), incident);
+  return 0;
 }
 
 }  // namespace
@@ -127,7 +155,7 @@ void add_demo(Command program) {
   std::string incidents;
   for (const DemoIncident& incident : demo_incidents())
     incidents += (incidents.empty() ? "" : "|") + incident.name;
-  program.subcommand("demo", "Trace requests from a guest, through the host, to an OpenCL device")
+  program.subcommand("demo", "Trace requests from a guest to an OpenCL device, and say why some were slow")
       .example("hvtrace demo --requests 50")
       .example("hvtrace demo --incident disk-limit")
       .option("-o,--output", "FILE", arguments->output, "Written as both .hvt and .pftrace [demo.hvt]")

@@ -15,6 +15,7 @@ class Demo : public testing::Test {
   Trace run_demo(const Words& options) {
     const Finished demo = run_hvtrace(Words{"demo", "-o", folder / "demo.hvt"} + options);
     EXPECT_EQ(demo.status, 0) << demo.errors;
+    answer = demo.output;
     return Trace(folder / "demo.hvt");
   }
   // Whether any process has this test's folder in its command line.
@@ -27,6 +28,7 @@ class Demo : public testing::Test {
   }
 
   TempFolder folder;
+  std::string answer;
 };
 
 TEST_F(Demo, EveryRequestIsWholeAndInOrderWithinItsBounds) {
@@ -40,6 +42,8 @@ TEST_F(Demo, EveryRequestIsWholeAndInOrderWithinItsBounds) {
     EXPECT_EQ(ledger.written, ledger.produced) << source.name;
     EXPECT_EQ(ledger.late, 0U) << source.name;
   }
+  EXPECT_THAT(answer, testing::HasSubstr("200 of demo:request on demo"));
+  EXPECT_EQ(answer, "\n" + run_hvtrace({"why", folder / "demo.hvt"}).output);
   EXPECT_GT(trace.find("demo/sched:sched_switch").size(), 200U);
   EXPECT_EQ(trace.find("host/sched:sched_switch").empty(), !can_trace_kernel());
 }

@@ -24,7 +24,7 @@ set_source_files_properties(support/programs.cpp PROPERTIES COMPILE_DEFINITIONS
   "HVTRACE_BUILD_DIR=\"${PROJECT_BINARY_DIR}\";HVTRACE_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
 # One program has all benchmarks. Each folder adds its own with target_sources.
-add_executable(hvtrace-bench bench/demo_bench.cpp bench/main.cpp)
+add_executable(hvtrace-bench bench/demo_bench.cpp bench/huge_trace.cpp bench/main.cpp)
 target_link_libraries(hvtrace-bench PRIVATE test_support benchmark::benchmark)
 add_dependencies(hvtrace-bench product)
 

@@ -7,7 +7,6 @@
 #include "cli/commands.hpp"
 #include "cli/record_options.hpp"
 #include "cli/trace_part.hpp"
-#include "query/slice_sink.hpp"
 #include "why/explain.hpp"
 #include "why/print.hpp"
 
@@ -63,21 +62,9 @@ void check_options(const WhyArguments& arguments, const std::vector<std::string>
   }
 }
 
-// The file, with the slices that the part makes of its events.
-why::Trace with_slices(TraceFile& file, const TracePart& part) {
-  why::Trace trace(file);
-  if (part.slices.empty()) return trace;
-  trace.catalog = catalog_of(file, part);
-  trace.play = [&file, slices = query::parse_slices(part.slices)](Sink& sink, const Window& window) {
-    query::SliceSink slicing(slices, sink, query::SliceSink::kHoldBytesForFiles);
-    file.replay(slicing, window);
-  };
-  return trace;
-}
-
 void answer(WhyArguments& arguments, std::optional<TraceFile>& baseline, std::optional<OutputFile>& page) {
   TraceFile file(arguments.input);
-  const why::Trace trace = with_slices(file, arguments.part);
+  const why::Trace trace = trace_with_slices(file, arguments.part);
   why::Question& question = arguments.question;
   question.window = file.window(arguments.part.from, arguments.part.to);
   question.with_arguments = !arguments.no_arguments;
@@ -89,7 +76,7 @@ void answer(WhyArguments& arguments, std::optional<TraceFile>& baseline, std::op
     for (const std::string& sentence : question.where->unknown_arguments(trace.catalog)) warn(sentence);
   }
   std::optional<why::Trace> good;
-  if (baseline) question.baseline = &good.emplace(with_slices(*baseline, arguments.part));
+  if (baseline) question.baseline = &good.emplace(trace_with_slices(*baseline, arguments.part));
   why::Explanation explanation = why::explain(trace, question);
   if (!file.complete()) {
     explanation.caveats.insert(

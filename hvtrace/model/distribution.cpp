@@ -16,10 +16,10 @@ uint64_t bucket_of(double value) {
 
 }  // namespace
 
-void Distribution::add(double value, SampleBudget& budget) {
+void Distribution::add(double value, SampleBudget& budget, uint64_t weight) {
   min_ = count_ == 0 ? value : std::min(min_, value);
   max_ = count_ == 0 ? value : std::max(max_, value);
-  ++count_;
+  count_ += weight;
   if (exact() && budget.left > 0) {
     --budget.left;
     values_.push_back(value);
@@ -30,7 +30,7 @@ void Distribution::add(double value, SampleBudget& budget) {
     budget.left += values_.size();
     values_ = std::vector<double>();
   }
-  ++buckets_[bucket_of(value)];
+  buckets_[bucket_of(value)] += weight;
 }
 
 double Distribution::percentile(double percent) const {

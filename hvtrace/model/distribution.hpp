@@ -17,8 +17,8 @@ struct SampleBudget {
 // middle.
 class Distribution {
  public:
-  // `value` is finite.
-  void add(double value, SampleBudget& budget);
+  // `value` is finite. It stands for `weight` values, which is 1 while the distribution is exact.
+  void add(double value, SampleBudget& budget, uint64_t weight = 1);
 
   uint64_t count() const { return count_; }
   bool exact() const { return buckets_.empty(); }

@@ -8,6 +8,11 @@ namespace {
 
 constexpr size_t kMostSampled = 512;
 constexpr int64_t kMostBuckets = 512;
+// Of a name's further slices, one in kThinning goes into the percentiles. The sample is thinner still by
+// then.
+constexpr uint64_t kMostMeasured = uint64_t{1} << 20;
+constexpr uint64_t kThinning = 64;
+static_assert(kMostMeasured / kMostSampled > 4 * kThinning);
 
 // Looks random, so that a sample does not fall into step with a workload that repeats.
 constexpr uint64_t scattered(uint64_t number) {
@@ -36,34 +41,32 @@ void add_arguments(const Schema& schema, const Event& event, std::vector<Argumen
 Census::Census(const Catalog& catalog, const Trace& trace, const Question& question)
     : catalog_(catalog),
       question_(question),
+      window_(question.window),
       where_(question.where),
       origin_(std::max(question.window.from, trace.catalog.trace().start)),
-      open_(catalog_) {
+      open_(catalog_),
+      budget_{kMostMeasured - 1} {
   const Nanos length = std::min(question.window.to, trace.end) - origin_;
   while ((length.count() >> bucket_shift_) >= kMostBuckets) ++bucket_shift_;
 }
 
-SliceGroup* Census::group_of(const Event& begin) {
-  Kind& kind = kinds_[raw(begin.schema)];
-  const SourceId source = catalog_.lane(begin.lane).source;
-  if (kind.last_lane && catalog_.lane(*kind.last_lane).source == source) return kind.last_group;
-  kind.last_lane = begin.lane;
+SliceGroup* Census::find_group(const Event& begin) {
   const Schema& schema = catalog_.schema(begin.schema);
-  const MachineId machine = catalog_.source(source).machine;
+  const MachineId machine = catalog_.source_of(begin.lane).machine;
   const auto [entry, is_new] = by_name_.try_emplace({schema.full_name(), machine});
-  if (!is_new) return kind.last_group = entry->second;
+  if (!is_new) return entry->second;
 
   const EventFilter filter(EventFilter::for_machine(question_.patterns, catalog_.machine(machine).name, "*"));
-  if (!filter.passes(schema.category, schema.name, true)) return kind.last_group = nullptr;
+  if (!filter.passes(schema.category, schema.name, true)) return nullptr;
   if (groups_.size() == kMostGroups) {
     overflowed_ = true;
-    return kind.last_group = nullptr;
+    return nullptr;
   }
   if (groups_.size() == 1 && !question_.patterns.empty()) all_ = groups_.front()->durations;
   const bool on_device = catalog_.lane(begin.lane).spec.kind == LaneKind::kQueue;
   groups_.push_back(std::make_unique<SliceGroup>(SliceGroup{schema.full_name(), machine, on_device}));
   groups_.back()->buckets.resize(kMostBuckets);
-  return kind.last_group = entry->second = groups_.back().get();
+  return entry->second = groups_.back().get();
 }
 
 void Census::keep_slow(SliceGroup& group, const Event& begin, const Event* end, const SliceAt& at,
@@ -76,34 +79,47 @@ void Census::keep_slow(SliceGroup& group, const Event& begin, const Event* end, 
   const auto longer = [](const Subject& a, const Subject& b) { return a.at.duration > b.at.duration; };
   group.slowest.insert(std::upper_bound(group.slowest.begin(), group.slowest.end(), slice, longer), slice);
   if (group.slowest.size() > question_.slowest) group.slowest.pop_back();
+  if (group.slowest.size() == question_.slowest) group.least_slow = group.slowest.back().at.duration;
 }
 
-void Census::count(const Event& begin, const Event* end, Nanos duration, bool open) {
-  if (begin.time > question_.window.to || begin.time + duration < question_.window.from) return;
-  if (where_ && !where_->matches({catalog_, begin, end})) return;
-  SliceGroup* group = group_of(begin);
-  if (group == nullptr) return;
-  group->durations.add(static_cast<double>(duration.count()), budget_);
-  if (all_) all_->add(static_cast<double>(duration.count()), budget_);
+// The rare part of counting a slice.
+void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open) {
+  const uint64_t lot = scattered(group.count);
+  if (group.count <= kMostMeasured || lot % kThinning == 0) {
+    const uint64_t weight = group.count <= kMostMeasured ? 1 : kThinning;
+    group.durations.add(static_cast<double>(duration.count()), budget_, weight);
+    if (all_) all_->add(static_cast<double>(duration.count()), budget_, weight);
+  }
+  const std::optional<size_t> flow = kinds_[raw(begin.schema)].flow;
+  const SliceAt at{group.machine, begin.tid, begin.time, duration, flow ? begin.payload[*flow] : 0};
+  if (duration > group.least_slow) keep_slow(group, begin, end, at, open);
+  if ((lot & group.sample_mask) == 0) group.sample.push_back({at, begin.lane});
+  if (group.sample.size() < kMostSampled) return;
+  group.sample_mask = group.sample_mask * 2 + 1;
+  uint64_t number = group.sample_mask;
+  std::erase_if(group.sample, [&](const SliceGroup::Sampled&) { return (scattered(++number) & 1) == 0; });
+}
 
+inline void Census::count(const Event& begin, const Event* end, SourceId source, Nanos duration, bool open) {
+  if (begin.time > window_.to || begin.time + duration < window_.from) return;
+  if (where_ && !where_->matches({catalog_, begin, end})) return;
+  Kind& kind = kinds_[raw(begin.schema)];
+  if (kind.last_source != source) [[unlikely]] {
+    kind.last_source = source;
+    kind.last_group = find_group(begin);
+  }
+  SliceGroup* group = kind.last_group;
+  if (group == nullptr) return;
   const int64_t place =
       std::clamp<int64_t>((begin.time - origin_).count() >> bucket_shift_, 0, kMostBuckets - 1);
   SliceGroup::Bucket& bucket = group->buckets[static_cast<size_t>(place)];
   ++bucket.count;
   bucket.total += static_cast<double>(duration.count());
   bucket.longest = std::max(bucket.longest, duration);
-
-  const bool slow = group->slowest.size() < question_.slowest || duration > group->slowest.back().at.duration;
-  const bool sampled = (scattered(group->durations.count()) & group->sample_mask) == 0;
-  if (!slow && !sampled) return;
-  const std::optional<size_t> flow = kinds_[raw(begin.schema)].flow;
-  const SliceAt at{group->machine, begin.tid, begin.time, duration, flow ? begin.payload[*flow] : 0};
-  if (slow) keep_slow(*group, begin, end, at, open);
-  if (sampled) group->sample.push_back({at, begin.lane});
-  if (group->sample.size() < kMostSampled) return;
-  group->sample_mask = group->sample_mask * 2 + 1;
-  uint64_t number = group->sample_mask;
-  std::erase_if(group->sample, [&](const SliceGroup::Sampled&) { return (scattered(++number) & 1) == 0; });
+  if (++group->count <= kMostMeasured || duration > group->least_slow ||
+      scattered(group->count) % kThinning == 0) {
+    keep(*group, begin, end, duration, open);
+  }
 }
 
 // The slices that a thread leaves open when it ends are not still going on.
@@ -133,11 +149,12 @@ void Census::add(std::span<const Event> events) {
       case EventKind::kEnd:
         if (const auto* slice = open_.end(stack_of(catalog_, event), event.schema).slice) {
           const Event begin = slice->note.get();
-          count(begin, &event, event.time - begin.time, false);
+          count(begin, &event, catalog_.lane(event.lane).source, event.time - begin.time, false);
         }
         break;
       case EventKind::kSpan:
-        count(event, nullptr, std::clamp(event.duration(), 0ns, kNever - std::max(event.time, 0ns)), false);
+        count(event, nullptr, catalog_.lane(event.lane).source,
+              std::clamp(event.duration(), 0ns, kNever - std::max(event.time, 0ns)), false);
         break;
       default:
         if (kinds_[raw(event.schema)].ends_thread) note_end_of_thread(event);
@@ -157,7 +174,7 @@ void Census::finish(const Overview& overview) {
     end.time = std::max(begin.time, overview.machine(source.machine).recorded.end);
     // Where records were lost, its end may have been among them.
     if (overview.may_lack_slices(begin.lane, {begin.time, end.time})) return;
-    count(begin, &end, end.time - begin.time, true);
+    count(begin, &end, source.id, end.time - begin.time, true);
   });
 }
 

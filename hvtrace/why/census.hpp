@@ -39,8 +39,10 @@ struct SliceGroup {
   std::string name;
   MachineId machine{};
   bool on_device = false;
-  Distribution durations{};
+  uint64_t count = 0;
+  Distribution durations{};        // Of a sample, once there are very many.
   std::vector<Subject> slowest{};  // The slowest first.
+  Nanos least_slow = -1ns;         // A slice must be longer to be among them.
   std::vector<Sampled> sample{};
   uint64_t sample_mask = 0;  // One slice in this many and one is sampled.
   std::vector<Bucket> buckets{};
@@ -71,17 +73,19 @@ class Census {
     EventKind kind = EventKind::kInstant;
     bool ends_thread = false;
     std::optional<size_t> flow;
-    std::optional<LaneId> last_lane;
-    SliceGroup* last_group = nullptr;
+    SourceId last_source{UINT32_MAX};
+    SliceGroup* last_group = nullptr;  // Of the slices of that source.
   };
 
-  SliceGroup* group_of(const Event& begin);
+  SliceGroup* find_group(const Event& begin);
   void note_end_of_thread(const Event& exit);
-  void count(const Event& begin, const Event* end, Nanos duration, bool open);
+  void count(const Event& begin, const Event* end, SourceId source, Nanos duration, bool open);
+  void keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open);
   void keep_slow(SliceGroup& group, const Event& begin, const Event* end, const SliceAt& at, bool open) const;
 
   const Catalog& catalog_;
   const Question& question_;
+  Window window_;
   std::optional<query::Expression> where_;
   Nanos origin_;
   int bucket_shift_ = 0;
@@ -91,7 +95,7 @@ class Census {
   std::map<std::pair<std::string, MachineId>, SliceGroup*> by_name_;
   std::vector<std::unique_ptr<SliceGroup>> groups_;
   std::optional<Distribution> all_;  // Once there is a second group, and the question has patterns.
-  SampleBudget budget_{size_t{1} << 20};
+  SampleBudget budget_;
   bool overflowed_ = false;
 };
 

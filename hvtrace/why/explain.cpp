@@ -18,7 +18,8 @@ constexpr int kLeastPartOfWorst = 4;
 // A VM that loses less than this part of its time to the host has no complaint.
 constexpr int kLeastPartLost = 20;
 // Since a baseline, less growth than this is within the spread of two good traces.
-constexpr double kNotableGrowth = 1.5;
+constexpr double kMedianGrowth = 1.1;
+constexpr double kTailGrowth = 1.5;
 
 Nanos percentile_of(const Distribution& durations, double percent) {
   return Nanos{static_cast<int64_t>(durations.percentile(percent))};
@@ -117,7 +118,7 @@ void add_statistics(const Case& found, Explanation& answer) {
     answer.p50 = answer.p99 = found.slowest_few().total();
     return;
   }
-  answer.slices = found.durations().count();
+  for (const SliceGroup* group : found.choice.groups) answer.slices += group->count;
   answer.p50 = percentile_of(found.durations(), 50);
   answer.p99 = percentile_of(found.durations(), 99);
   const Census& census = found.survey.census();
@@ -155,7 +156,7 @@ Mean beyond_baseline(const Case& found, const Question& question, Explanation& a
 
   const bool of_slices = found.choice.of == Choice::Of::kSlices;
   // One slice in a hundred is at p99, and half are at the median or above it.
-  const bool all_are_slower = of_slices && grew_by(answer.p50, before.p50, kNotableGrowth) &&
+  const bool all_are_slower = of_slices && grew_by(answer.p50, before.p50, kMedianGrowth) &&
                               (answer.p50 - before.p50) * 50 > answer.p99 - before.p99;
   const size_t outliers = found.outliers().count();
   const std::span<const Walked> compared =
@@ -169,7 +170,7 @@ Mean beyond_baseline(const Case& found, const Question& question, Explanation& a
     now.allow_for(then, of_slices ? 1 : 1.0 * walked.subject.at.duration / std::max(then.total(), 1ns));
   }
   answer.ranked = all_are_slower ? 0 : now.count();
-  return !of_slices || grew_by(now.total(), then.total(), kNotableGrowth) ? now : Mean();
+  return !of_slices || grew_by(now.total(), then.total(), all_are_slower ? 1 : kTailGrowth) ? now : Mean();
 }
 
 std::vector<Cause> causes_in(const std::vector<Mean::Ranked>& ranked) {

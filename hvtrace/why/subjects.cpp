@@ -21,7 +21,7 @@ bool is_longer(const Subject& a, const Subject& b) { return a.at.duration > b.at
 // that is done once. Among equals, the outermost has the longest slice.
 const SliceGroup* likeliest(const Census& census) {
   const auto rank = [](const std::unique_ptr<SliceGroup>& group) {
-    return std::tuple(group->name.starts_with("slice:"), !group->on_device, group->durations.count() >= 5,
+    return std::tuple(group->name.starts_with("slice:"), !group->on_device, group->count >= 5,
                       group->slowest.front().at.duration);
   };
   return std::max_element(census.groups().begin(), census.groups().end(),

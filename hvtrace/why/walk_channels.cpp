@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kMostSearched = size_t{1} << 16;
 constexpr size_t kMostKicks = 4;
 constexpr size_t kMostInVain = 256;
+// The stretches of a receiving thread that may lie between a delivery and its interrupt.
+constexpr ptrdiff_t kMostAwake = 8;
 
 bool is_by_thread(const Wakeup& wakeup) {
   return wakeup.reason == WakeReason::kThread || wakeup.reason == WakeReason::kThreadOrTimer;
@@ -91,6 +93,34 @@ const Wakeup* Walker::last_delivery(MachineId vm, Period period) const {
   return nullptr;
 }
 
+// Data for a hypervisor's thread that is already awake makes no wake-up. So if a peer that has woken that
+// thread ran again during one of its later wakes, the delivery is taken to have been then.
+std::optional<Wakeup> Walker::delivery_within(MachineId vm, Period period) const {
+  const Wakeup* seen = last_delivery(vm, period);
+  const Wakeup* known = seen != nullptr ? seen : last_delivery(vm, {timeline_.window.start, period.start});
+  std::optional<Wakeup> found = seen != nullptr ? std::optional(*seen) : std::nullopt;
+  if (known == nullptr || known->reason == WakeReason::kNetwork) return found;
+  const std::vector<Stretch>& peer = timeline_.thread({kHostMachine, known->waker}).stretches;
+  const std::span<const Stretch> receiver =
+      touching(timeline_.thread({kHostMachine, known->woken}).stretches,
+               {seen != nullptr ? seen->time : period.start, period.end});
+  const auto sleeps = [](const Stretch& stretch) { return stretch.state == ThreadState::kAsleep; };
+  const auto first =
+      seen != nullptr ? std::find_if(receiver.begin(), receiver.end(), sleeps) : receiver.begin();
+  for (auto stretch = receiver.end(); stretch != first && receiver.end() - stretch < kMostAwake;) {
+    if (sleeps(*--stretch)) continue;
+    const Period awake = overlap(period, *stretch);
+    const std::span<const Stretch> meanwhile = touching(peer, awake);
+    const auto ran = std::find_if(meanwhile.rbegin(), meanwhile.rend(),
+                                  [](auto& one) { return one.state == ThreadState::kOnCpu; });
+    if (ran == meanwhile.rend()) continue;
+    found = *known;
+    found->time = std::min(ran->end, awake.end);
+    break;
+  }
+  return found;
+}
+
 // The ports of a serial device share one interrupt, so each of hvtrace's own messages wakes the readers of
 // all. Such a reader goes back to sleep. Returns the wake-up that did bring something, or else the first.
 const Wakeup& Walker::serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since) const {
@@ -132,11 +162,12 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
 
   // The sender came before the interrupt, unless it was something else that ended the vCPU's halt.
   const Nanos due = interrupt_due(machine, wakeup, error);
-  const Wakeup* delivery = due < wakeup.time ? last_delivery(machine, {since - error, due}) : nullptr;
-  if (delivery == nullptr) delivery = last_delivery(machine, {since - error, wakeup.time + error});
+  std::optional<Wakeup> delivery =
+      due < wakeup.time ? delivery_within(machine, {since - error, due}) : std::nullopt;
+  if (!delivery) delivery = delivery_within(machine, {since - error, wakeup.time + error});
   const Chain guessing = chain.inferring();
   const Fill passes = [&](Period part) {
-    if (delivery == nullptr || delivery->reason == WakeReason::kNetwork) return unexplained(part);
+    if (!delivery || delivery->reason == WakeReason::kNetwork) return unexplained(part);
     const Blame carried =
         network ? Blame{Kind::kNetwork, name, "the network of " + name, "", "was slow to carry an answer"}
                 : culprits_.hypervisor(machine, "was slow to pass data on");
@@ -148,11 +179,11 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
     });
   };
   const Fill is_sent = [&](Period part) {
-    if (delivery == nullptr || delivery->reason == WakeReason::kNetwork) return unexplained(part);
+    if (!delivery || delivery->reason == WakeReason::kNetwork) return unexplained(part);
     const Chain host = guessing.then({kHostMachine, delivery->woken});
     follow(host, part, {kHostMachine, delivery->waker}, delivery->time);
   };
-  cut_at(period, delivery != nullptr ? delivery->time : due, is_sent, arrives);
+  cut_at(period, delivery ? delivery->time : due, is_sent, arrives);
 }
 
 // `waker` is a thread of that VM's hypervisor, which sent something at `time` for a thread of its guest.

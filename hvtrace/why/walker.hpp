@@ -144,6 +144,7 @@ class Walker {
   void from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time);
   void unless_kept_waiting(const Chain& chain, MachineId vm, Period period, const Fill& fill);
   const Wakeup* last_delivery(MachineId vm, Period period) const;
+  std::optional<Wakeup> delivery_within(MachineId vm, Period period) const;
   const Services& services(MachineId vm);
 
   const Overview& overview_;

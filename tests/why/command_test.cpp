@@ -106,7 +106,7 @@ TEST_F(WhyCommand, ABaselineShowsWhatChanged) {
     for (int i = 0; i < 40; ++i) {
       story.begin_query("SELECT");
       story.play(Story::episode("runs"), 11ms);
-      story.play(Story::episode("vm_hog"), 8ms);
+      story.play(Story::episode("vm_hog"), 2ms);
       if (i % 20 == 10) story.play(Story::episode("lock"), 200ms);
       story.end_query();
     }
@@ -116,7 +116,7 @@ TEST_F(WhyCommand, ABaselineShowsWhatChanged) {
   EXPECT_EQ(json_of("all.hvt")["causes"][0]["culprit"], "holder 51");
   const nlohmann::json changed = json_of("all.hvt --baseline good.hvt");
   EXPECT_EQ(changed["causes"][0]["culprit"], "VM web, running encoder");
-  EXPECT_NEAR(changed["causes"][0]["time_ns"].get<double>(), 8e6, 1e5);
+  EXPECT_NEAR(changed["causes"][0]["time_ns"].get<double>(), 2e6, 1e5);
   EXPECT_EQ(json_of("tail.hvt --baseline good.hvt")["verdict"],
             "Nothing is much slower than in the baseline.");
 

@@ -42,6 +42,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"reclaim", &Story::reclaim, Kind::kMemory, "reclaim on db"},
       {"pause", &Story::pause, Kind::kPaused, "VM db"},
       {"remote_server", &Story::remote_server, Kind::kRunning, "backend 60"},
+      {"reply_to_awake_hypervisor", &Story::reply_to_awake_hypervisor, Kind::kRunning, "backend 60"},
       {"network", &Story::network, Kind::kNetwork, "the network of db"},
       {"host_server", &Story::host_server, Kind::kRunning, "fio 301"},
       {"loopback", &Story::loopback, Kind::kRunning, "proxy 54"},
@@ -349,20 +350,40 @@ void Story::pause(Nanos length) {
   resume(WakeContext::kThread);
 }
 
-void Story::remote_server(Nanos length) {
+void Story::ask_backend(const std::function<void()>& works_and_replies) {
   stage.wake(kVcpuCore, kDbMain, kSharedCore.number);
   halt_for(5us);
   visit(kDbMain, [&] { stage.wake(kSharedCore, kWebMain, kSharedCore.number); });
   visit(kWebMain, [] {});
   receive(kWebGuest, kBackend);
-  stage.pass(length);
-  stage.wake(kWebCore, kWebMain, kSharedCore.number);
-  visit(kWebMain, [&] { stage.wake(kSharedCore, kDbMain, kSharedCore.number); });
+  works_and_replies();
   visit(kDbMain, [&] { resume(WakeContext::kThread); });
   receive(kGuest, kServer);
   // It tidies up for longer than the clocks are off. Otherwise no trace could tell it from the encoder.
   stage.pass(kLongestSkew);
   stage.switch_to(kWebGuest, kEncoder, kSleeps);
+}
+
+void Story::remote_server(Nanos length) {
+  ask_backend([&] {
+    stage.pass(length);
+    stage.wake(kWebCore, kWebMain, kSharedCore.number);
+    visit(kWebMain, [&] { stage.wake(kSharedCore, kDbMain, kSharedCore.number); });
+  });
+}
+
+// Only an acknowledgement, half way, wakes the hypervisor. For the reply, a timer has just done that.
+void Story::reply_to_awake_hypervisor(Nanos length) {
+  ask_backend([&] {
+    stage.pass(length / 2);
+    stage.wake(kWebCore, kWebMain, kSharedCore.number);
+    visit(kWebMain, [&] { stage.wake(kSharedCore, kDbMain, kSharedCore.number); });
+    visit(kDbMain, [] {});
+    stage.pass(length / 2);
+    stage.wake(kSharedCore, kDbMain, kSharedCore.number, WakeContext::kInterrupt);
+    stage.wake(kWebCore, kWebMain, kSharedCore.number);
+    visit(kWebMain, [] {});
+  });
 }
 
 // The packet interrupts an innocent thread on both machines.

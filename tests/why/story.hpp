@@ -54,6 +54,7 @@ class Story {
   void reclaim(Nanos length);
   void pause(Nanos length);
   void remote_server(Nanos length);
+  void reply_to_awake_hypervisor(Nanos length);
   void network(Nanos length);
   void host_server(Nanos length);
   void loopback(Nanos length);
@@ -71,6 +72,7 @@ class Story {
   void visit(Stage::Thread thread, const std::function<void()>& work, Stage::State state = Stage::kSleeps);
   void interrupt(Stage::Cpu cpu, const char* name, const std::function<void()>& handler);
   void receive(Stage::Cpu cpu, Stage::Thread thread);
+  void ask_backend(const std::function<void()>& works_and_replies);
   void request_disk(const std::function<void()>& in_host);
   void queue_behind(Stage::Thread submitter, Nanos length, const std::function<void()>& first_step);
   void wait_for_device(Stage::Type first, Nanos length);

@@ -334,6 +334,23 @@ TEST_F(Walk, ASleepOfMillionsOfRecordsIsReadInPiecesAndKeepsItsCause) {
   EXPECT_EQ(busy.causes.at(1).time, 50ms);
 }
 
+TEST_F(Walk, MillionsOfSlicesAreAllCountedAndTheSlowestIsFound) {
+  constexpr int kQueries = 1'500'000;
+  Story story(path, {});
+  for (int i = 0; i < kQueries; ++i) {
+    story.stage.record_of_server(Stage::kBegin, {""});
+    // The later ones are slower, and the percentiles see only a sample of those.
+    story.stage.pass(i == kQueries - 7 ? 5ms : i < 1'100'000 ? 9us : 19us);
+    story.stage.record_of_server(Stage::kEnd, {});
+  }
+  story.finish();
+  const why::Explanation answer = explain();
+  EXPECT_EQ(answer.slices, kQueries);
+  EXPECT_LT(abs(answer.p50 - 10us), 50ns);
+  EXPECT_LT(abs(answer.p99 - 20us), 100ns);
+  EXPECT_EQ(answer.slowest.at(0).duration, 5001us);
+}
+
 TEST_F(Walk, SamplesNameTheFunctionsOfRunningTime) {
   Story story(path, {});
   story.add_typical_queries(20);

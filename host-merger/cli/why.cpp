@@ -64,19 +64,20 @@ void check_options(const WhyArguments& arguments, const std::vector<std::string>
 
 void answer(WhyArguments& arguments, std::optional<TraceFile>& baseline, std::optional<OutputFile>& page) {
   TraceFile file(arguments.input);
-  const why::Trace trace = trace_with_slices(file, arguments.part);
   why::Question& question = arguments.question;
   question.window = file.window(arguments.part.from, arguments.part.to);
   question.with_arguments = !arguments.no_arguments;
-  if (question.window.from > trace.end) {
+  if (question.window.from > file.last_time()) {
     throw Error("--from is past the end of the trace, which lasts " +
-                format_duration(trace.end - file.catalog().trace().start));
+                format_duration(file.last_time() - file.catalog().trace().start));
   }
+  const why::Trace trace = trace_with_slices(file, arguments.part);
   if (question.where) {
     for (const std::string& sentence : question.where->unknown_arguments(trace.catalog)) warn(sentence);
   }
   std::optional<why::Trace> good;
-  if (baseline) question.baseline = &good.emplace(trace_with_slices(*baseline, arguments.part));
+  if (baseline)
+    question.baseline = &good.emplace(trace_with_slices(*baseline, {.slices = arguments.part.slices}));
   why::Explanation explanation = why::explain(trace, question);
   if (!file.complete()) {
     explanation.caveats.insert(

@@ -166,6 +166,25 @@ TEST_F(WithRelease1, EachReadsWhatTheOtherRecorded) {
   }
 }
 
+TEST_F(WithRelease1, ItReadsAFileWithSamples) {
+  SKIP_UNLESS(::geteuid() == 0, "sampling all CPUs needs root");
+  output_of({new_hvtrace, "record", "-o", path, "--no-kernel", "--profile", "499", "--", "sh", "-c",
+             "i=0; while [ $i -lt 100000 ]; do i=$((i + 1)); done"});
+  const size_t samples = open_whole(path).find("profile:sample").size();
+  EXPECT_GT(samples, 0U);
+  const std::string dumped = output_of({old_hvtrace, "dump", "--format", "jsonl", "-e", "profile:*", path});
+  EXPECT_EQ(std::ranges::count(dumped, '\n'), samples);
+  EXPECT_THAT(dumped, HasSubstr(R"("stack":"#0")"));
+}
+
+TEST_F(WithRelease1, ItsAgentGivesNoSamplesAndTheUserIsTold) {
+  const TestGuest guest(
+      test_image(folder, {"--file", released("bin/hvtrace-agent") + "=/bin/hvtrace-agent"}));
+  start({"--vm", guest.address("g"), "--profile", "-d", "500ms"});
+  EXPECT_THAT(finish().find("g/profile:*"), IsEmpty());
+  EXPECT_THAT(recorder->output(), ContainsRegex("warning: g: [^\n]*--profile"));
+}
+
 TEST_F(WithRelease1, ItsClientUsesThisService) {
   const Service service;
   const auto client = [&](const Words& arguments) {

@@ -10,6 +10,7 @@ namespace {
 
 // A cause below this share is not worth a word of advice.
 constexpr double kNotableShare = 0.2;
+constexpr Nanos kNotableSilence = 500ms;
 
 class Caveats {
  public:
@@ -29,6 +30,7 @@ class Caveats {
   std::vector<std::string> list() {
     for (const MachineId machine : involved_) add_losses(machine);
     add_bound();
+    for (const MachineId machine : involved_) add_early_end(machine);
     for (const MachineId machine : involved_) add_missing_events(machine);
     for (const MachineId machine : involved_) add_pauses(machine);
     add_doubts();
@@ -75,17 +77,30 @@ class Caveats {
   }
 
   void add_bound() {
-    if (choice_.of != Choice::Of::kSlices || !has_vcpus(slowest_.front().subject.at.machine)) return;
-    const SliceAt& slice = slowest_.front().subject.at;
-    Nanos bound{};
-    for (const SourceInfo& source : catalog_.sources()) {
-      if (source.machine == slice.machine && source.role == SourceRole::kKernel)
-        bound = std::max(bound, catalog_.status(source.id).median_error);
-    }
-    if (bound < slice.duration / 20) return;
-    say("The clock of {} is known to within {}, which blurs what it waited for on the host. --sync precise "
-        "narrows that.",
-        name_of(slice.machine), format_duration(bound));
+    const auto is_blurred = [&](const Walked& walked) {
+      return has_vcpus(walked.subject.at.machine) && walked.subject.bound > walked.subject.at.duration / 20;
+    };
+    const auto blurred = std::find_if(slowest_.begin(), slowest_.end(), is_blurred);
+    if (blurred == slowest_.end()) return;
+    say("In a slice of {}, the clock of {} is known to within {}, which blurs what it waited for on the "
+        "host. "
+        "--sync precise narrows that.",
+        format_duration(blurred->subject.at.duration), name_of(blurred->subject.at.machine),
+        format_duration(blurred->subject.bound));
+  }
+
+  void add_early_end(MachineId machine) {
+    const Nanos missing = coverage(kHostMachine).recorded.end - coverage(machine).recorded.end;
+    const auto has_vanished = [&](const SourceInfo& source) {
+      return source.machine == machine && catalog_.status(source.id).ending == Ending::kVanished;
+    };
+    if (coverage(machine).evidence == 0 || missing < kNotableSilence ||
+        std::none_of(catalog_.sources().begin(), catalog_.sources().end(), has_vanished))
+      return;
+    say("The agent of {} stopped answering, and its last {} are missing. --from {} explains that time from "
+        "the host's side.",
+        name_of(machine), format_duration(missing),
+        fmt::format("{}ms", (coverage(machine).recorded.end - catalog_.trace().start) / 1ms + 1));
   }
 
   void add_missing_events(MachineId machine) {
@@ -145,7 +160,7 @@ class Caveats {
 
   void add_options() {
     if (choice_.of == Choice::Of::kVcpus || choice_.of == Choice::Of::kNothing) {
-      say("The trace has no slices. --slice at recording, or --thread now, would explain single requests.");
+      say("There are no slices here. --slice at recording, or --thread now, would explain single requests.");
       return;
     }
     if (const Mean::Ranked* running = notable(Kind::kRunning);

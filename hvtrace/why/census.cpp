@@ -72,6 +72,7 @@ SliceGroup* Census::find_group(const Event& begin) {
 void Census::keep_slow(SliceGroup& group, const Event& begin, const Event* end, const SliceAt& at,
                        bool open) const {
   Subject slice{at, begin.lane, std::nullopt, open, group.name};
+  slice.bound = std::max(begin.error, end != nullptr ? end->error : 0ns);
   if (question_.with_arguments) {
     add_arguments(catalog_.schema(begin.schema), begin, slice.arguments);
     if (end != nullptr) add_arguments(catalog_.schema(end->schema), *end, slice.arguments);
@@ -167,7 +168,7 @@ void Census::finish(const Overview& overview) {
     const Event begin = slice.note.get();
     const SourceInfo& source = catalog_.source_of(begin.lane);
     const Ending ending = catalog_.status(source.id).ending;
-    if (ending != Ending::kRunning && ending != Ending::kStopped) return;
+    if (ending == Ending::kUnregistered || ending == Ending::kDied) return;
     const auto ended = ended_.find(thread_key(source.machine, begin.tid));
     if (ended != ended_.end() && ended->second >= begin.time) return;
     Event end = begin;

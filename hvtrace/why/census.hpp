@@ -20,6 +20,7 @@ struct Subject {
   bool open = false;
   std::string name{};
   std::vector<Argument> arguments{};
+  Nanos bound{};  // The wider of those of its begin and its end.
 };
 
 // The slices of one name on one machine.

@@ -76,7 +76,8 @@ std::string text_of(const Argument& argument) {
 
 std::string text_of(const SlowSlice& slice, const Explanation& answer) {
   std::string text =
-      fmt::format("The slowest: {}{} at {}", format_duration(slice.duration), slice.open ? " so far," : "",
+      fmt::format("{}: {}{} at {}", answer.latency.empty() ? printable(slice.name) : "The slowest",
+                  format_duration(slice.duration), slice.open ? " so far," : "",
                   format_duration(slice.start - answer.trace_start));
   for (const Argument& argument : slice.arguments) text += ", " + text_of(argument);
   text += "\n";

@@ -146,7 +146,7 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
   const std::string& name = culprits_.machine_name(machine);
   const bool network = wakeup.reason == WakeReason::kNetwork;
   const Blame outside{Kind::kNetwork, name, "the network of " + name, "",
-                      "brought no answer sooner, from a peer that was not traced"};
+                      "brought its answer no sooner, and the trace does not show the sender"};
   const std::string interrupt(timeline_.text(wakeup.interrupt));
   const Fill unexplained = [&](Period part) {
     if (network) return emit(chain, part, outside, "waits for the network");

@@ -46,11 +46,12 @@ std::span<const BlockRequest> around(const std::vector<BlockRequest>& requests, 
 }
 
 std::string words_for_limit(size_t limit, uint64_t per_second) {
-  constexpr std::array<const char*, DiskLimits::kCount> kUnits{"requests", "reads",     "writes",
-                                                               "",         " of reads", " of writes"};
-  return limit < DiskLimits::kBytes
-             ? fmt::format("{} {} a second", format_count(per_second), kUnits.at(limit))
-             : fmt::format("{}{} a second", format_size(per_second), kUnits.at(limit));
+  constexpr std::array<const char*, DiskLimits::kCount> kUnits{"request", "read",      "write",
+                                                               "",        " of reads", " of writes"};
+  if (limit >= DiskLimits::kBytes)
+    return fmt::format("{}{} a second", format_size(per_second), kUnits.at(limit));
+  return fmt::format("{} {}{} a second", format_count(per_second), kUnits.at(limit),
+                     per_second == 1 ? "" : "s");
 }
 
 }  // namespace

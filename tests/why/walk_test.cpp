@@ -255,7 +255,22 @@ TEST_F(Walk, WithoutTheHostsEventsARunningGuestIsBelievedOnlyIfItsVcpuDidNotWait
 
 TEST_F(Walk, ABoundNearTheSlicesLengthHidesTheHost) {
   tell({{"host_hog", 100ms}}, {.bound = 60ms, .skew = 50ms});
-  EXPECT_EQ(explain().verdict, "Unknown: the clock of db is too uncertain to match it with the host.");
+  const why::Explanation answer = explain();
+  EXPECT_EQ(answer.verdict, "Unknown: the clock of db is too uncertain to match it with the host.");
+  EXPECT_THAT(answer.caveats.at(0), HasSubstr("known to within 60.0 ms"));
+}
+
+TEST_F(Walk, AGuestThatFellSilentIsExplainedFromTheHostAfterThat) {
+  Story story(path, {});
+  story.add_typical_queries(20);
+  story.begin_query("SELECT");
+  story.stage.pass(1ms);
+  story.play(Story::episode("quota"), 2s);
+  story.stage.vanish(Stage::kDb);
+  story.stage.finish();
+  EXPECT_THAT(explain().caveats,
+              Contains(testing::MatchesRegex("The agent of db stopped answering, .* --from 22ms .*")));
+  EXPECT_EQ(explain({.window = {100s + 22ms}}).causes.at(0).kind, Kind::kQuota);
 }
 
 TEST_F(Walk, TheEventsOfRelease1ExplainWhatTheyCanAndBlameNobodyWrongly) {

@@ -32,7 +32,7 @@ void Tally::add(const Tally& other) {
   for (const auto& [thread, waited] : other.via) via[thread] = {via[thread].time + waited.time, waited.depth};
 }
 
-Tally& Account::add(Step step, const Blame& blame, bool asleep) {
+void Account::add(Step step, const Blame& blame, bool asleep) {
   (asleep ? by_kind_.others : by_kind_.own).at(raw(step.kind)) += step.duration;
   Tally& tally = tallies_[{blame.kind, blame.machine, blame.group}];
   tally.time += step.duration;
@@ -47,7 +47,7 @@ Tally& Account::add(Step step, const Blame& blame, bool asleep) {
     if (tally.via.size() >= kMostListed && !tally.via.contains(key)) continue;
     tally.via[key] = {tally.via[key].time + step.duration, depth};
   }
-  if (most_steps_ == 0) return tally;
+  if (most_steps_ == 0) return;
 
   if (!steps_.empty() && steps_.back().start + steps_.back().duration == step.start &&
       continues(steps_.back(), step)) {
@@ -56,12 +56,13 @@ Tally& Account::add(Step step, const Blame& blame, bool asleep) {
     steps_.push_back(std::move(step));
   }
   if (steps_.size() > 2 * most_steps_) join_steps();
-  return tally;
 }
 
-void Account::add_stack(Tally& tally, const NamedThread& thread, const std::string& function,
+void Account::add_stack(const Blame& blame, const NamedThread& thread, const std::string& function,
                         std::span<const std::string> frames, Nanos time) {
-  add_listed(tally.functions, function, time);
+  const auto tally = tallies_.find({blame.kind, blame.machine, blame.group});
+  if (tally == tallies_.end()) return;
+  add_listed(tally->second.functions, function, time);
   if (most_steps_ == 0) return;
   std::vector<std::string> stack{thread.machine, thread.name};
   stack.insert(stack.end(), frames.rbegin(), frames.rend());

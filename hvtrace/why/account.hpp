@@ -55,10 +55,10 @@ class Account {
   // With more steps than this, the shortest are joined to their neighbours. The sums stay exact.
   explicit Account(size_t most_steps) : most_steps_(most_steps) {}
 
-  // Steps may come in any order. Returns the tally that it went to.
-  Tally& add(Step step, const Blame& blame, bool asleep);
-  // `frames` are the innermost first. The time was a part of `tally`.
-  void add_stack(Tally& tally, const NamedThread& thread, const std::string& function,
+  // Steps may come in any order.
+  void add(Step step, const Blame& blame, bool asleep);
+  // `frames` are the innermost first. It is passed over unless a step has been put down to `blame`.
+  void add_stack(const Blame& blame, const NamedThread& thread, const std::string& function,
                  std::span<const std::string> frames, Nanos time);
   std::vector<Step> take_path();
 

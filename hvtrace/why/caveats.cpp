@@ -142,7 +142,16 @@ class Caveats {
   void add_doubts() {
     const auto open =
         std::count_if(slowest_.begin(), slowest_.end(), [](auto& walked) { return walked.subject.open; });
-    if (open > 0) say("{} of the slowest had not ended when the trace did. Record for longer.", open);
+    const uint64_t missed = survey_.census().missed_ends();
+    if (open > 0) {
+      say("{} of the slowest had not ended when the trace did. {}", open,
+          missed > 0 ? "They may have missed their ends too." : "Record for longer.");
+    }
+    if (missed > 0) {
+      say("{} of the slices never came to an end, as when a request fails. Those are left out. --slice takes "
+          "a list of ends.",
+          format_count(missed));
+    }
     if (!causes_.empty() && causes_.front().cause.inferred) {
       say("No event ties the steps to the first cause together: it is inferred from times and wake-ups{}.",
           causes_.front().ambiguous ? ", with several requests in flight" : "");

@@ -86,7 +86,9 @@ void Census::keep_slow(SliceGroup& group, const Event& begin, const Event* end, 
 // The rare part of counting a slice.
 void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open) {
   const uint64_t lot = scattered(group.count);
-  if (group.count <= kMostMeasured || lot % kThinning == 0) {
+  // An open slice's length is only its least, which says something only if it is long already.
+  const bool measures = !open || group.durations.count() == 0 || duration > group.median();
+  if (measures && (group.count <= kMostMeasured || lot % kThinning == 0)) {
     const uint64_t weight = group.count <= kMostMeasured ? 1 : kThinning;
     group.durations.add(static_cast<double>(duration.count()), budget_, weight);
     if (all_) all_->add(static_cast<double>(duration.count()), budget_, weight);
@@ -94,7 +96,7 @@ void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos
   const std::optional<size_t> flow = kinds_[raw(begin.schema)].flow;
   const SliceAt at{group.machine, begin.tid, begin.time, duration, flow ? begin.payload[*flow] : 0};
   if (duration > group.least_slow) keep_slow(group, begin, end, at, open);
-  if ((lot & group.sample_mask) == 0) group.sample.push_back({at, begin.lane});
+  if (!open && (lot & group.sample_mask) == 0) group.sample.push_back({at, begin.lane});
   if (group.sample.size() < kMostSampled) return;
   group.sample_mask = group.sample_mask * 2 + 1;
   uint64_t number = group.sample_mask;
@@ -138,9 +140,10 @@ void Census::note_end_of_thread(const Event& exit) {
 
 void Census::add(std::span<const Event> events) {
   while (kinds_.size() < catalog_.schemas().size()) {
-    const EventRole role(catalog_.schemas()[kinds_.size()]);
+    const Schema& schema = catalog_.schemas()[kinds_.size()];
+    const EventRole role(schema);
     kinds_.push_back({role.marker ? EventKind::kInstant : role.kind,
-                      role.sign == EventRole::Sign::kThreadEnds, role.flow});
+                      role.sign == EventRole::Sign::kThreadEnds, is_missed_end(schema), role.flow});
   }
   for (const Event& event : events) {
     switch (kinds_[raw(event.schema)].kind) {
@@ -149,6 +152,10 @@ void Census::add(std::span<const Event> events) {
         break;
       case EventKind::kEnd:
         if (const auto* slice = open_.end(stack_of(catalog_, event), event.schema).slice) {
+          if (kinds_[raw(event.schema)].missed_end) {
+            ++missed_ends_;
+            break;
+          }
           const Event begin = slice->note.get();
           count(begin, &event, catalog_.lane(event.lane).source, event.time - begin.time, false);
         }

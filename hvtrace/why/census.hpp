@@ -66,6 +66,8 @@ class Census {
   // Of all groups together. It needs a group.
   const Distribution& durations() const { return all_ ? *all_ : groups_.front()->durations; }
   bool overflowed() const { return overflowed_; }
+  // Slices that never came to their ends, and so have no length.
+  uint64_t missed_ends() const { return missed_ends_; }
   Nanos bucket_start(size_t bucket) const { return origin_ + static_cast<int64_t>(bucket) * bucket_width(); }
   Nanos bucket_width() const { return Nanos{int64_t{1} << bucket_shift_}; }
 
@@ -73,6 +75,7 @@ class Census {
   struct Kind {
     EventKind kind = EventKind::kInstant;
     bool ends_thread = false;
+    bool missed_end = false;
     std::optional<size_t> flow;
     SourceId last_source{UINT32_MAX};
     SliceGroup* last_group = nullptr;  // Of the slices of that source.
@@ -97,6 +100,7 @@ class Census {
   std::vector<std::unique_ptr<SliceGroup>> groups_;
   std::optional<Distribution> all_;  // Once there is a second group, and the question has patterns.
   SampleBudget budget_;
+  uint64_t missed_ends_ = 0;
   bool overflowed_ = false;
 };
 

@@ -156,7 +156,8 @@ Mean beyond_baseline(const Case& found, const Question& question, Explanation& a
 
   const bool of_slices = found.choice.of == Choice::Of::kSlices;
   // One slice in a hundred is at p99, and half are at the median or above it.
-  const bool all_are_slower = of_slices && grew_by(answer.p50, before.p50, kMedianGrowth) &&
+  const bool all_are_slower = !found.typical.empty() && !good->typical.empty() &&
+                              grew_by(answer.p50, before.p50, kMedianGrowth) &&
                               (answer.p50 - before.p50) * 50 > answer.p99 - before.p99;
   const size_t outliers = found.outliers().count();
   const std::span<const Walked> compared =

@@ -12,7 +12,7 @@ constexpr size_t kMostSearched = size_t{1} << 16;
 constexpr size_t kMostKicks = 4;
 constexpr size_t kMostInVain = 256;
 // The stretches of a receiving thread that may lie between a delivery and its interrupt.
-constexpr ptrdiff_t kMostAwake = 8;
+constexpr ptrdiff_t kMostAwake = 256;
 
 bool is_by_thread(const Wakeup& wakeup) {
   return wakeup.reason == WakeReason::kThread || wakeup.reason == WakeReason::kThreadOrTimer;
@@ -95,15 +95,22 @@ const Wakeup* Walker::last_delivery(MachineId vm, Period period) const {
 
 // Data for a hypervisor's thread that is already awake makes no wake-up. So if a peer that has woken that
 // thread ran again during one of its later wakes, the delivery is taken to have been then.
-std::optional<Wakeup> Walker::delivery_within(MachineId vm, Period period) const {
+std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, Nanos error) const {
+  const MachineId vm = cpu.first;
   const Wakeup* seen = last_delivery(vm, period);
   const Wakeup* known = seen != nullptr ? seen : last_delivery(vm, {timeline_.window.start, period.start});
   std::optional<Wakeup> found = seen != nullptr ? std::optional(*seen) : std::nullopt;
   if (known == nullptr || known->reason == WakeReason::kNetwork) return found;
+  // A delivery is the one if the guest has had little time since to take it.
+  Nanos chance{};
+  const Period since_seen{seen != nullptr ? seen->time : period.start, period.end};
+  for (const VcpuStretch& state : touching(timeline_.vcpu(vm, cpu.second), since_seen)) {
+    if (basic_state(state.state) != VcpuState::kPreempted) chance += length_of(overlap(since_seen, state));
+  }
+  if (seen != nullptr && chance <= kLongestDelivery + 2 * error) return found;
   const std::vector<Stretch>& peer = timeline_.thread({kHostMachine, known->waker}).stretches;
   const std::span<const Stretch> receiver =
-      touching(timeline_.thread({kHostMachine, known->woken}).stretches,
-               {seen != nullptr ? seen->time : period.start, period.end});
+      touching(timeline_.thread({kHostMachine, known->woken}).stretches, since_seen);
   const auto sleeps = [](const Stretch& stretch) { return stretch.state == ThreadState::kAsleep; };
   const auto first =
       seen != nullptr ? std::find_if(receiver.begin(), receiver.end(), sleeps) : receiver.begin();
@@ -163,8 +170,9 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
   // The sender came before the interrupt, unless it was something else that ended the vCPU's halt.
   const Nanos due = interrupt_due(machine, wakeup, error);
   std::optional<Wakeup> delivery =
-      due < wakeup.time ? delivery_within(machine, {since - error, due}) : std::nullopt;
-  if (!delivery) delivery = delivery_within(machine, {since - error, wakeup.time + error});
+      due < wakeup.time ? delivery_within({machine, wakeup.cpu}, {since - error, due}, 0ns) : std::nullopt;
+  if (!delivery)
+    delivery = delivery_within({machine, wakeup.cpu}, {since - error, wakeup.time + error}, error);
   const Chain guessing = chain.inferring();
   const Fill passes = [&](Period part) {
     if (!delivery || delivery->reason == WakeReason::kNetwork) return unexplained(part);

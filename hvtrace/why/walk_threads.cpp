@@ -48,10 +48,10 @@ void Walker::stretch(const Chain& chain, Period period, const Stretch& stretch) 
   switch (stretch.state) {
     case ThreadState::kOnCpu: {
       const CpuKey cpu{chain.thread.machine, stretch.cpu};
-      const Fill runs = [&](Period part) {
-        emit(chain, part, culprits_.itself(Kind::kRunning, chain.thread, "was running"), "runs");
-      };
-      return on_vcpu(chain, cpu, period, stretch.error, Need::kRunning, runs);
+      const Blame runs = culprits_.itself(Kind::kRunning, chain.thread, "was running");
+      on_vcpu(chain, cpu, period, stretch.error, Need::kRunning,
+              [&](Period part) { emit(chain, part, runs, "runs"); });
+      return add_samples(chain, period, runs);
     }
     case ThreadState::kRunnable:
       return runnable(chain, period, stretch);

@@ -7,8 +7,6 @@
 namespace hvtrace::why {
 namespace {
 
-// An interrupt's handler has run by the time its vCPU has spent this long in the guest.
-constexpr Nanos kLongestDelivery = 2ms;
 // A guest's thread that was on its CPU this briefly is believed with no word from the host.
 constexpr Nanos kBriefRun = 2ms;
 

@@ -136,26 +136,28 @@ void Walker::emit_step(const Chain& chain, Period period, const Blame& blame, co
   for (const Chain* link = chain.waiter; link != nullptr; link = link->waiter) {
     step.via[link->depth] = culprits_.named(link->thread);
   }
-  add_stacks(chain, period, blame.kind, account_->add(std::move(step), blame, chain.asleep));
-}
+  account_->add(std::move(step), blame, chain.asleep);
 
-void Walker::add_stacks(const Chain& chain, Period period, Kind kind, Tally& tally) {
-  const std::vector<Sample>& samples = timeline_.thread(chain.thread).samples;
-  const auto before = [](const Sample& sample, Nanos time) { return sample.time < time; };
-  const auto first = std::lower_bound(samples.begin(), samples.end(), period.start, before);
-  const auto last = std::lower_bound(first, samples.end(), period.end, before);
-  const bool runs = kind == Kind::kRunning || (kind == Kind::kMemory && first != last);
-  for (auto sample = first; runs && sample != last; ++sample) {
-    const std::span<const std::string> frames = timeline_.frames(sample->frames);
-    if (!frames.empty())
-      account_->add_stack(tally, culprits_.named(chain.thread), frames.front(), frames, sample->period);
-  }
   const std::span<const std::string> frames = timeline_.frames(chain.frames);
-  if (runs || frames.empty() || is_withholding(kind)) return;
+  if (frames.empty() || blame.kind == Kind::kRunning || is_withholding(blame.kind)) return;
   const Chain* sleeper = &chain;
   while (sleeper->waiter != nullptr && sleeper->waiter->frames == chain.frames) sleeper = sleeper->waiter;
-  account_->add_stack(tally, culprits_.named(sleeper->thread), place_of_sleep(frames), frames,
+  account_->add_stack(blame, culprits_.named(sleeper->thread), place_of_sleep(frames), frames,
                       length_of(period));
+}
+
+// For all of a thread's time on its CPU. Its steps would not do: a guest's sample comes with a timer's
+// interrupt, and so lies just where the hypervisor has a step.
+void Walker::add_samples(const Chain& chain, Period period, const Blame& blame) {
+  const std::vector<Sample>& samples = timeline_.thread(chain.thread).samples;
+  auto sample = std::partition_point(samples.begin(), samples.end(),
+                                     [&](const Sample& one) { return one.time < period.start; });
+  for (; sample != samples.end() && sample->time < period.end; ++sample) {
+    const std::span<const std::string> frames = timeline_.frames(sample->frames);
+    if (frames.empty()) continue;
+    account_->add_stack(chain.within != nullptr ? *chain.within : blame, culprits_.named(chain.thread),
+                        frames.front(), frames, sample->period);
+  }
 }
 
 }  // namespace hvtrace::why

@@ -56,6 +56,9 @@ class Walker {
  private:
   using Fill = std::function<void(Period)>;
 
+  // An interrupt's handler has run by the time its vCPU has spent this long in the guest.
+  static constexpr Nanos kLongestDelivery = 2ms;
+
   // What a guest needs of a vCPU.
   enum class Need : uint8_t {
     kRunning,  // It has a thread on it, so a sleep is not idle.
@@ -89,7 +92,7 @@ class Walker {
   // walker.cpp
   void emit(const Chain& chain, Period period, const Blame& blame, const std::string& action);
   void emit_step(const Chain& chain, Period period, const Blame& blame, const std::string& action);
-  void add_stacks(const Chain& chain, Period period, Kind kind, Tally& tally);
+  void add_samples(const Chain& chain, Period period, const Blame& blame);
   void unknown(const Chain& chain, Period period, std::string reason);
   void where_recorded(const Chain& chain, MachineId machine, Period period, const Fill& fill);
   void unless_paused(const Chain& chain, MachineId machine, Period period, const Fill& fill);
@@ -144,7 +147,7 @@ class Walker {
   void from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time);
   void unless_kept_waiting(const Chain& chain, MachineId vm, Period period, const Fill& fill);
   const Wakeup* last_delivery(MachineId vm, Period period) const;
-  std::optional<Wakeup> delivery_within(MachineId vm, Period period) const;
+  std::optional<Wakeup> delivery_within(const CpuKey& cpu, Period period, Nanos error) const;
   const Services& services(MachineId vm);
 
   const Overview& overview_;

@@ -13,7 +13,7 @@
 
 namespace hvtrace::wire {
 
-// Raised for additions too, so that a peer can tell what the other understands. Version 2 has slices,
+// Raised for additions too, so that a peer can tell what the other understands. Version 2 has static probes,
 // samples, and the listing of a file's probes.
 inline constexpr uint32_t kVersion = 2;
 

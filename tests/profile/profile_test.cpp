@@ -93,6 +93,13 @@ TEST_F(Profile, NamesAHotFunctionAndItsCallersWithoutFramePointers) {
       ContainsRegex("host;" + name + ";_start;[^ ]*;main;planted::compute;void_planted::hot<int> [0-9]+\n"));
 }
 
+// Reading the tables of the first programs that it meets takes that thread many periods.
+TEST_F(Profile, TheThreadThatNamesSamplesDoesNotNameItsOwn) {
+  NEEDS_PERF();
+  const Trace trace = sample({app, "compute", "500"});
+  EXPECT_GT(count_with(trace.find("profile:sample"), "^.naming samples.$"), 0U);
+}
+
 TEST_F(Profile, KernelFramesComeBeforeThoseOfTheirCaller) {
   NEEDS_PERF();
   expect_mostly(samples_of(sample({app, "read", "200"}), name),

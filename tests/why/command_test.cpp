@@ -83,6 +83,21 @@ TEST_F(WhyCommand, OptionsChooseTheSlices) {
   EXPECT_EQ(made["subject"], "slice:turn on db");
 }
 
+TEST_F(WhyCommand, ASliceThatMissedItsEndIsNotTakenForASlowOne) {
+  Story story(folder / "t.hvt", {});
+  for (int i = 0; i < 10; ++i) {
+    story.stage.record({Stage::kDb}, Stage::kLocalSend);
+    story.stage.pass(i == 5 ? 1s : 1ms);
+    if (i != 5) story.stage.record({Stage::kDb}, Stage::kPageReady);
+  }
+  story.finish();
+  const nlohmann::json answer =
+      json_of("t.hvt --slice 'db/job=event:net:netif_rx..kvm:kvm_async_pf_ready'");
+  EXPECT_EQ(answer["slices"], 9);
+  EXPECT_LT(answer["p99_ns"], 2'000'000);
+  EXPECT_THAT(answer["caveats"].dump(), HasSubstr("1 of the slices never came to an end"));
+}
+
 TEST_F(WhyCommand, NoArgsKeepsArgumentsOutOfEveryOutput) {
   write("t.hvt", "runs", "lock");
   const std::string all = "hvtrace why t.hvt $0 --html p.html && hvtrace why t.hvt $0 --json && cat p.html";

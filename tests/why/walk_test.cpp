@@ -217,6 +217,17 @@ TEST_F(Walk, AQueryThatHasNotEndedCounts) {
   EXPECT_THAT(answer.caveats, Contains(HasSubstr("had not ended")));
 }
 
+TEST_F(Walk, AQueryThatHasOnlyJustBegunIsNotTypical) {
+  Story story(path, {});
+  story.add_query("sleeps", 100ms);
+  story.begin_query("SELECT");
+  story.finish();
+  const why::Explanation answer = explain();
+  EXPECT_EQ(answer.slices, 2U);
+  EXPECT_GT(answer.p50, 100ms);
+  EXPECT_EQ(answer.typical.at(0).kind, Kind::kTimer);
+}
+
 TEST_F(Walk, NobodyIsBlamedWhereRecordsWereLost) {
   for (const Stage::Machine machine : {Stage::kHost, Stage::kDb}) {
     Story story(path, {});

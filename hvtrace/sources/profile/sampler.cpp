@@ -1,6 +1,7 @@
 #include "sources/profile/sampler.hpp"
 
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -73,6 +74,7 @@ void Sampler::stop() {
 // time that has passed, each sample comes after the changes that it depends on, whichever CPU made them.
 void Sampler::drain(Nanos until, bool last) {
   if (!sampling_) return;
+  own_thread_ = Tid{::gettid()};
   std::vector<PerfRecord> records;
   bool missed_changes = false;
   for (PerfRing& ring : changes_) {
@@ -133,6 +135,9 @@ void Sampler::take_sample(const PerfRecord& record) {
   fields.next<Nanos>();
   // Threads outside this pid namespace have the id 0 as well as idle ones.
   if (tid == Tid{0} || !sampling_->config.wants(pid)) return;
+  // On a slow machine, naming a sample of this work can take longer than a period, and it would never catch
+  // up.
+  if (tid == own_thread_) return taken_[record.cpu].push_back({record.time, tid, "[naming samples]"});
   std::string stack;
   add_kernel_frames(fields, stack);
   // A thread has given up its id, and its memory, in the last moments of its exit.

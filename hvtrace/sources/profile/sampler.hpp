@@ -48,6 +48,7 @@ class Sampler {
   void add_user_frames(PerfFields& fields, const Process& process, Nanos time, std::string& stack);
 
   LocalSourceId source_;
+  Tid own_thread_ = kNoTid;  // The one that drains the rings.
   std::optional<Rings> prepared_;
   std::optional<Rings> sampling_;
   std::vector<PerfRing>

@@ -116,9 +116,9 @@ std::string latency_chart(const why::Explanation& explanation) {
                                         "its line reaches the longest of them.",
                                         format_duration(explanation.bucket_width))
                                   : "A dot is one slice.";
-  return fmt::format(
-      "{}</div>\n{}<p class=\"note\">{}{}</p>\n", html, time_labels(explanation, from, to - from), dots,
-      marked.empty() ? "" : " The numbered ones are drawn to their ends, and taken apart below.");
+  return fmt::format("{}</div>\n{}<p class=\"note\">{}{}</p>\n", html,
+                     time_labels(explanation, from, to - from), dots,
+                     marked.empty() ? "" : " The numbered ones are shown below.");
 }
 
 }  // namespace hvtrace::analysis

@@ -243,6 +243,7 @@ class Writer {
     table.bars_fill_row = true;
     const std::vector<SliceInfo> slowest = survey_.slowest();
     std::vector<why::SliceAt> places;
+    places.reserve(slowest.size());
     for (const SliceInfo& slice : slowest) {
       places.push_back(
           {catalog_.source_of(slice.lane).machine, slice.tid, slice.start, slice.duration, slice.flow});

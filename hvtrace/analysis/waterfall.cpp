@@ -84,7 +84,11 @@ class Waterfall {
       const why::NamedThread& next = at + 1 < waits ? step.via[at + 1] : step.thread;
       row = add_to_row(row, key_of(step.via[at]) + " waits " + key_of(next), {&step.via[at], &next}, step);
     }
-    add_to_row(row, fmt::format("{} {} {}", key_of(step.thread), name_of(step.kind), step.culprit),
+    // The action of a wait for a CPU names its holder, so two such rows would read alike.
+    const bool wants_cpu = step.kind == why::Kind::kCpuWait || step.kind == why::Kind::kPreempted;
+    add_to_row(row,
+               fmt::format("{} {} {}", key_of(step.thread), name_of(step.kind),
+                           wants_cpu ? step.action : step.culprit),
                {&step.thread}, step);
   }
 
@@ -96,6 +100,12 @@ class Waterfall {
                      [](const Row* a, const Row* b) { return a->time > b->time; });
     order.resize(std::min(order.size(), kMostRows));
     for (Row* row : order) row->shown = percent(row->time, slice_.duration) >= kLeastRowPercent;
+    // A wait with no row under it would be counted again among the rest.
+    for (auto row = rows_.rbegin(); row != rows_.rend(); ++row) {
+      const auto is_shown = [&](size_t child) { return rows_[child].shown; };
+      if (row->waits_for != nullptr)
+        row->shown = std::any_of(row->children.begin(), row->children.end(), is_shown);
+    }
   }
 
   // The steps of the rows that are not shown go to `rest`.

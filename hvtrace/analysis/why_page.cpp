@@ -78,6 +78,8 @@ dd { margin: 0; min-width: 0; max-height: 11.6em; overflow-y: auto; white-space:
   border-right: 1px solid Canvas; border-radius: 2px; }
 .place { background: #c9d3dd; } .f0 { background: #f6b26b; } .f1 { background: #f8cb7e; }
 .f2 { background: #f29e74; } .f3 { background: #f4d98b; }
+@media (max-width: 900px) { .fall tr > :nth-child(5) { display: none; } .does, .track { min-width: 8em; }
+  .fall .text { max-width: 10em; } }
 @media (max-width: 640px) { .times :nth-child(even), .causes .size { display: none; } }
 )";
 
@@ -132,8 +134,9 @@ std::string via_html(const std::vector<why::NamedThread>& via) {
 
 // What the culprit did, and under it what else is known.
 std::string culprit_html(const why::Cause& cause) {
-  std::string html = fmt::format("<p>{}{}</p>", escaped(why::clause_of(cause), kLongestSentence),
-                                 cause.inferred ? R"( <span class="note">(inferred from times)</span>)" : "");
+  const std::string clause = why::clause_of(cause);
+  std::string html = fmt::format("<p>{}{}</p>", escaped(clause, kLongestSentence),
+                                 cause.inferred ? R"( <span class="note">(inferred)</span>)" : "");
   const auto add_note = [&](std::string_view lead, const std::string& note) {
     if (!note.empty()) html += fmt::format(R"(<p class="note">{}{}</p>)", lead, note);
   };
@@ -143,7 +146,10 @@ std::string culprit_html(const why::Cause& cause) {
     functions += fmt::format("{}<code>{}</code> {}", functions.empty() ? "" : ", ",
                              escaped(function.name, kLongestName), share_text(function.share));
   }
-  add_note("in ", functions);
+  // The first line has named a function that is all of it.
+  const bool is_said =
+      cause.functions.size() == 1 && clause.find(cause.functions[0].name) != std::string::npos;
+  add_note("in ", is_said ? "" : functions);
   return html;
 }
 

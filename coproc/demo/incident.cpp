@@ -20,11 +20,11 @@
 
 #include "protocol.hpp"
 
-// It is outside the namespace so that a profile gives it a short name.
-[[gnu::noipa]] uint32_t rebuild_index(uint32_t steps) {
-  uint32_t state = steps;
-  for (uint32_t step = 0; step < steps; ++step) state = (state ^ state >> 15) * 2654435761U + step;
-  return state;
+// It is outside the namespace so that a profile gives it a short name. The volatile keeps its work from being
+// optimized away.
+[[gnu::noinline]] void rebuild_index(uint32_t steps) {
+  volatile uint32_t state = steps;
+  for (uint32_t step = 0; step < steps; ++step) state = state * 2654435761U + step;
 }
 
 namespace demo {
@@ -47,6 +47,11 @@ uint32_t steps_for(std::chrono::nanoseconds time) {
     quickest = std::min(quickest, std::chrono::steady_clock::now() - start);
   }
   return static_cast<uint32_t>(kSteps * time / quickest);
+}
+
+void outrank_all(pid_t thread) {
+  const sched_param priority{1};
+  require(::sched_setscheduler(thread, SCHED_FIFO, &priority) == 0, "give real-time priority");
 }
 
 // Returns once the host has acted on the cue.
@@ -88,9 +93,16 @@ Incident wake_a_hog() {
     for (char byte = 0; ::read(ends[0], &byte, 1) == 1;) rebuild_index(steps);
     ::_exit(0);
   }
-  const sched_param priority{1};
-  require(hog > 0 && ::sched_setscheduler(hog, SCHED_FIFO, &priority) == 0, "start the hog");
+  require(hog > 0, "start the hog");
+  outrank_all(hog);
   return {.during = [pipe = ends[1]] { require(::write(pipe, "!", 1) == 1, "wake the hog"); }};
+}
+
+// The agent has much to do for a profile, and must wait until the function has returned.
+Incident call_slow_function() {
+  const uint32_t steps = steps_for(kDelay);
+  outrank_all(::gettid());
+  return {.during = [steps] { rebuild_index(steps); }};
 }
 
 // Another thread takes the lock just before the request, and sleeps while it holds it.
@@ -142,7 +154,7 @@ Incident prepare_incident(std::string_view name) {
   if (name == "guest-hog") return wake_a_hog();
   if (name == "lock") return wait_for_a_lock();
   if (name == "reclaim") return outgrow_memory();
-  if (name == "slow-function") return {.during = [steps = steps_for(kDelay)] { rebuild_index(steps); }};
+  if (name == "slow-function") return call_slow_function();
   if (name == "pause") return {.during = cue_to_host(Cue::kBegin)};
   if (name != "host-hog") return {};
   // A host's scheduler lets a thread that hardly runs go before any hog, so each request has some work.

@@ -18,6 +18,7 @@ namespace {
 using demo::Message;
 
 constexpr size_t kSide = 96;
+constexpr uint32_t kMostPasses = 1 << 26;
 constexpr int kGuestPatienceMs = 60'000;
 
 // Zooms a little further into the Mandelbrot set with each request.
@@ -72,20 +73,21 @@ class Renderer {
     queue_.enqueueNDRangeKernel(kernel, cl::NullRange, {kSide, kSide}, {kSide, 4});
   }
 
-  // Finds how many passes make it slow on this device. A first run may be slow for other reasons, so the
-  // quicker of two counts.
+  // Finds how many passes make it slow on this device. The quickest of a few runs was disturbed least.
   void prepare_slow_kernel() {
     slow_kernel_ = compile(kSlowSource, "denoise");
-    const auto time_of_run = [&] {
-      const auto start = std::chrono::steady_clock::now();
-      enqueue(slow_kernel_, slow_passes_);
-      queue_.finish();
-      return std::chrono::steady_clock::now() - start;
-    };
-    slow_passes_ = 1024;
-    while (slow_passes_ < UINT32_MAX / 4 && std::min(time_of_run(), time_of_run()) < demo::kDelay / 2)
+    auto quickest = std::chrono::nanoseconds::zero();
+    for (slow_passes_ = 256; quickest < demo::kDelay / 20 && slow_passes_ < kMostPasses;) {
       slow_passes_ *= 2;
-    slow_passes_ *= 2;
+      quickest = std::chrono::nanoseconds::max();
+      for (int turn = 0; turn < 8; ++turn) {
+        const auto start = std::chrono::steady_clock::now();
+        enqueue(slow_kernel_, slow_passes_);
+        queue_.finish();
+        quickest = std::min(quickest, std::chrono::steady_clock::now() - start);
+      }
+    }
+    slow_passes_ *= static_cast<uint32_t>(std::clamp<int64_t>(2 * demo::kDelay / quickest, 1, 40));
   }
 
   cl::Context context_;

@@ -21,7 +21,7 @@ namespace {
 
 constexpr const char* kRequestPort = "org.hvtrace.demo.0";
 constexpr uint32_t kMaxRequests = 1'000'000;
-constexpr uint32_t kDemoProfileHz = 199;
+constexpr uint32_t kDemoProfileHz = 49;
 
 struct DemoArguments {
   std::string output = "demo.hvt";
@@ -78,7 +78,8 @@ int record_guest(EventLoop& loop, Interruption& interruption, RecordCommand& com
   if (const auto caller = sudo_caller()) guest.share_port(kRequestPort, *caller);
 
   command.recording.session.vms = {"demo=unix:" + guest.agent_socket()};
-  command.recording.session.precise_sync = true;
+  // Dense samples keep the agent busy, which would be a second incident.
+  command.recording.session.precise_sync = incident == nullptr;
   command.foreground.command = {find_part("demo-server"), guest.socket_of(kRequestPort),
                                 std::to_string(requests)};
   // Or PoCL would compile the kernel again during the first request.

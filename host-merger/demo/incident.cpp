@@ -19,7 +19,7 @@ constexpr const char* kCuePort = "org.hvtrace.demo.1";
 constexpr char kBeginCue = 'b';
 constexpr int kHogs = 16;
 
-constexpr int kDiskRequestsPerSecond = 25;
+constexpr int kDiskRequestsPerSecond = 10;
 constexpr size_t kDiskBytes = 1 << 20;
 constexpr Nanos kPauseLength = 300ms;
 constexpr int kQmpPatienceMs = 30'000;
@@ -119,10 +119,13 @@ void IncidentPlanter::start_hogs() {
   // A process is named after the link that it was started by.
   const std::string program = folder_ / "transcode";
   if (::symlink("/bin/sh", program.c_str()) != 0) throw_errno("cannot make the hog");
+  // A scheduler may share a CPU among sessions first, so each hog has its own. A helper leads a process
+  // group, and cannot begin a session, so setpriv sees to it that the hog ends with us.
+  const ChildOptions options{.command = {"setpriv", "--pdeathsig", "KILL", "setsid", program, "-c",
+                                         "kill -STOP $$; while :; do :; done"},
+                             .helper = false};
   for (int count = 0; count < kHogs; ++count) {
-    const Child& hog = hogs_.emplace_back(ChildOptions{.command = {program, "-c", "while :; do :; done"}});
-    hog.signal(SIGSTOP);
-    pin_thread(raw(hog.pid()));
+    pin_thread(raw(hogs_.emplace_back(options).pid()));
   }
 }
 

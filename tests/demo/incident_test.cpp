@@ -38,10 +38,19 @@ class DemoIncidents : public testing::Test {
             folder / "bin/hvtrace"};
   }
 
+  // Other work on the machine would be a true cause, so where it may, the demo outranks that: within its
+  // session, and as a session. The host's hogs have sessions of their own, and must not be outranked.
+  static Words with_priority(const std::string& incident) {
+    const Words nicer{"nice", "-n", "-15"};
+    if (incident == "host-hog") return nicer;
+    return Words{"setsid", "--wait", "sh", "-c", R"(echo -15 >/proc/self/autogroup; exec "$@")", "sh"} +
+           nicer;
+  }
+
   // Three of the requests are struck.
   void plant(const std::string& incident, const Words& hvtrace = {built("bin/hvtrace")}) {
-    demo =
-        run(hvtrace + Words{"demo", "--incident", incident, "--requests", "100", "-o", folder / "demo.hvt"});
+    demo = run(with_priority(incident) + hvtrace +
+               Words{"demo", "--incident", incident, "--requests", "100", "-o", folder / "demo.hvt"});
     ASSERT_EQ(demo.status, 0) << demo.errors;
     const Finished why = run_hvtrace({"why", folder / "demo.hvt", "--of", "demo:request", "--json"});
     ASSERT_EQ(why.status, 0) << why.errors;
@@ -63,7 +72,7 @@ class DemoIncidents : public testing::Test {
 TEST_F(DemoIncidents, DiskLimit) {
   plant("disk-limit");
   expect_first("disk", "vda");
-  EXPECT_THAT(demo.output, HasSubstr("25 requests a second"));
+  EXPECT_THAT(demo.output, HasSubstr("10 requests a second"));
 }
 
 TEST_F(DemoIncidents, HostHog) {

@@ -8,6 +8,8 @@ namespace {
 
 constexpr size_t kMostSampled = 512;
 constexpr int64_t kMostBuckets = 512;
+// Over a year, and yet the slowest can be summed.
+constexpr Nanos kLongestSpan = kNever / int64_t{kMostSlowest};
 // Of a name's further slices, one in kThinning goes into the percentiles. The sample is thinner still by
 // then.
 constexpr uint64_t kMostMeasured = uint64_t{1} << 20;
@@ -162,7 +164,7 @@ void Census::add(std::span<const Event> events) {
         break;
       case EventKind::kSpan:
         count(event, nullptr, catalog_.lane(event.lane).source,
-              std::clamp(event.duration(), 0ns, kNever - std::max(event.time, 0ns)), false);
+              std::clamp(event.duration(), 0ns, std::min(kLongestSpan, kNever - event.time)), false);
         break;
       default:
         if (kinds_[raw(event.schema)].ends_thread) note_end_of_thread(event);

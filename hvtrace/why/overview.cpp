@@ -103,6 +103,7 @@ void Overview::finish() {
     const MachineId id = catalog_.source(info.source).machine;
     Coverage& machine = machines_[raw(id)];
     machine.evidence |= lane.evidence;
+    if (!lane.gaps.empty()) lanes_with_gaps_.push_back(info.id);
     machine.recorded = {std::min(machine.recorded.start, lane.first),
                         std::max(machine.recorded.end, lane.last)};
     if ((lane.evidence & kSwitches) != 0)
@@ -121,14 +122,15 @@ void Overview::finish() {
 }
 
 bool Overview::may_lack_slices(LaneId lane, Period period) const {
-  const auto lacks = [&](const LaneInfo& other) {
+  const auto lacks = [&](LaneId id) {
+    const LaneInfo& other = catalog_.lane(id);
     // A thread takes its slices from one CPU to another.
     const bool shares =
         other.id == lane || (other.source == catalog_.lane(lane).source && other.spec.kind == LaneKind::kCpu);
     const std::span<const Gap> gaps = touching(lanes_[raw(other.id)].gaps, period);
     return shares && std::any_of(gaps.begin(), gaps.end(), [](const Gap& gap) { return gap.lost; });
   };
-  return std::any_of(catalog_.lanes().begin(), catalog_.lanes().end(), lacks);
+  return std::any_of(lanes_with_gaps_.begin(), lanes_with_gaps_.end(), lacks);
 }
 
 Nanos Overview::earlier_by(Nanos time, size_t records) const {

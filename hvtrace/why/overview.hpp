@@ -80,6 +80,7 @@ class Overview {
   std::vector<EventRole> roles_;  // By schema.
   std::vector<Kind> kinds_;       // Likewise.
   std::vector<Lane> lanes_;
+  std::vector<LaneId> lanes_with_gaps_;
   std::vector<Coverage> machines_;
   VmFacts facts_;
   std::vector<Nanos> marks_;

@@ -109,10 +109,10 @@ struct Timeline {
 
   const Wakeup* wakeup(MachineId machine, WakeupId id) const;
   // The thread's sleeps that ended within the period, the latest first, and at most `most`.
-  std::vector<const Wakeup*> wakeups_of(const ThreadRef& thread, Period period, size_t most) const;
+  std::vector<const Wakeup*> wakeups_of(const ThreadRef& ref, Period period, size_t most) const;
 
   // The sleep that the thread went back to after this wake-up, if it only looked around in between.
-  const Stretch* sleep_resumed(const ThreadRef& thread, const Wakeup& wakeup) const;
+  const Stretch* sleep_resumed(const ThreadRef& ref, const Wakeup& wakeup) const;
 
   // `later` is the window that follows this one. It tells how the sleeps that are open here ended, and the
   // states of the threads that have no record here.

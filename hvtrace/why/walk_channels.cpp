@@ -7,8 +7,7 @@
 namespace hvtrace::why {
 namespace {
 
-// How far back the search for a sender goes: among the host's wake-ups, and among those of one thread.
-constexpr size_t kMostSearched = size_t{1} << 16;
+// How far a search goes among one thread's wake-ups: back to a vCPU's kick, and on to one that serves it.
 constexpr size_t kMostKicks = 4;
 constexpr size_t kMostInVain = 256;
 // The stretches of a receiving thread that may lie between a delivery and its interrupt.
@@ -54,6 +53,9 @@ const Walker::Services& Walker::services(MachineId vm) {
     if (serving.contains(request.submitter))
       all.requests.push_back({request.start, request.end, request.submitter, nullptr, &request});
   }
+  for (const Wakeup& wakeup : host.wakeups) {
+    if (serving.contains(wakeup.woken) && is_delivery(vm, wakeup)) all.deliveries.push_back(&wakeup);
+  }
   for (auto* list : {&all.requests, &all.blocked, &all.kept_waiting, &all.running, &all.workers_running})
     flatten(*list);
   return all;
@@ -74,28 +76,26 @@ void Walker::unless_kept_waiting(const Chain& chain, MachineId vm, Period period
   overlay(period, services(vm).kept_waiting, waits, fill);
 }
 
-// The last time that something outside a hypervisor woke one of its serving threads with data.
-const Wakeup* Walker::last_delivery(MachineId vm, Period period) const {
-  const std::vector<Wakeup>& wakeups = timeline_.machines[raw(kHostMachine)].wakeups;
-  auto wakeup = std::partition_point(wakeups.begin(), wakeups.end(),
-                                     [&](const Wakeup& one) { return one.time <= period.end; });
-  for (size_t searched = 0;
-       wakeup != wakeups.begin() && wakeup[-1].time >= period.start && searched < kMostSearched; ++searched) {
-    --wakeup;
-    const ThreadRef woken{kHostMachine, wakeup->woken};
-    const ThreadRef waker{kHostMachine, wakeup->waker};
-    if (!is_by_thread(*wakeup) && wakeup->reason != WakeReason::kNetwork) continue;
-    if (culprits_.vm_of(woken) != vm || culprits_.vcpu_of(woken) != nullptr) continue;
-    if (wakeup->reason == WakeReason::kNetwork) return &*wakeup;
-    if (culprits_.vm_of(waker) == vm || culprits_.is_observer(waker) || culprits_.is_relay(waker)) continue;
-    if (wakeup->reason == WakeReason::kThread || are_related(woken, *wakeup)) return &*wakeup;
-  }
-  return nullptr;
+// Whether something outside a hypervisor woke one of its serving threads, which it does with data.
+bool Walker::is_delivery(MachineId vm, const Wakeup& wakeup) const {
+  if (wakeup.reason == WakeReason::kNetwork) return true;
+  const ThreadRef waker{kHostMachine, wakeup.waker};
+  if (!is_by_thread(wakeup) || culprits_.vm_of(waker) == vm || culprits_.is_observer(waker) ||
+      culprits_.is_relay(waker))
+    return false;
+  return wakeup.reason == WakeReason::kThread || are_related({kHostMachine, wakeup.woken}, wakeup);
+}
+
+const Wakeup* Walker::last_delivery(MachineId vm, Period period) {
+  const std::vector<const Wakeup*>& all = services(vm).deliveries;
+  const auto later = std::partition_point(all.begin(), all.end(),
+                                          [&](const Wakeup* one) { return one->time <= period.end; });
+  return later != all.begin() && later[-1]->time >= period.start ? later[-1] : nullptr;
 }
 
 // Data for a hypervisor's thread that is already awake makes no wake-up. So if a peer that has woken that
 // thread ran again during one of its later wakes, the delivery is taken to have been then.
-std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, Nanos error) const {
+std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, Nanos error) {
   const MachineId vm = cpu.first;
   const Wakeup* seen = last_delivery(vm, period);
   const Wakeup* known = seen != nullptr ? seen : last_delivery(vm, {timeline_.window.start, period.start});
@@ -130,7 +130,7 @@ std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, 
 
 // The ports of a serial device share one interrupt, so each of hvtrace's own messages wakes the readers of
 // all. Such a reader goes back to sleep. Returns the wake-up that did bring something, or else the first.
-const Wakeup& Walker::serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since) const {
+const Wakeup& Walker::serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since) {
   const Wakeup* wakeup = &first;
   for (size_t count = 0; count < kMostInVain && wakeup != nullptr && wakeup->reason == WakeReason::kDevice &&
                          wakeup->interrupt == first.interrupt;

@@ -73,13 +73,14 @@ class Walker {
     const Stretch* stretch = nullptr;
     const BlockRequest* request = nullptr;
   };
-  // Each list is flat.
+  // Each list is in order of time, with no overlap.
   struct Services {
     std::vector<Service> requests;  // To the host's disks.
     std::vector<Service> blocked;
     std::vector<Service> kept_waiting;
     std::vector<Service> running;
     std::vector<Service> workers_running;  // The threads other than the main one.
+    std::vector<const Wakeup*> deliveries;
   };
 
   struct CommandPart {
@@ -103,7 +104,7 @@ class Walker {
   void stretch(const Chain& chain, Period period, const Stretch& stretch);
   void runnable(const Chain& chain, Period period, const Stretch& stretch);
   void held_by(const Chain& chain, Period period, Tid holder, uint32_t cpu);
-  void asleep(const Chain& chain, Period period, const Stretch& stretch);
+  void asleep(const Chain& awake, Period period, const Stretch& stretch);
   void woken(const Chain& chain, Period period, const Wakeup& wakeup);
   void timer(const Chain& chain, Period period, const Wakeup& wakeup);
   void follow(const Chain& chain, Period period, const ThreadRef& waker, Nanos time);
@@ -143,11 +144,12 @@ class Walker {
 
   // walk_channels.cpp
   void channel(const Chain& chain, Period period, const Wakeup& first);
-  const Wakeup& serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since) const;
+  const Wakeup& serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since);
   void from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time);
   void unless_kept_waiting(const Chain& chain, MachineId vm, Period period, const Fill& fill);
-  const Wakeup* last_delivery(MachineId vm, Period period) const;
-  std::optional<Wakeup> delivery_within(const CpuKey& cpu, Period period, Nanos error) const;
+  bool is_delivery(MachineId vm, const Wakeup& wakeup) const;
+  const Wakeup* last_delivery(MachineId vm, Period period);
+  std::optional<Wakeup> delivery_within(const CpuKey& cpu, Period period, Nanos error);
   const Services& services(MachineId vm);
 
   const Overview& overview_;

@@ -91,8 +91,7 @@ TEST_F(WhyCommand, ASliceThatMissedItsEndIsNotTakenForASlowOne) {
     if (i != 5) story.stage.record({Stage::kDb}, Stage::kPageReady);
   }
   story.finish();
-  const nlohmann::json answer =
-      json_of("t.hvt --slice 'db/job=event:net:netif_rx..kvm:kvm_async_pf_ready'");
+  const nlohmann::json answer = json_of("t.hvt --slice 'db/job=event:net:netif_rx..kvm:kvm_async_pf_ready'");
   EXPECT_EQ(answer["slices"], 9);
   EXPECT_LT(answer["p99_ns"], 2'000'000);
   EXPECT_THAT(answer["caveats"].dump(), HasSubstr("1 of the slices never came to an end"));

@@ -1,12 +1,11 @@
 // The incidents' culprits and victims, for hosts and guests. Each runs under a name of its own, by a link.
-//   spin [MILLISECONDS]     uses a processor
-//   chatter MILLISECONDS    switches between two threads as fast as it can
-//   flood FILE MILLISECONDS keeps the file's disk busy with large writes
-//   serve ADDRESS           answers requests over TCP, some of them slowly
-//   ask ADDRESS|DEVICE      sends a run of requests to such a server, or through a serial port
-//   compute                 handles a run of requests by itself, some of them slowly
-//   repeat read|write|sleep handles requests for ever. Each reads a table, and may write to /dev/vda or
-//   sleep.
+//   spin [MILLISECONDS]      uses a processor
+//   chatter MILLISECONDS     switches between two threads as fast as it can
+//   flood FILE MILLISECONDS  keeps the file's disk busy with large writes
+//   serve ADDRESS            answers requests over TCP, some of them slowly
+//   ask ADDRESS|DEVICE       sends a run of requests to such a server, or through a serial port
+//   compute                  handles a run of requests by itself, some of them slowly
+//   repeat WORK              handles requests for ever. WORK is read (memory), spin, write (to vda) or sleep.
 // A request is a call of handle_request.
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -167,14 +166,16 @@ void ask(const std::string& target) {
 // Prints its pid once its table is ready, and goes on in a child.
 void repeat(const std::string& work) {
   constexpr size_t kTableBytes = size_t{4} << 20;
+  constexpr size_t kPartBytes = kTableBytes / 8;
   const int disk = work == "write" ? checked(::open("/dev/vda", O_WRONLY | O_DIRECT), "open") : -1;
   char* table = filled_pages(kTableBytes);
   if (const pid_t child = checked(::fork(), "fork"); child > 0) return void(std::printf("%d\n", child));
-  while (true) {
+  for (size_t part = 0;; part = (part + kPartBytes) % kTableBytes) {
     handle_request([&] {
-      for (int pass = 0; pass < 20; ++pass) {
-        for (size_t at = 0; at < kTableBytes; at += kPage / 16) (void)static_cast<volatile char*>(table)[at];
+      for (int pass = 0; pass < 10; ++pass) {
+        for (size_t at = 0; at < kPartBytes; at += 16) (void)static_cast<volatile char*>(table)[part + at];
       }
+      if (work == "spin") spin_for(20ms);
       if (disk >= 0) checked(::pwrite(disk, table, kPage, 0), "pwrite");
       if (work == "sleep") std::this_thread::sleep_for(10ms);
     });

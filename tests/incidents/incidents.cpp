@@ -22,6 +22,7 @@ constexpr Nanos kIncidentLength = 1200ms;
 constexpr Nanos kCalmAfter = 300ms;
 constexpr Nanos kSteadyLength = kCalmBefore + kIncidentLength + kCalmAfter;
 constexpr Nanos kClientsPause = 20ms;
+constexpr int kWeightOfAHog = 20;  // Against db1's 1.
 
 // It computes for a few milliseconds, locks a row of its client's own, and commits to the disk.
 constexpr const char* kUpdate =
@@ -63,7 +64,7 @@ void record_steadily(Site& site, const std::string& path, const Words& options) 
   record_during(site, path, options, [] { sleep_for(kSteadyLength); });
 }
 
-void hog_the_core(const Site& site, Nanos time = kIncidentLength, int weight = Site::kWeightOfAHog) {
+void hog_the_core(const Site& site, Nanos time = kIncidentLength, int weight = kWeightOfAHog) {
   must_succeed(site.among_guests(weight) + site.actor("cruncher") + Words{"spin", in_ms(time)});
 }
 
@@ -96,8 +97,11 @@ Truth host_hog(Site& site, const Trial& trial) {
 
 Truth vm_hog(Site& site, const Trial& trial) {
   run_queries(site, 2);
-  record_incident(site, trial, kQuerySlices + site.web2_options(),
-                  [&] { site.in_web2("cruncher spin " + in_ms(kIncidentLength)); });
+  record_incident(site, trial, kQuerySlices + site.web2_options(), [&] {
+    site.web2_cgroup().set_weight(kWeightOfAHog);
+    const Undo level([&] { site.web2_cgroup().set_weight(1); });
+    site.in_web2("cruncher spin " + in_ms(kIncidentLength));
+  });
   return {.causes = {{"preempted", "VM web2"}}};
 }
 
@@ -291,8 +295,15 @@ Truth one_command(Site& site, const Trial& /*trial*/) {
 
 // On KVM, in a Rig. Twice emulated, PostgreSQL would spend most of the time in starting.
 
+[[nodiscard]] Undo change_setting(const std::string& path, const std::string& value) {
+  const std::string usual = read_line(path);
+  write_setting(path, value);
+  return Undo([=] { write_setting(path, usual); });
+}
+
 Truth kvm_hog(Site& site, const Trial& trial) {
-  site.set_load("orders repeat read");
+  // A request must outlast a turn on the host's core, or the hog would delay only the pauses between them.
+  site.set_load("orders repeat spin");
   record_incident(site, trial, kRequestSlices, [&] { hog_the_core(site, 2s); });
   return {.options = {"--slowest", "2"}, .causes = {kHostHog}};
 }
@@ -316,9 +327,8 @@ uint64_t counter_in(const std::string& path, std::string_view label = "") {
 
 Truth kvm_halt_polling(Site& site, const Trial& trial) {
   // No sleep of the guest's is as long as this, so its vCPU's thread never leaves the core.
-  const std::string parameter = "/sys/module/kvm/parameters/halt_poll_ns";
-  const Undo restore([&, usual = read_line(parameter)] { write_setting(parameter, usual); });
-  write_setting(parameter, std::to_string(Nanos(20ms).count()));
+  const Undo restore =
+      change_setting("/sys/module/kvm/parameters/halt_poll_ns", std::to_string(Nanos(20ms).count()));
   site.set_load("orders repeat sleep");
   // KVM polls a little longer after each halt that it could have polled through.
   sleep_for(1s);
@@ -335,15 +345,31 @@ Truth kvm_paged_out(Site& site, const Trial& trial) {
   site.set_load("orders repeat read");
   const Cgroup& cgroup = site.db1_cgroup();
   const auto faults = [&] { return counter_in(cgroup.folder() + "/memory.stat", "pgmajfault"); };
-  const uint64_t before = faults();
-  record_incident(site, trial, kRequestSlices, [&] {
-    // The write returns once QEMU has been swapped out down to the limit.
-    cgroup.set("memory.high", "4M");
-    cgroup.set("memory.high", "max");
-    sleep_for(kIncidentLength);
+  // The write fails, since some pages always stay.
+  const auto page_out = [&] {
+    write_file(cgroup.folder() + "/memory.reclaim", read_line(cgroup.folder() + "/memory.current"));
+  };
+  // What the guest never uses goes first, since that takes longer than a recording.
+  if (counter_in(cgroup.folder() + "/memory.swap.current") == 0) page_out();
+  // Smaller buffers are fewer pages for the guest to get back as the recording starts.
+  record_incident(site, trial, kRequestSlices + Words{"--buffer", "1MiB"}, [&] {
+    {
+      // With no reading ahead, each page costs a wait for the disk.
+      const Undo restore = change_setting("/proc/sys/vm/page-cluster", "0");
+      const uint64_t before = faults();
+      page_out();
+      sleep_for(kIncidentLength);
+      if (faults() < before + 100) throw Error("db1's memory was not paged out");
+    }
+    // The slow requests must end within the trace.
+    const auto has_recovered = [&] {
+      const uint64_t before = faults();
+      sleep_for(300ms);
+      return faults() < before + 5;
+    };
+    if (!eventually(has_recovered)) throw Error("db1 did not get its memory back");
   });
-  if (faults() < before + 100) throw Error("db1's memory was not paged out");
-  return {.options = {"--slowest", "1"}, .causes = {{"memory", "db1", "host"}}};
+  return {.options = {"--slowest", "3"}, .causes = {{"memory", "db1", "host"}}};
 }
 
 }  // namespace

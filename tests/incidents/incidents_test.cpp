@@ -11,6 +11,7 @@ namespace hvtrace::test {
 namespace {
 
 using testing::HasSubstr;
+using testing::Not;
 
 template <IncidentHost Host>
 class PlantedIncident : public testing::Test {
@@ -93,6 +94,11 @@ TEST_F(IncidentOnKvm, kvm_disk_limit) { expect_right_answer(); }
 
 TEST_F(IncidentOnKvm, kvm_halt_polling) {
   expect_right_answer();
+  // Every request sleeps through a halt, so polling that counted as work would show in a typical one.
+  const nlohmann::json answer = json_from(trial().why_command());
+  EXPECT_EQ(answer.at("typical").at(0).at("kind"), "timer") << answer.at("typical");
+  for (const char* list : {"causes", "typical"}) EXPECT_THAT(answer.at(list).dump(), Not(HasSubstr("hlt")));
+
   const nlohmann::json report = json_from({incident_hvtrace(), "report", trial().trace()});
   const nlohmann::json& vcpu = report.at("vcpus").at(0);
   const nlohmann::json& exits = report.at("exits");

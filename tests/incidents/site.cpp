@@ -64,8 +64,8 @@ Site::Site(const std::string& image)
       guests_core_(set_core_aside()),
       cgroups_(kWeightOfTheSite),
       db1_cgroup_(cgroups_.add("db1", 1)),
-      web2_cgroup_(cgroups_.add("web2", kWeightOfAHog)),
-      batch_cgroup_(cgroups_.add("batch", kWeightOfAHog)) {
+      web2_cgroup_(cgroups_.add("web2", 1)),
+      batch_cgroup_(cgroups_.add("batch", 1)) {
   inside_rig() ? boot_on_kvm() : boot_domain();
   in_db1(kNameActors);
 }

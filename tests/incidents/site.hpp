@@ -54,6 +54,7 @@ class Site {
   Words web2_options();
   Pid db1_pid() const { return db1_pid_; }
   const Cgroup& db1_cgroup() const { return db1_cgroup_; }
+  const Cgroup& web2_cgroup() const { return web2_cgroup_; }
   // The host's end of a serial port of db1, whose name is kDemoPort.
   std::string db1_port() const;
 
@@ -76,7 +77,6 @@ class Site {
   // A file on the disk that holds db1's.
   std::string scratch_file() const { return folder_ / "scratch"; }
 
-  static constexpr int kWeightOfAHog = 20;
   static constexpr const char* kWeb2Address = "10.0.0.2";
 
  private:

@@ -37,10 +37,11 @@ void plant_in_rig(const std::string& folder, const Words& arguments) {
   build_incident_image(image, {"--module", "ptp_kvm"});
   write_file(image / "swap", "");
   std::filesystem::resize_file(image / "swap", uintmax_t{1} << 30);
+  // Emulated, a page fault takes a millisecond by itself. The swap disk must be slower, as a real one is.
   const RigOptions options{
       .image = {"--module", "virtio_blk"},
-      .qemu = {"-drive", "if=virtio,format=raw,cache=unsafe,file=" + image / "swap", "-virtfs",
-               "local,path=" + folder + ",mount_tag=trials,security_model=none"}};
+      .qemu = {"-drive", "if=virtio,format=raw,cache=unsafe,throttling.iops-read=200,file=" + image / "swap",
+               "-virtfs", "local,path=" + folder + ",mount_tag=trials,security_model=none"}};
   std::string command = "HVTRACE_INCIDENT_PROGRAM=" + incident_hvtrace() +
                         " " HVTRACE_INCIDENT_SCRIPTS "/prepare-rig " + built("tests/plant-incidents") + " " +
                         image.path() + " /scratch/trials";

@@ -26,6 +26,8 @@ constexpr Nanos kRateWindow = 200ms;
 // Another program fills a disk if it has this much ahead of a request, in requests or in bytes.
 constexpr size_t kManyAhead = 8;
 constexpr uint64_t kMuchAhead = uint64_t{1} << 20;
+// Every machine has some smaller writes before a flush.
+constexpr uint64_t kBulkWrite = uint64_t{512} << 10;
 
 uint64_t bytes_of(const BlockRequest& request) { return request.sectors * kSectorBytes; }
 
@@ -43,6 +45,17 @@ std::span<const BlockRequest> around(const std::vector<BlockRequest>& requests, 
   const ptrdiff_t index = middle - requests.data();
   return {requests.begin() + std::max<ptrdiff_t>(0, index - kNeighbours),
           requests.begin() + std::min(std::ssize(requests), index + kNeighbours)};
+}
+
+// A flush waits for all that the disk has taken since the previous one began. kNever for any other request.
+Nanos unflushed_since(std::span<const BlockRequest> near, const BlockRequest& request) {
+  if (request.operation != BlockRequest::Operation::kFlush) return kNever;
+  Nanos since = -kNever;
+  for (const BlockRequest& other : near) {
+    if (other.operation == request.operation && other.disk == request.disk && other.end <= request.start)
+      since = std::max(since, other.start);
+  }
+  return since;
 }
 
 std::string words_for_limit(size_t limit, uint64_t per_second) {
@@ -81,9 +94,15 @@ std::optional<Blame> Walker::disk_rival(const ThreadRef& victim, const BlockRequ
     Nanos beside{};
   };
   const Period wait = overlap(timeline_.window, request);
+  const std::span<const BlockRequest> near =
+      around(timeline_.machines[raw(victim.machine)].requests, &request);
+  const Nanos unflushed_from = unflushed_since(near, request);
   std::map<Tid, Load> by_thread;
-  for (const BlockRequest& other : around(timeline_.machines[raw(victim.machine)].requests, &request)) {
-    const Nanos beside = length_of(overlap(wait, other));
+  for (const BlockRequest& other : near) {
+    const bool is_flushed = other.operation == BlockRequest::Operation::kWrite &&
+                            bytes_of(other) >= kBulkWrite && other.end > unflushed_from &&
+                            other.end <= wait.start;
+    const Nanos beside = length_of(is_flushed ? wait : overlap(wait, other));
     if (other.disk != request.disk || beside <= 0ns || other.submitter <= Tid{0} || &other == &request)
       continue;
     // A kernel worker only passes on reads, and its writes are of another's pages.

@@ -143,7 +143,7 @@ void Stage::wake(Cpu cpu, Thread thread, uint32_t target_cpu, WakeContext contex
 }
 
 void Stage::block(Cpu cpu, Type stage, uint64_t sector, uint32_t sectors) {
-  record(cpu, stage, {raw(kDisk), sector, sectors, "WS"});
+  record(cpu, stage, {raw(kDisk), sector, sectors, sectors == 0 ? "FF" : "WS"});
 }
 
 void Stage::write_before(Nanos time) {

@@ -38,6 +38,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"disk_limit", &Story::disk_limit, Kind::kDisk, "vda of db"},
       {"busy_disk", &Story::busy_disk, Kind::kDisk, "fio 301"},
       {"writeback", &Story::writeback, Kind::kDisk, "burner 300"},
+      {"slow_flush", &Story::slow_flush, Kind::kDisk, "fio 301"},
       {"starved_worker", &Story::starved_worker, Kind::kPreempted, "burner 300"},
       {"reclaim", &Story::reclaim, Kind::kMemory, "reclaim on db"},
       {"pause", &Story::pause, Kind::kPaused, "VM db"},
@@ -323,6 +324,29 @@ void Story::writeback(Nanos length) {
   visit(
       kBurner, [&] { stage.record(kSharedCore, Stage::kDirty, {inode}); }, kRunnable);
   queue_behind(kFlusher, length, [&] { stage.record(kSharedCore, Stage::kWriteBack, {inode}); });
+}
+
+// The disk has taken another's writes into its cache, and has no other request by the time of the flush.
+void Story::slow_flush(Nanos length) {
+  const auto complete = [&](uint64_t sector, uint32_t sectors, const std::function<void()>& then) {
+    interrupt(kSharedCore, "ahci", [&] {
+      stage.block(kSharedCore, Stage::kComplete, sector, sectors);
+      then();
+    });
+  };
+  for (int i = 0; i < 16; ++i) {
+    visit(
+        kFio, [&] { stage.block(kSharedCore, Stage::kIssue, next_id_, 2048); }, kRunnable);
+    complete(next_id_++, 2048, [] {});
+  }
+  request_disk([&] {
+    visit(kDbMain, [&] { stage.wake(kSharedCore, kDbWorker, kSharedCore.number); });
+    visit(
+        kDbWorker, [&] { stage.block(kSharedCore, Stage::kIssue, 0, 0); }, kBlocks);
+    stage.pass(length);
+    complete(UINT64_MAX, 0,
+             [&] { stage.wake(kSharedCore, kDbWorker, kSharedCore.number, WakeContext::kInterrupt); });
+  });
 }
 
 void Story::starved_worker(Nanos length) {

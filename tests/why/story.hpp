@@ -50,6 +50,7 @@ class Story {
   void disk_limit(Nanos length);
   void busy_disk(Nanos length);
   void writeback(Nanos length);
+  void slow_flush(Nanos length);
   void starved_worker(Nanos length);
   void reclaim(Nanos length);
   void pause(Nanos length);

@@ -293,6 +293,7 @@ TEST_F(Walk, TheEventsOfRelease1ExplainWhatTheyCanAndBlameNobodyWrongly) {
                                                      {"disk_limit", "disk a disk of db"},
                                                      {"busy_disk", "disk a disk of host"},
                                                      {"writeback", "disk a disk of host"},
+                                                     {"slow_flush", "disk a disk of host"},
                                                      {"loopback", "network the network of db"},
                                                      {"event_loop", "unknown "}};
   for (const Story::Episode& episode : Story::episodes()) {

@@ -41,6 +41,8 @@ inline constexpr std::array kTargets{
     Target{.prefix = "service_load", .unit = "MiB", .figure = 256, .slow = true},
     Target{
         .prefix = "incidents", .unit = "right of 10", .better = Better::kHigher, .figure = 9, .slow = true},
+    Target{.prefix = "why_thread", .unit = "times one reading"},
+    Target{.prefix = "why", .unit = "times one reading", .figure = 2},
     Target{.prefix = "cut", .unit = "s", .figure = 0.2},
     Target{"", ""},
 };

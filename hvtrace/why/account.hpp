@@ -61,10 +61,13 @@ class Account {
   void add_stack(const Blame& blame, const NamedThread& thread, const std::string& function,
                  std::span<const std::string> frames, Nanos time);
   std::vector<Step> take_path();
+  // The slice waited for a read on this machine while its memory was being reclaimed.
+  void note_read_under_reclaim(const std::string& machine) { read_under_reclaim_ = machine; }
 
   const Tallies& tallies() const { return tallies_; }
   const StackTimes& stacks() const { return stacks_; }
   const KindTimes& by_kind() const { return by_kind_; }
+  const std::string& read_under_reclaim() const { return read_under_reclaim_; }
   bool shortened() const { return shortest_ > 0ns; }
 
  private:
@@ -76,6 +79,7 @@ class Account {
   Tallies tallies_;
   StackTimes stacks_;
   KindTimes by_kind_;
+  std::string read_under_reclaim_;
 };
 
 }  // namespace hvtrace::why

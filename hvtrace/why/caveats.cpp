@@ -152,6 +152,12 @@ class Caveats {
           "a list of ends.",
           format_count(missed));
     }
+    const auto read = std::find_if(slowest_.begin(), slowest_.end(),
+                                   [](auto& walked) { return !walked.account.read_under_reclaim().empty(); });
+    if (read != slowest_.end() && notable(Kind::kDisk) != nullptr) {
+      say("Memory on {} was short meanwhile, so the reads may be of pages that reclaim had dropped.",
+          read->account.read_under_reclaim());
+    }
     if (!causes_.empty() && causes_.front().cause.inferred) {
       say("No event ties the steps to the first cause together: it is inferred from times and wake-ups{}.",
           causes_.front().ambiguous ? ", with several requests in flight" : "");

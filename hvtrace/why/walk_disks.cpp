@@ -80,6 +80,18 @@ const BlockRequest* Walker::own_request(const ThreadRef& thread, Period period) 
   return nullptr;
 }
 
+// Whether anything reclaimed its memory within the timeline.
+bool Walker::is_short_of_memory(MachineId machine) {
+  const auto [entry, is_new] = short_of_memory_.try_emplace(machine);
+  const auto& threads = timeline_.machines[raw(machine)].threads;
+  const auto reclaims = [&](const auto& thread) {
+    return !thread.second.reclaiming.empty() ||
+           (thread.second.stretches.size() > 1 && culprits_.is_kswapd({machine, thread.first}));
+  };
+  if (is_new) entry->second = std::any_of(threads.begin(), threads.end(), reclaims);
+  return entry->second;
+}
+
 Blame Walker::slow_disk(MachineId machine, const BlockRequest* request) const {
   const std::string& name = culprits_.machine_name(machine);
   const std::string disk = request != nullptr ? culprits_.disk_name(machine, request->disk) : "a disk";
@@ -178,6 +190,10 @@ void Walker::disk(const Chain& chain, Period period, const BlockRequest* request
   const std::string action = action_of(request, name);
   const std::optional<Blame> rival = request != nullptr ? disk_rival(chain.thread, *request) : std::nullopt;
   const Blame own = rival.value_or(slow_disk(machine, request));
+  if (request != nullptr && request->operation == BlockRequest::Operation::kRead &&
+      is_short_of_memory(machine)) {
+    account_->note_read_under_reclaim(culprits_.machine_name(machine));
+  }
   if (machine == kHostMachine) return emit(chain, period, own, action);
 
   const Period wait = overlap(

@@ -134,7 +134,7 @@ void Walker::held_by(const Chain& chain, Period period, Tid holder_tid, uint32_t
   const auto reclaims = [&](Period part, const Period& /*reclaim*/) {
     emit(chain, part, reclaim_on(machine), action);
   };
-  if (!vm && named.name.starts_with("kswapd")) return reclaims(period, period);
+  if (!vm && culprits_.is_kswapd(holder)) return reclaims(period, period);
   if (vm) return plainly(period);
   overlay(period, timeline_.thread(holder).reclaiming, reclaims, plainly);
 }

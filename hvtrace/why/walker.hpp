@@ -140,6 +140,7 @@ class Walker {
   std::optional<Blame> disk_rival(const ThreadRef& victim, const BlockRequest& request) const;
   std::optional<Blame> disk_limit(MachineId vm, const std::string& name,
                                   std::span<const BlockRequest* const> recent, Period period) const;
+  bool is_short_of_memory(MachineId machine);
   const BlockRequest* own_request(const ThreadRef& thread, Period period) const;
 
   // walk_channels.cpp
@@ -156,6 +157,7 @@ class Walker {
   const Timeline& timeline_;
   Culprits culprits_{timeline_};
   std::map<MachineId, Services> services_;
+  std::map<MachineId, bool> short_of_memory_;
 
   // Of the subject that is being walked.
   Account* account_ = nullptr;

@@ -34,6 +34,18 @@ class Story {
   Stage stage;
 
  private:
+  using enum Stage::Thread;
+  using enum Stage::State;
+
+  static constexpr Stage::Cpu kGuest{Stage::kDb, 0};
+  static constexpr Stage::Cpu kWebGuest{Stage::kWeb, 0};
+  // Of the host: one for each vCPU, and one that the bystander has whenever no other thread wants it.
+  static constexpr Stage::Cpu kVcpuCore{Stage::kHost, 0};
+  static constexpr Stage::Cpu kSharedCore{Stage::kHost, 1};
+  static constexpr Stage::Cpu kWebCore{Stage::kHost, 2};
+  static constexpr Stage::Cpu kSecondVcpuCore{Stage::kHost, 3};
+  static constexpr uint64_t kReceiveSoftirq = 3;
+
   void runs(Nanos length);
   void guest_hog(Nanos length);
   void host_hog(Nanos length);

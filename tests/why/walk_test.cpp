@@ -205,6 +205,27 @@ TEST_F(Walk, ALimitThatIsNotReachedIsNotBlamed) {
   EXPECT_EQ(explain().verdict, "The disk: vda of db was slow in QEMU, and not on the host's disks.");
 }
 
+TEST_F(Walk, AReadWhileMemoryIsShortMayBeOfADroppedPage) {
+  for (const bool is_short : {false, true}) {
+    Story story(path, {});
+    constexpr Stage::Cpu kCpu{Stage::kDb};
+    story.add_typical_queries(20);
+    story.begin_query("SELECT");
+    story.stage.record(kCpu, Stage::kIssue, {0, 1, 8, "RA"});
+    story.stage.switch_to(kCpu, Stage::kCruncher, Stage::kBlocks);
+    if (is_short) story.stage.record(kCpu, Stage::kReclaimBegin);
+    story.stage.pass(100ms);
+    story.stage.record(kCpu, Stage::kComplete, {0, 1, 8, "RA"});
+    story.stage.wake(kCpu, Stage::kServer, 0, WakeContext::kInterrupt);
+    story.stage.switch_to(kCpu, Stage::kServer, Stage::kRunnable);
+    story.end_query();
+    story.finish();
+    const why::Explanation answer = explain();
+    EXPECT_EQ(answer.causes.at(0).kind, Kind::kDisk);
+    EXPECT_THAT(answer.caveats, Contains(HasSubstr("Memory on db was short")).Times(is_short ? 1 : 0));
+  }
+}
+
 TEST_F(Walk, AQueryThatHasNotEndedCounts) {
   Story story(path, {});
   story.add_typical_queries(20);

@@ -134,9 +134,19 @@ class Caveats {
     for (const Period& pause : survey_.overview().facts().vm(machine).pauses) {
       paused += std::max(0ns, length_of(overlap(pause, coverage(kHostMachine).recorded)));
     }
-    if (paused > 0ns)
+    const auto has_broken = [&](const SourceInfo& source) {
+      return source.machine == machine && source.role != SourceRole::kDevice &&
+             catalog_.status(source.id).clock_breaks > 0;
+    };
+    if (paused > 0ns) {
       say("{} was paused for {}. Its records near a pause have wide bounds.", name_of(machine),
           format_duration(paused));
+    } else if (std::any_of(catalog_.sources().begin(), catalog_.sources().end(), has_broken)) {
+      say("The clock of {} stood still or jumped, as in a pause or a suspend, and that time may be put down "
+          "to something else. "
+          "Pauses are known through libvirt or QMP.",
+          name_of(machine));
+    }
   }
 
   void add_doubts() {

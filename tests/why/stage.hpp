@@ -95,7 +95,8 @@ class Stage {
   void wake(Cpu cpu, Thread thread, uint32_t target_cpu = 0, WakeContext context = WakeContext::kThread);
   void block(Cpu cpu, Type stage, uint64_t sector, uint32_t sectors);
 
-  void vanish(Machine guest) { out_.define(SourceStatus{SourceId{guest}, {}, Ending::kVanished}); }
+  // A kernel's source has the id of its machine.
+  void set_status(const SourceStatus& status) { out_.define(status); }
 
   // Writes what is older than any record that can still come.
   void flush();

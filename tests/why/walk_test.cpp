@@ -292,13 +292,21 @@ TEST_F(Walk, ABoundNearTheSlicesLengthHidesTheHost) {
   EXPECT_THAT(answer.caveats.at(0), HasSubstr("known to within 60.0 ms"));
 }
 
+TEST_F(Walk, AClockThatStoodStillWithNoKnownPauseIsACaveat) {
+  Story story(path, {});
+  story.add_typical_queries(20);
+  story.stage.set_status({.source = SourceId{Stage::kDb}, .clock_breaks = 1});
+  story.finish();
+  EXPECT_THAT(explain().caveats, Contains(HasSubstr("The clock of db stood still")));
+}
+
 TEST_F(Walk, AGuestThatFellSilentIsExplainedFromTheHostAfterThat) {
   Story story(path, {});
   story.add_typical_queries(20);
   story.begin_query("SELECT");
   story.stage.pass(1ms);
   story.play(Story::episode("quota"), 2s);
-  story.stage.vanish(Stage::kDb);
+  story.stage.set_status({.source = SourceId{Stage::kDb}, .ending = Ending::kVanished});
   story.stage.finish();
   EXPECT_THAT(explain().caveats,
               Contains(testing::MatchesRegex("The agent of db stopped answering, .* --from 22ms .*")));

@@ -120,7 +120,7 @@ Rig::Rig(const RigOptions& options)
                                   options.image),
           {.cpus = 2,
            .memory_mib = 3072,
-           .kernel_arguments = "hvtrace.rig oops=panic",
+           .kernel_arguments = "hvtrace.rig oops=panic softlockup_panic=1",
            .extra = Words{"-no-reboot", "-cpu", "max", "-virtfs",
                           "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"} +
                     options.qemu,

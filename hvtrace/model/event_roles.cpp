@@ -9,36 +9,34 @@
 namespace hvtrace {
 namespace {
 
-using Sign = EventRole::Sign;
-
 struct SignName {
   std::string_view event;
-  Sign sign;
+  EventRole::Sign sign;
   std::string_view detail{};
   bool detail_is_text = false;
 };
 
 constexpr SignName kSignNames[] = {
-    {"irq:irq_handler_entry", Sign::kInterruptBegins, "name", true},
-    {"irq:irq_handler_exit", Sign::kInterruptEnds},
-    {"irq:softirq_entry", Sign::kSoftirqBegins, "vec"},
-    {"irq:softirq_exit", Sign::kSoftirqEnds},
-    {"net:netif_rx", Sign::kSendsLocally},
-    {"vmscan:mm_vmscan_direct_reclaim_begin", Sign::kReclaimBegins},
-    {"vmscan:mm_vmscan_direct_reclaim_end", Sign::kReclaimEnds},
-    {"vmscan:mm_vmscan_memcg_reclaim_begin", Sign::kReclaimBegins},
-    {"vmscan:mm_vmscan_memcg_reclaim_end", Sign::kReclaimEnds},
-    {"writeback:writeback_dirty_inode_enqueue", Sign::kDirtiesFile, "ino"},
-    {"writeback:balance_dirty_pages", Sign::kDirtiesTooMuch},
-    {"writeback:writeback_single_inode_start", Sign::kWritesFileBack, "ino"},
-    {"sched:sched_process_exit", Sign::kThreadEnds},
-    {"kvm:kvm_async_pf_not_present", Sign::kPageMissing},
-    {"kvm:kvm_async_pf_ready", Sign::kPageReady},
-    {kSampleEvent, Sign::kSample, "period_ns"},
-    {"hvtrace:stalled", Sign::kStalled, "cause", true},
-    {"hvtrace:clock_break", Sign::kClockBreak, "gap"},
-    {"hvtrace:attach", Sign::kAttached},
-    {"hvtrace:detach", Sign::kDetached},
+    {"irq:irq_handler_entry", EventRole::Sign::kInterruptBegins, "name", true},
+    {"irq:irq_handler_exit", EventRole::Sign::kInterruptEnds},
+    {"irq:softirq_entry", EventRole::Sign::kSoftirqBegins, "vec"},
+    {"irq:softirq_exit", EventRole::Sign::kSoftirqEnds},
+    {"net:netif_rx", EventRole::Sign::kSendsLocally},
+    {"vmscan:mm_vmscan_direct_reclaim_begin", EventRole::Sign::kReclaimBegins},
+    {"vmscan:mm_vmscan_direct_reclaim_end", EventRole::Sign::kReclaimEnds},
+    {"vmscan:mm_vmscan_memcg_reclaim_begin", EventRole::Sign::kReclaimBegins},
+    {"vmscan:mm_vmscan_memcg_reclaim_end", EventRole::Sign::kReclaimEnds},
+    {"writeback:writeback_dirty_inode_enqueue", EventRole::Sign::kDirtiesFile, "ino"},
+    {"writeback:balance_dirty_pages", EventRole::Sign::kDirtiesTooMuch},
+    {"writeback:writeback_single_inode_start", EventRole::Sign::kWritesFileBack, "ino"},
+    {"sched:sched_process_exit", EventRole::Sign::kThreadEnds},
+    {"kvm:kvm_async_pf_not_present", EventRole::Sign::kPageMissing},
+    {"kvm:kvm_async_pf_ready", EventRole::Sign::kPageReady},
+    {kSampleEvent, EventRole::Sign::kSample, "period_ns"},
+    {"hvtrace:stalled", EventRole::Sign::kStalled, "cause", true},
+    {"hvtrace:clock_break", EventRole::Sign::kClockBreak, "gap"},
+    {"hvtrace:attach", EventRole::Sign::kAttached},
+    {"hvtrace:detach", EventRole::Sign::kDetached},
 };
 
 // A schema may come from anybody, and only a string may be read as text.

@@ -64,7 +64,7 @@ TEST_F(Demo, PerfettoFindsTheSameSlicesAndTheArrows) {
     EXPECT_EQ(ask_perfetto(
                   path,
                   "select category || ':' || name as n, count(*) from slice where dur >= 0 and category in "
-                  "('demo', 'opencl', 'hvtrace') group by n order by n"),
+                  "('demo', 'opencl', 'hvtrace', 'vm', 'cgroup') group by n order by n"),
               expected);
   }
   const std::string path = folder / "demo.pftrace";

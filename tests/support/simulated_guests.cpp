@@ -84,7 +84,7 @@ class SimulatedGuests::Guest {
         [&](const wire::Start& wanted) { start(wanted.serial); },
         [&](const wire::Flush& wanted) { flush(wanted.round); },
         [&](wire::Stop) { stop(); },
-        [&](wire::List) { list(); },
+        [&](const wire::List&) { list(); },
         [](const auto&) {},
     };
     if (link == link_ || std::holds_alternative<wire::Hello>(request)) std::visit(act, request);

@@ -141,10 +141,8 @@ void add_why(Command program) {
   WhyArguments& all = *arguments;
   Command command =
       program.subcommand("why", "Name the cause of slow requests, from a trace or from a new recording");
-  command
-      .example(
-          "sudo hvtrace why --vm db1 -d 10s --slice "
-          "'db1/query=usdt:/usr/lib/postgresql/15/bin/postgres:query__start..query__done sql=arg0:string'")
+  command.example("sudo hvtrace why --vm db1 -d 10s --slice 'db1/sync=syscall:fdatasync'")
+      .example("sudo hvtrace why -d 10s --slice 'gc=usdt:/usr/bin/python3:gc__start..gc__done'")
       .example("hvtrace why demo.hvt --of demo:request --html why.html")
       .example("hvtrace why bad.hvt --baseline good.hvt")
       .example("hvtrace why trace.hvt --thread web1/nginx --from 2s --to 2.5s")

@@ -35,6 +35,10 @@ std::string literal(const std::string& text) {
       case '~':
         escaped += "\\(ti";
         break;
+      case '|':
+        // A long list of choices may go on in the next line.
+        escaped += "|\\:";
+        break;
       case '\n':
         escaped += "\n\\&";
         break;

@@ -69,6 +69,8 @@ TEST_F(Breaks, SuspendToRam) {
     ASSERT_TRUE(wait_for("demo:reply", 100));
     guest.suspend_for(1500ms);
     ASSERT_TRUE(eventually([&] { return guest.is_recording(); }));
+    // Until the host has timed the guest again, bounds rightly span the sleep.
+    ASSERT_TRUE(wait_for("g/hvtrace:clock_break"));
     write_file(flag, "");
     const Trace trace = finish();
     expect_requests(trace, 200);

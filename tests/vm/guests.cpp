@@ -39,6 +39,16 @@ QemuOptions with_test_devices(QemuOptions options, const TempFolder& monitors) {
   return options;
 }
 
+// As arguments for build-guest.
+Words rig_parts() {
+  Words parts{"--kernel", "linux-image-amd64",
+              "--file",   guest_script("enter-rig") + "=/bin/enter-rig",
+              "--file",   guest_script("watchdog") + "=/services/watchdog"};
+  for (const char* module : {"9p", "9pnet_virtio", "overlay", "kvm_amd", "vhost_vsock", "i6300esb"})
+    parts = parts + Words{"--module", module};
+  return parts;
+}
+
 }  // namespace
 
 std::string guest_script(const std::string& name) { return HVTRACE_GUEST_SCRIPTS "/" + name; }
@@ -113,18 +123,15 @@ void TestGuest::suspend_for(Nanos time) const {
 }
 
 Rig::Rig(const RigOptions& options)
-    : guest_(
-          test_image(folder_, Words{"--kernel", "linux-image-amd64", "--module", "9p", "--module",
-                                    "9pnet_virtio", "--module", "overlay", "--module", "kvm_amd", "--module",
-                                    "vhost_vsock", "--file", guest_script("enter-rig") + "=/bin/enter-rig"} +
-                                  options.image),
-          {.cpus = 2,
-           .memory_mib = 3072,
-           .kernel_arguments = "hvtrace.rig oops=panic softlockup_panic=1",
-           .extra = Words{"-no-reboot", "-cpu", "max", "-virtfs",
-                          "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"} +
-                    options.qemu,
-           .accelerator = Accelerator::kEmulation}) {}
+    : guest_(test_image(folder_, rig_parts() + options.image),
+             {.cpus = 2,
+              .memory_mib = 3072,
+              .kernel_arguments = "hvtrace.rig oops=panic softlockup_panic=1",
+              .extra = Words{"-no-reboot", "-cpu", "max", "-device", "i6300esb", "-action",
+                             "watchdog=poweroff", "-virtfs",
+                             "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"} +
+                       options.qemu,
+              .accelerator = Accelerator::kEmulation}) {}
 
 Finished in_a_rig(const std::string& job, const std::function<Finished(const Rig&)>& attempt,
                   const std::function<bool(const std::string&)>& check_failed, const RigOptions& options) {

@@ -68,7 +68,8 @@ class Rig {
     return run("bash -o pipefail -c '" + command + " 2>&1 | tee /dev/console'", limit);
   }
   const TestGuest& guest() const { return guest_; }
-  // Whether its QEMU has ended. Any oops, lock-up or panic of its kernel makes that happen.
+  // Whether its QEMU has ended. Any oops, lock-up or panic of its kernel makes that happen, and so does a
+  // minute in which it runs no program.
   bool has_crashed() { return guest_.qemu.process().wait(3s).has_value(); }
 
  private:

@@ -30,7 +30,6 @@ constexpr SignName kSignNames[] = {
     {"writeback:balance_dirty_pages", EventRole::Sign::kDirtiesTooMuch},
     {"writeback:writeback_single_inode_start", EventRole::Sign::kWritesFileBack, "ino"},
     {"sched:sched_process_exit", EventRole::Sign::kThreadEnds},
-    {"kvm:kvm_async_pf_not_present", EventRole::Sign::kPageMissing},
     {"kvm:kvm_async_pf_ready", EventRole::Sign::kPageReady},
     {kSampleEvent, EventRole::Sign::kSample, "period_ns"},
     {"hvtrace:stalled", EventRole::Sign::kStalled, "cause", true},

@@ -69,8 +69,7 @@ struct EventRole {
     kDirtiesTooMuch,
     kWritesFileBack,  // Its inode.
     kThreadEnds,
-    kPageMissing,  // KVM tells a guest that a page is on its way, so that it can run another thread.
-    kPageReady,
+    kPageReady,   // KVM tells a guest that a page has come, for which one of its threads sleeps.
     kSample,      // The time that it stands for.
     kStalled,     // A marker: its cause.
     kClockBreak,  // A marker: its gap.

@@ -1,11 +1,11 @@
 #include "sources/kernel/event_sets.hpp"
-#include "record/facts.hpp"
 
 #include <algorithm>
 #include <array>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "record/facts.hpp"
 #include "sources/kernel/probe_spec.hpp"
 
 namespace hvtrace {
@@ -40,8 +40,7 @@ constexpr std::array kDefaultSet{
     "net:netif_rx",
     "kvm:kvm_entry",
     "kvm:kvm_exit",
-    "kvm:kvm_try_async_get_page",
-    "kvm:kvm_async_pf_not_present",
+    // It tells the end of a wait for a page from a timer's interrupt.
     "kvm:kvm_async_pf_ready",
 };
 

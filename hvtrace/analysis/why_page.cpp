@@ -120,16 +120,17 @@ std::string caveats_html(const std::vector<std::string>& caveats) {
   return html + "</ul>\n";
 }
 
-// A machine is named after the last of its threads in a row.
+// They are from several paths, and so need not be one chain. A machine is named after the last of its threads
+// in a row.
 std::string via_html(const std::vector<why::NamedThread>& via) {
   const auto shown = first_of(via, kMostVia);
   std::string html;
   for (size_t i = 0; i < shown.size(); ++i) {
-    html += (i == 0 ? "" : " → ") + thread_label(shown[i]);
+    html += (i == 0 ? "" : ", ") + thread_label(shown[i]);
     if (i + 1 == shown.size() || shown[i + 1].machine != shown[i].machine)
       html += " on " + escaped(shown[i].machine, kLongestName);
   }
-  return via.size() > kMostVia ? html + " → …" : html;
+  return via.size() > kMostVia ? html + " and others" : html;
 }
 
 // What the culprit did, and under it what else is known.

@@ -74,12 +74,8 @@ void add_report(Command program) {
       .argument("FILE", arguments->input, "A .hvt file")
       .required()
       .flag("--json", arguments->json, "Print JSON")
-      .option("--html", "OUT", arguments->html, "Write one page with charts")
-      .option(
-          "--from", "T", [&part](auto& text) { part.from = parse_duration(text); },
-          "From the trace's start, as in 1.5s")
-      .option(
-          "--to", "T", [&part](auto& text) { part.to = parse_duration(text); }, "Likewise");
+      .option("--html", "OUT", arguments->html, "Write one page with charts");
+  add_time_options(command, part);
   add_slice_option(command, part).run([arguments] { return report(*arguments); });
 }
 

@@ -45,9 +45,7 @@ Window window_of(const TraceFile& trace, const TracePart& part, Purpose purpose)
 }
 
 void check_times(const TraceFile& trace, const TracePart& part) {
-  if (part.from && part.to && *part.from > *part.to) {
-    throw UsageError("--from is after --to; swap them");
-  }
+  check_order(part);
   if (const Nanos length = trace.last_time() - trace.catalog().trace().start; part.from > length) {
     warn("--from is past the end of the trace, which lasts " + format_duration(length));
   }
@@ -84,13 +82,15 @@ Command& add_part_options(Command& command, TracePart& part) {
   command.option("-e,--event", "PATTERN", part.patterns, "A glob over [machine/]category:name; ! excludes")
       .option(
           "--where", "EXPR", [&](auto& text) { part.where.emplace(text); },
-          "A condition, as in 'dur > 5ms && machine == \"web1\"'")
-      .option(
-          "--from", "T", [&](auto& text) { part.from = parse_duration(text); },
-          "From the trace's start, as in 1.5s")
-      .option(
-          "--to", "T", [&](auto& text) { part.to = parse_duration(text); }, "Likewise");
-  return add_slice_option(command, part);
+          "A condition, as in 'dur > 5ms && machine == \"web1\"'");
+  return add_slice_option(add_time_options(command, part), part);
+}
+
+Command& add_time_options(Command& command, TracePart& part) {
+  const auto set_from = [&part](const std::string& text) { part.from = parse_duration(text); };
+  const auto set_to = [&part](const std::string& text) { part.to = parse_duration(text); };
+  return command.option("--from", "T", set_from, "From the trace's start, as in 1.5s")
+      .option("--to", "T", set_to, "Likewise");
 }
 
 Command& add_slice_option(Command& command, TracePart& part) {
@@ -101,6 +101,10 @@ Command& add_slice_option(Command& command, TracePart& part) {
   return command
       .option("--slice", "SPEC", add, "[machine/]NAME=event:PATTERN..PATTERN [key=FIELD]: makes slice:NAME")
       .repeatable();
+}
+
+void check_order(const TracePart& part) {
+  if (part.from && part.to && *part.from > *part.to) throw UsageError("--from is after --to; swap them");
 }
 
 Catalog catalog_of(const TraceFile& trace, const TracePart& part) {

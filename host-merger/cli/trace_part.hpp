@@ -22,8 +22,13 @@ struct TracePart {
 
 // -e, --where, --from, --to and --slice.
 Command& add_part_options(Command& command, TracePart& part);
+// Only --from and --to.
+Command& add_time_options(Command& command, TracePart& part);
 // Only --slice, for a command that reads a file.
 Command& add_slice_option(Command& command, TracePart& part);
+
+// Throws UsageError if --from is after --to.
+void check_order(const TracePart& part);
 
 // The trace's catalog with the events of the part's slices, for checking names. Throws UsageError for a slice
 // of a form that only a recording can make.

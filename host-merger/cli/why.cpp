@@ -45,8 +45,7 @@ void check_options(const WhyArguments& arguments, const std::vector<std::string>
   require(!arguments.json || arguments.html != "-", "--json and `--html -` both print; give --html a file");
   require(question.thread.empty() || (question.patterns.empty() && !question.where),
           "--of and --where choose slices, and --thread needs none; leave one out");
-  require(!arguments.part.from || !arguments.part.to || *arguments.part.from <= *arguments.part.to,
-          "--from is after --to; swap them");
+  check_order(arguments.part);
   const RecordCommand& run = arguments.recording.run;
   if (arguments.input.empty()) {
     require(!given.empty() || !run.foreground.command.empty(),
@@ -62,8 +61,8 @@ void check_options(const WhyArguments& arguments, const std::vector<std::string>
   }
 }
 
-void answer(WhyArguments& arguments, std::optional<TraceFile>& baseline, std::optional<OutputFile>& page) {
-  TraceFile file(arguments.input);
+void answer(WhyArguments& arguments, TraceFile& file, std::optional<TraceFile>& baseline,
+            std::optional<OutputFile>& page) {
   why::Question& question = arguments.question;
   question.window = file.window(arguments.part.from, arguments.part.to);
   question.with_arguments = !arguments.no_arguments;
@@ -116,6 +115,7 @@ int run_why(WhyArguments& arguments, const std::vector<std::string>& given) {
     protect_input(arguments.baseline, {arguments.html});
     if (records) protect_input(arguments.baseline, outputs);
   }
+  std::optional<TraceFile> file;
   if (records) {
     arguments.input = *std::find_if(outputs.begin(), outputs.end(), is_trace);
     if (arguments.html == arguments.input)
@@ -123,14 +123,15 @@ int run_why(WhyArguments& arguments, const std::vector<std::string>& given) {
   } else {
     arguments.part.slices = config.session.sources.slices;
     // A page is not emptied for a file that is no trace.
-    const TraceFile readable(arguments.input);
+    file.emplace(arguments.input);
   }
   protect_input(arguments.input, {arguments.html});
   std::optional<OutputFile> page;
   if (!arguments.html.empty()) page.emplace(arguments.html);
 
   const int status = records ? recording.record() : 0;
-  answer(arguments, baseline, page);
+  if (records) file.emplace(arguments.input);
+  answer(arguments, *file, baseline, page);
   return status;
 }
 
@@ -150,12 +151,8 @@ void add_why(Command program) {
                 "A .hvt file. With none, it records first, and takes the options of record")
       .option("--of", "PATTERN", all.question.patterns,
               "The slices to explain, as in -e [the likeliest name]")
-      .option("--thread", "[MACHINE/]TID|NAME", all.question.thread, "Explain this thread, and no slices")
-      .option(
-          "--from", "T", [&all](auto& text) { all.part.from = parse_duration(text); },
-          "From the trace's start, as in 1.5s")
-      .option(
-          "--to", "T", [&all](auto& text) { all.part.to = parse_duration(text); }, "Likewise")
+      .option("--thread", "[MACHINE/]TID|NAME", all.question.thread, "Explain this thread, and no slices");
+  add_time_options(command, all.part)
       .option(
           "--slowest", "N", [&all](auto& text) { all.question.slowest = parse_slowest(text); },
           "How many slices to follow [5]")

@@ -8,6 +8,7 @@
 #include "analysis/survey.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "why/survey.hpp"
 
 namespace hvtrace::analysis {
 namespace {
@@ -226,7 +227,7 @@ class Writer {
     return table;
   }
 
-  Table slices(const why::Trace& trace) {
+  Table slices(const why::Trace& trace, const why::Survey& whole) {
     Table table{"slices",
                 "Slowest slices",
                 {{"machine", "machine"},
@@ -248,7 +249,7 @@ class Writer {
       places.push_back(
           {catalog_.source_of(slice.lane).machine, slice.tid, slice.start, slice.duration, slice.flow});
     }
-    const std::vector<why::KindTimes> times = why::time_by_kind(trace, places);
+    const std::vector<why::KindTimes> times = why::time_by_kind(trace, whole, places);
     for (size_t i = 0; i < slowest.size(); ++i) {
       const SliceInfo& slice = slowest[i];
       Row& row = table.rows.emplace_back(
@@ -312,12 +313,15 @@ Report make_report(const why::Trace& trace, const Window& window) {
   trace.play(survey, window);
 
   Report report{.from = start - origin, .length = end - start, .whole = start == origin && end >= trace.end};
-  const why::Explanation explanation = why::explain(trace, {.window = window});
+  const why::Question question{.window = window};
+  const why::Survey whole(trace, question);
+  const why::Explanation explanation = why::explain(trace, question, whole);
   report.findings = {printable(explanation.verdict)};
   for (const std::string& caveat : explanation.caveats) report.findings.push_back(printable(caveat));
   Writer writer(survey, report);
-  report.tables = {writer.vcpus(),  writer.thieves(), writer.slices(trace), writer.exits(),
-                   writer.queues(), writer.kernels(), writer.sources(),     writer.agreement()};
+  report.tables = {writer.vcpus(),   writer.thieves(),  writer.slices(trace, whole),
+                   writer.exits(),   writer.queues(),   writer.kernels(),
+                   writer.sources(), writer.agreement()};
   return report;
 }
 

@@ -1,5 +1,7 @@
 #include "model/vm_facts.hpp"
 
+#include "base/lookup.hpp"
+
 namespace hvtrace {
 namespace {
 
@@ -10,13 +12,6 @@ std::optional<MachineId> vm_named_in(const Catalog& catalog, const Event& event)
     if (machine.name == name && machine.id != kHostMachine) return machine.id;
   }
   return std::nullopt;
-}
-
-template <class Map>
-const typename Map::mapped_type& found_or_empty(const Map& map, MachineId machine) {
-  static const typename Map::mapped_type empty;
-  const auto found = map.find(machine);
-  return found == map.end() ? empty : found->second;
 }
 
 }  // namespace

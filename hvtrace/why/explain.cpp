@@ -31,10 +31,10 @@ bool grew_by(Nanos now, Nanos before, double factor) {
 
 // One trace's subjects, walked.
 struct Case {
-  Case(const Trace& trace, const Question& question)
-      : survey(trace, question),
+  Case(const Trace& trace, const Question& question, const Survey& its_survey, size_t most_steps)
+      : survey(its_survey),
         choice(choose_subjects(survey, question)),
-        slowest(to_be_walked(choice.slowest, kMostSteps / std::max<size_t>(choice.slowest.size(), 5))),
+        slowest(to_be_walked(choice.slowest, most_steps / std::max<size_t>(choice.slowest.size(), 5))),
         typical(to_be_walked(choice.typical, 0)) {
     std::vector<Walked*> all;
     for (std::vector<Walked>* list : {&slowest, &typical}) {
@@ -98,7 +98,7 @@ struct Case {
     return choice.groups.size() == 1 ? choice.groups.front()->durations : survey.census().durations();
   }
 
-  Survey survey;
+  const Survey& survey;
   Choice choice;
   std::vector<Walked> slowest;
   std::vector<Walked> typical;
@@ -136,14 +136,15 @@ void add_statistics(const Case& found, Explanation& answer) {
 }
 
 // Compares typical slices if they have changed, and else the slowest. Empty if neither is slower.
-Mean beyond_baseline(const Case& found, const Question& question, Explanation& answer) {
+Mean beyond_baseline(const Case& found, size_t outliers, const Question& question, Explanation& answer) {
   Question same = question;
   if (found.choice.of == Choice::Of::kSlices && same.patterns.empty())
     same.patterns = {found.choice.groups.front()->name};
   same.window = {};
+  std::optional<Survey> survey;
   std::optional<Case> good;
   try {
-    good.emplace(*question.baseline, same);
+    good.emplace(*question.baseline, same, survey.emplace(*question.baseline, same), 0);
   } catch (const Error& error) {
     throw Error(std::string("in the baseline, ") + error.what());
   }
@@ -159,7 +160,6 @@ Mean beyond_baseline(const Case& found, const Question& question, Explanation& a
   const bool all_are_slower = !found.typical.empty() && !good->typical.empty() &&
                               grew_by(answer.p50, before.p50, kMedianGrowth) &&
                               (answer.p50 - before.p50) * 50 > answer.p99 - before.p99;
-  const size_t outliers = found.outliers().count();
   const std::span<const Walked> compared =
       all_are_slower ? found.typical
                      : std::span(found.slowest).first(outliers > 0 ? outliers : found.slowest.size());
@@ -200,7 +200,11 @@ void add_slowest(Case& found, size_t most, Explanation& answer) {
 }  // namespace
 
 Explanation explain(const Trace& trace, const Question& question) {
-  Case found(trace, question);
+  return explain(trace, question, Survey(trace, question));
+}
+
+Explanation explain(const Trace& trace, const Question& question, const Survey& survey) {
+  Case found(trace, question, survey, kMostSteps);
   const TraceInfo& info = trace.catalog.trace();
   Explanation answer{.subject = subject_of(found),
                      .trace_start = info.start,
@@ -210,12 +214,13 @@ Explanation explain(const Trace& trace, const Question& question) {
   add_statistics(found, answer);
 
   Mean ranked = found.outliers();
-  answer.ranking = ranked.count() > 0 ? Ranking::kBeyondTypical : Ranking::kTotal;
-  if (ranked.count() == 0) ranked = found.slowest_few();
+  const size_t outliers = ranked.count();
+  answer.ranking = outliers > 0 ? Ranking::kBeyondTypical : Ranking::kTotal;
+  if (outliers == 0) ranked = found.slowest_few();
   answer.ranked = ranked.count();
   if (question.baseline != nullptr) {
     answer.ranking = Ranking::kBeyondBaseline;
-    ranked = beyond_baseline(found, question, answer);
+    ranked = beyond_baseline(found, outliers, question, answer);
   }
   const bool of_vm = found.choice.of == Choice::Of::kVcpus;
   if (of_vm) ranked.leave_out({Kind::kRunning, Kind::kTimer});
@@ -241,11 +246,8 @@ Explanation explain(const Trace& trace, const Question& question) {
   return answer;
 }
 
-std::vector<KindTimes> time_by_kind(const Trace& trace, std::span<const SliceAt> slices) {
-  if (slices.empty()) return {};
-  // A pattern that no name fits spares the counting of slices.
-  const Question none{.patterns = {"!*"}};
-  const Survey survey(trace, none);
+std::vector<KindTimes> time_by_kind(const Trace& trace, const Survey& survey,
+                                    std::span<const SliceAt> slices) {
   std::vector<Walked> walked;
   walked.reserve(slices.size());
   std::vector<Walked*> all;

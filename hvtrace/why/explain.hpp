@@ -42,10 +42,15 @@ struct SliceAt {
   uint64_t flow = 0;  // Of its begin.
 };
 
+class Survey;
+
 // Throws Error if the question names slices or a thread that the trace lacks.
 Explanation explain(const Trace& trace, const Question& question);
+// The same, for a caller that has further use for the survey of that trace and question.
+Explanation explain(const Trace& trace, const Question& question, const Survey& survey);
 
-// Where the time of each of these slices went.
-std::vector<KindTimes> time_by_kind(const Trace& trace, std::span<const SliceAt> slices);
+// Where the time of each of these slices went. A survey for any question serves.
+std::vector<KindTimes> time_by_kind(const Trace& trace, const Survey& survey,
+                                    std::span<const SliceAt> slices);
 
 }  // namespace hvtrace::why

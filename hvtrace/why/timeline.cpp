@@ -1,14 +1,9 @@
 #include "why/timeline.hpp"
 
+#include "base/lookup.hpp"
+
 namespace hvtrace::why {
 namespace {
-
-template <class Map, class Key>
-const typename Map::mapped_type& line_or_empty(const Map& map, const Key& key) {
-  static const typename Map::mapped_type empty;
-  const auto found = map.find(key);
-  return found == map.end() ? empty : found->second;
-}
 
 // Copies a wake-up, with its request, from one machine's line to another.
 WakeupId copy_wakeup(const MachineLine& from, WakeupId id, MachineLine& to) {
@@ -26,15 +21,15 @@ WakeupId copy_wakeup(const MachineLine& from, WakeupId id, MachineLine& to) {
 }  // namespace
 
 const ThreadLine& Timeline::thread(const ThreadRef& thread) const {
-  return line_or_empty(machines[raw(thread.machine)].threads, thread.tid);
+  return found_or_empty(machines[raw(thread.machine)].threads, thread.tid);
 }
 
 const std::vector<Turn>& Timeline::turns(MachineId machine, uint32_t cpu) const {
-  return line_or_empty(machines[raw(machine)].cpus, cpu);
+  return found_or_empty(machines[raw(machine)].cpus, cpu);
 }
 
 const std::vector<VcpuStretch>& Timeline::vcpu(MachineId machine, uint32_t index) const {
-  return line_or_empty(machines[raw(machine)].vcpus, index);
+  return found_or_empty(machines[raw(machine)].vcpus, index);
 }
 
 std::span<const std::string> Timeline::frames(FramesId id) const {

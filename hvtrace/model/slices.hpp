@@ -44,6 +44,8 @@ class OwnedEvent {
     for (size_t i = 0; i < event.payload_words; ++i) words_[i] = event.payload[i];
   }
 
+  Nanos time() const { return event_.time; }
+
   // Valid until the next assign().
   Event get() const {
     Event event = event_;
@@ -60,9 +62,13 @@ class OwnedEvent {
 enum class StackId : uint64_t {};
 
 // Slices nest on a thread of a source, whichever CPU it runs on. Without a thread, they nest on their lane.
-inline StackId stack_of(const Catalog& catalog, LaneId lane, Tid tid) {
+inline StackId stack_of(SourceId source, LaneId lane, Tid tid) {
   if (tid == kNoTid) return StackId{uint64_t{1} << 63 | raw(lane)};
-  return StackId{uint64_t{raw(catalog.lane(lane).source)} << 32 | static_cast<uint32_t>(tid)};
+  return StackId{uint64_t{raw(source)} << 32 | static_cast<uint32_t>(tid)};
+}
+
+inline StackId stack_of(const Catalog& catalog, LaneId lane, Tid tid) {
+  return stack_of(catalog.lane(lane).source, lane, tid);
 }
 
 inline StackId stack_of(const Catalog& catalog, const Event& event) {

@@ -89,7 +89,7 @@ void Census::keep_slow(SliceGroup& group, const Event& begin, const Event* end, 
 void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open) {
   const uint64_t lot = scattered(group.count);
   // An open slice's length is only its least, which says something only if it is long already.
-  const bool measures = !open || group.durations.count() == 0 || duration > group.median();
+  const bool measures = !open || duration > group.median_of_ended;
   if (measures && (group.count <= kMostMeasured || lot % kThinning == 0)) {
     const uint64_t weight = group.count <= kMostMeasured ? 1 : kThinning;
     group.durations.add(static_cast<double>(duration.count()), budget_, weight);
@@ -105,26 +105,38 @@ void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos
   std::erase_if(group.sample, [&](const SliceGroup::Sampled&) { return (scattered(++number) & 1) == 0; });
 }
 
-inline void Census::count(const Event& begin, const Event* end, SourceId source, Nanos duration, bool open) {
-  if (begin.time > window_.to || begin.time + duration < window_.from) return;
-  if (where_ && !where_->matches({catalog_, begin, end})) return;
-  Kind& kind = kinds_[raw(begin.schema)];
-  if (kind.last_source != source) [[unlikely]] {
-    kind.last_source = source;
-    kind.last_group = find_group(begin);
-  }
-  SliceGroup* group = kind.last_group;
-  if (group == nullptr) return;
-  const int64_t place =
-      std::clamp<int64_t>((begin.time - origin_).count() >> bucket_shift_, 0, kMostBuckets - 1);
-  SliceGroup::Bucket& bucket = group->buckets[static_cast<size_t>(place)];
+// Whether the slice needs more than counting.
+inline bool Census::tally(SliceGroup& group, Nanos start, Nanos duration) const {
+  const int64_t place = std::clamp<int64_t>((start - origin_).count() >> bucket_shift_, 0, kMostBuckets - 1);
+  SliceGroup::Bucket& bucket = group.buckets[static_cast<size_t>(place)];
   ++bucket.count;
   bucket.total += static_cast<double>(duration.count());
   bucket.longest = std::max(bucket.longest, duration);
-  if (++group->count <= kMostMeasured || duration > group->least_slow ||
-      scattered(group->count) % kThinning == 0) {
-    keep(*group, begin, end, duration, open);
+  return ++group.count <= kMostMeasured || duration > group.least_slow ||
+         scattered(group.count) % kThinning == 0;
+}
+
+void Census::count(const Event& begin, const Event* end, SourceId source, Nanos duration, bool open) {
+  if (!is_in_window(begin.time, duration) || (where_ && !where_->matches({catalog_, begin, end}))) return;
+  Kind& kind = kinds_[raw(begin.schema)];
+  if (kind.last_source != source) {
+    kind.last_source = source;
+    kind.last_group = find_group(begin);
   }
+  if (kind.last_group != nullptr && tally(*kind.last_group, begin.time, duration))
+    keep(*kind.last_group, begin, end, duration, open);
+}
+
+// As count(), but most slices need only the time of their begins.
+inline void Census::count_ended(const Open::Slice& slice, const Event& end, SourceId source) {
+  const Kind& kind = kinds_[raw(slice.schema)];
+  const Nanos start = slice.note.time();
+  const Nanos duration = end.time - start;
+  if (where_ || kind.last_source != source) [[unlikely]]
+    return count(slice.note.get(), &end, source, duration, false);
+  if (kind.last_group == nullptr || !is_in_window(start, duration)) return;
+  if (tally(*kind.last_group, start, duration)) [[unlikely]]
+    keep(*kind.last_group, slice.note.get(), &end, duration, false);
 }
 
 // The slices that a thread leaves open when it ends are not still going on.
@@ -147,32 +159,32 @@ void Census::add(std::span<const Event> events) {
     kinds_.push_back({role.marker ? EventKind::kInstant : role.kind,
                       role.sign == EventRole::Sign::kThreadEnds, is_missed_end(schema), role.flow});
   }
+  const std::span<const Kind> kinds = kinds_;
+  const std::span<const LaneInfo> lanes = catalog_.lanes();
   for (const Event& event : events) {
-    switch (kinds_[raw(event.schema)].kind) {
-      case EventKind::kBegin:
-        open_.begin(stack_of(catalog_, event), event.schema).assign(event);
-        break;
-      case EventKind::kEnd:
-        if (const auto* slice = open_.end(stack_of(catalog_, event), event.schema).slice) {
-          if (kinds_[raw(event.schema)].missed_end) {
-            ++missed_ends_;
-            break;
-          }
-          const Event begin = slice->note.get();
-          count(begin, &event, catalog_.lane(event.lane).source, event.time - begin.time, false);
-        }
-        break;
-      case EventKind::kSpan:
-        count(event, nullptr, catalog_.lane(event.lane).source,
-              std::clamp(event.duration(), 0ns, std::min(kLongestSpan, kNever - event.time)), false);
-        break;
-      default:
-        if (kinds_[raw(event.schema)].ends_thread) note_end_of_thread(event);
+    const Kind& kind = kinds[raw(event.schema)];
+    if (kind.kind == EventKind::kBegin) {
+      open_.begin(stack_of(lanes[raw(event.lane)].source, event.lane, event.tid), event.schema).assign(event);
+    } else if (kind.kind == EventKind::kEnd) {
+      const SourceId source = lanes[raw(event.lane)].source;
+      const Open::Slice* slice = open_.end(stack_of(source, event.lane, event.tid), event.schema).slice;
+      if (slice == nullptr) continue;
+      if (kind.missed_end) {
+        ++missed_ends_;
+      } else {
+        count_ended(*slice, event, source);
+      }
+    } else if (kind.kind == EventKind::kSpan) {
+      count(event, nullptr, lanes[raw(event.lane)].source,
+            std::clamp(event.duration(), 0ns, std::min(kLongestSpan, kNever - event.time)), false);
+    } else if (kind.ends_thread) {
+      note_end_of_thread(event);
     }
   }
 }
 
 void Census::finish(const Overview& overview) {
+  for (const auto& group : groups_) group->median_of_ended = group->median();
   open_.for_each_open([&](const auto& slice) {
     const Event begin = slice.note.get();
     const SourceInfo& source = catalog_.source_of(begin.lane);

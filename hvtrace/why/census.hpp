@@ -44,6 +44,7 @@ struct SliceGroup {
   Distribution durations{};        // Of a sample, once there are very many.
   std::vector<Subject> slowest{};  // The slowest first.
   Nanos least_slow = -1ns;         // A slice must be longer to be among them.
+  Nanos median_of_ended = -1ns;    // Set at the end of the stream.
   std::vector<Sampled> sample{};
   uint64_t sample_mask = 0;  // One slice in this many and one is sampled.
   std::vector<Bucket> buckets{};
@@ -81,7 +82,14 @@ class Census {
     SliceGroup* last_group = nullptr;  // Of the slices of that source.
   };
 
+  using Open = SliceTracker<OwnedEvent>;
+
+  bool is_in_window(Nanos start, Nanos duration) const {
+    return start <= window_.to && start + duration >= window_.from;
+  }
   SliceGroup* find_group(const Event& begin);
+  bool tally(SliceGroup& group, Nanos start, Nanos duration) const;
+  void count_ended(const Open::Slice& slice, const Event& end, SourceId source);
   void note_end_of_thread(const Event& exit);
   void count(const Event& begin, const Event* end, SourceId source, Nanos duration, bool open);
   void keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open);
@@ -95,7 +103,7 @@ class Census {
   int bucket_shift_ = 0;
   std::vector<Kind> kinds_;                    // By schema.
   std::unordered_map<uint64_t, Nanos> ended_;  // When threads ended while slices were open, by thread_key().
-  SliceTracker<OwnedEvent> open_;
+  Open open_;
   std::map<std::pair<std::string, MachineId>, SliceGroup*> by_name_;
   std::vector<std::unique_ptr<SliceGroup>> groups_;
   std::optional<Distribution> all_;  // Once there is a second group, and the question has patterns.

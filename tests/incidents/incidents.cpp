@@ -29,6 +29,9 @@ constexpr const char* kUpdate =
     "UPDATE pgbench_branches SET bbalance = (SELECT count(abalance) FROM pgbench_accounts WHERE aid < 3000) "
     "WHERE bid = :client_id + 1";
 
+// It takes 6 MB of new pages.
+constexpr const char* kFillsPages = "SELECT octet_length(repeat(repeat(md5(random()::text), 128), 1500))";
+
 const Words kQuerySlices{"--slice", std::string("db1/query=usdt:") + kPostgresPrograms +
                                         "/postgres:query__start..query__done sql=arg0:string"};
 const Words kRequestSlices{"--slice", "db1/request=uprobe:/bin/actor:handle_request"};
@@ -150,14 +153,27 @@ Truth row_lock(Site& site, const Trial& trial) {
 }
 
 Truth reclaim(Site& site, const Trial& trial) {
-  // Each query fills new pages. Past its cgroup's limit, it must first compress others to make room.
-  run_queries(site, 1, "SELECT octet_length(repeat(repeat(md5(random()::text), 128), 1500))");
+  // Past its cgroup's limit, a query must first compress other pages to make room.
+  run_queries(site, 1, kFillsPages);
   // Its older pages stay with the cgroup that it comes from, so lowering the limit has little to reclaim.
   site.in_db1("for pid in $(pidof postgres); do echo $pid >/sys/fs/cgroup/database/cgroup.procs; done; true");
   record_incident(site, trial, kQuerySlices, [&] {
     const std::string limit = "/sys/fs/cgroup/database/memory.max";
     site.in_db1("echo 3M >" + limit + "; usleep " + std::to_string(kIncidentLength / 1us) + "; echo max >" +
                 limit);
+  });
+  return {.causes = {{"memory", "reclaim", "db1"}}};
+}
+
+Truth memory_short(Site& site, const Trial& trial) {
+  // A tmpfs leaves 70 MiB of the guest's memory free, and then grows on. All programs must compress pages to
+  // get new ones.
+  run_queries(site, 1, kFillsPages);
+  const std::string filler = std::string(" ") + kPostgresPrograms + "/postgres";
+  site.in_db1("echo 1 >/proc/sys/vm/drop_caches && fill-memory 70" + filler);
+  const Undo release([&] { site.in_db1("umount -l /ballast"); });
+  record_incident(site, trial, kQuerySlices, [&] {
+    site.in_db1("timeout 3 fill-memory 0" + filler + "; killall dd; rm /ballast/file");
   });
   return {.causes = {{"memory", "reclaim", "db1"}}};
 }
@@ -384,6 +400,7 @@ Incident incident_named(const std::string& name) {
       {"paused", paused},
       {"row_lock", row_lock},
       {"reclaim", reclaim},
+      {"memory_short", memory_short},
       {"guest_hog", guest_hog},
       {"slow_function", slow_function},
       {"slow_kernel", slow_kernel},

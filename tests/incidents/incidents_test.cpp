@@ -88,6 +88,7 @@ TEST_F(Incident, slow_function) { expect_right_answer(); }
 TEST_F(Incident, slow_kernel) { expect_right_answer(); }
 TEST_F(Incident, slow_server) { expect_right_answer(); }
 TEST_F(Incident, reclaim) { expect_right_answer(); }
+TEST_F(Incident, memory_short) { expect_right_answer(); }
 
 TEST_F(IncidentOnKvm, kvm_hog) { expect_right_answer(); }
 TEST_F(IncidentOnKvm, kvm_disk_limit) { expect_right_answer(); }

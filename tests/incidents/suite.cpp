@@ -20,7 +20,7 @@ void build_incident_image(const TempFolder& folder, const Words& more) {
 void plant_here(const Words& arguments) {
   const TempFolder image;
   Words needs = prepare_database(image / "disk");
-  for (const std::string script : {"hold-rows", "prepare-database", "start-queries"})
+  for (const std::string script : {"fill-memory", "hold-rows", "prepare-database", "start-queries"})
     needs = needs + Words{"--file", HVTRACE_INCIDENT_SCRIPTS "/" + script + "=/bin/" + script};
   for (const char* module : {"virtio_net", "zram", "lz4hc"}) needs = needs + Words{"--module", module};
   build_incident_image(image, needs);

@@ -1,5 +1,6 @@
 // The programs of release 1.0 with those of this build, each way round.
 #include <bit>
+#include <nlohmann/json.hpp>
 
 #include "support/service.hpp"
 #include "vm/fixture.hpp"
@@ -164,6 +165,39 @@ TEST_F(WithRelease1, EachReadsWhatTheOtherRecorded) {
     EXPECT_GT(std::ranges::count(dumped, '\n'), 100'000);
     EXPECT_TRUE(dumped == dump(new_hvtrace));
   }
+}
+
+// Both ends are the release's, so the trace has no slices, no facts and no contexts of wake-ups.
+TEST_F(WithRelease1, ItsRecordingIsExplained) {
+  NEEDS_KERNEL();
+  const std::string actor = built("tests/incident-actor");
+  TestGuest guest(test_image(folder, {"--file", released("bin/hvtrace-agent") + "=/bin/hvtrace-agent",
+                                      "--file", actor + "=/bin/orders", "--file", actor + "=/bin/indexer"}));
+  const std::string core = std::to_string(::sched_getcpu());
+  output_of({"taskset", "-apc", core, std::to_string(raw(guest.qemu.process().pid()))});
+  output_of({"ln", "-s", actor, folder / "cruncher"});
+  ASSERT_EQ(guest.shell("orders repeat spin").status, 0);
+
+  const auto first_cause = [&](const std::function<void()>& plant) {
+    start({"--vm", guest.address("g", true), "--probe", "g/in=uprobe:/bin/orders:handle_request", "--probe",
+           "g/out=uretprobe:/bin/orders:handle_request"},
+          old_hvtrace);
+    EXPECT_TRUE(wait_for("g/probe:out", 20)) << recorder->output();
+    plant();
+    EXPECT_TRUE(wait_for("g/probe:out", Trace(path).find("g/probe:out").size() + 20));
+    stop();
+    const nlohmann::json answer = nlohmann::json::parse(
+        output_of({new_hvtrace, "why", path, "--json", "--slice", "g/request=event:probe:in..probe:out"}));
+    EXPECT_THAT(answer.at("caveats").dump(), HasSubstr("as in traces of release 1.0"));
+    const nlohmann::json& cause = answer.at("causes").at(0);
+    return cause.at("kind").get<std::string>() + " " + cause.at("culprit").get<std::string>();
+  };
+  const auto hog_the_host = [&] {
+    output_of({"taskset", "-c", core, "nice", "-n", "-15", folder / "cruncher", "spin", "1500"});
+  };
+  EXPECT_THAT(first_cause(hog_the_host), ContainsRegex("^preempted .*cruncher"));
+  EXPECT_THAT(first_cause([&] { guest.shell("renice -n -14 -p $$ && exec indexer spin 1500"); }),
+              ContainsRegex("^cpu_wait indexer"));
 }
 
 TEST_F(WithRelease1, ItReadsAFileWithSamples) {

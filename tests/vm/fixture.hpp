@@ -24,9 +24,9 @@ class VmTest : public testing::Test {
     NEEDS_PROGRAM("busybox");
   }
 
-  void start(const Words& options) {
+  void start(const Words& options, const std::string& hvtrace = built("bin/hvtrace")) {
     ::unlink(path.c_str());
-    recorder.emplace(Words{built("bin/hvtrace"), "record", "-o", path} + options);
+    recorder.emplace(Words{hvtrace, "record", "-o", path} + options);
     const auto begun = [&] { return !read_file(path).value_or("").empty(); };
     eventually([&] { return begun() || recorder->process().wait(0s); }, 120s);
     ASSERT_TRUE(begun()) << recorder->output();

@@ -39,7 +39,8 @@ double median_of(std::vector<double> values) {
 
 std::string must_run(const TestGuest& guest, const std::string& line) {
   const Finished finished = guest.shell(line, 200s);
-  if (finished.status != 0) throw Error("`" + line + "` failed in the guest: " + finished.output);
+  if (finished.status != 0)
+    throw Error("`" + line + "` failed in the guest: " + finished.output + guest.qemu.console());
   return finished.output;
 }
 

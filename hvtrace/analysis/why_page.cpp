@@ -191,6 +191,8 @@ std::string lead_of(const why::Explanation& explanation) {
   const std::string_view average = explanation.ranked == 1 ? "" : ", on average";
   if (explanation.ranking == why::Ranking::kBeyondTypical)
     return fmt::format("What {} took beyond a typical one{}:", slowest, average);
+  if (explanation.ranking == why::Ranking::kBeyondQuick)
+    return fmt::format("Most are slow. What {} took beyond a quick one{}:", slowest, average);
   if (explanation.ranking == why::Ranking::kBeyondBaseline) {
     return fmt::format("The baseline had p50 {} and p99 {}. What {} took beyond it{}:",
                        format_duration(explanation.baseline_p50), format_duration(explanation.baseline_p99),

@@ -11,7 +11,7 @@ namespace {
 
 // For all paths of one answer together.
 constexpr size_t kMostSteps = 25'000;
-// A slice stands out if it takes this many times the median.
+// A slice stands out beside another if it takes this many times as long.
 constexpr int kOutlierFactor = 2;
 // Of the slowest, those with less than this part of the worst one's excess are noise beside it.
 constexpr int kLeastPartOfWorst = 4;
@@ -29,6 +29,24 @@ bool grew_by(Nanos now, Nanos before, double factor) {
   return static_cast<double>(now.count()) > factor * static_cast<double>(before.count());
 }
 
+void walk_lists(const Trace& trace, const Survey& survey, std::initializer_list<std::vector<Walked>*> lists) {
+  std::vector<Walked*> all;
+  for (std::vector<Walked>* list : lists) {
+    for (Walked& walked : *list) all.push_back(&walked);
+  }
+  walk_all(trace, survey.overview(), all);
+}
+
+// Of those in the list that have the name and the machine of `like`.
+Mean mean_of_alike(const std::vector<Walked>& list, const Subject& like) {
+  Mean mean;
+  for (const Walked& walked : list) {
+    if (walked.subject.name == like.name && walked.subject.at.machine == like.at.machine)
+      mean.add(walked.account);
+  }
+  return mean;
+}
+
 // One trace's subjects, walked.
 struct Case {
   Case(const Trace& trace, const Question& question, const Survey& its_survey, size_t most_steps)
@@ -36,24 +54,12 @@ struct Case {
         choice(choose_subjects(survey, question)),
         slowest(to_be_walked(choice.slowest, most_steps / std::max<size_t>(choice.slowest.size(), 5))),
         typical(to_be_walked(choice.typical, 0)) {
-    std::vector<Walked*> all;
-    for (std::vector<Walked>* list : {&slowest, &typical}) {
-      for (Walked& walked : *list) all.push_back(&walked);
-    }
-    walk_all(trace, survey.overview(), all);
+    walk_lists(trace, survey, {&slowest, &typical});
     if (choice.of == Choice::Of::kVcpus) keep_worst_vm();
   }
 
-  // With no subject, the mean of those of the slowest slice's name.
-  Mean usual(const Subject* like = nullptr) const {
-    Mean mean;
-    if (like == nullptr && !slowest.empty()) like = &slowest.front().subject;
-    for (const Walked& walked : typical) {
-      if (walked.subject.name == like->name && walked.subject.at.machine == like->at.machine)
-        mean.add(walked.account);
-    }
-    return mean;
-  }
+  // Of the typical ones that have the slowest slice's name.
+  Mean usual() const { return slowest.empty() ? Mean() : mean_of_alike(typical, slowest.front().subject); }
 
   Mean slowest_few(size_t most = SIZE_MAX) const {
     Mean mean;
@@ -61,20 +67,20 @@ struct Case {
     return mean;
   }
 
-  // Those of the slowest that stand out, each less a typical one. Empty if none does.
-  Mean outliers() const {
+  // Those of the slowest that stand out beside others, each less one of those. Empty if none does.
+  Mean outliers(const std::vector<Walked>& others) const {
     Mean mean;
     std::optional<Nanos> worst;
     for (const Walked& walked : slowest) {
-      const Mean typical_one = usual(&walked.subject);
-      const Nanos excess = walked.subject.at.duration - typical_one.total();
-      if (typical_one.count() == 0 || walked.subject.at.duration < kOutlierFactor * typical_one.total() ||
+      const Mean other = mean_of_alike(others, walked.subject);
+      const Nanos excess = walked.subject.at.duration - other.total();
+      if (other.count() == 0 || walked.subject.at.duration < kOutlierFactor * other.total() ||
           excess < worst.value_or(0ns) / kLeastPartOfWorst) {
         continue;
       }
       worst = std::max(worst.value_or(0ns), excess);
       mean.add(walked.account);
-      mean.allow_for(typical_one);
+      mean.allow_for(other);
     }
     return mean;
   }
@@ -174,6 +180,34 @@ Mean beyond_baseline(const Case& found, size_t outliers, const Question& questio
   return !of_slices || grew_by(now.total(), then.total(), all_are_slower ? 1 : kTailGrowth) ? now : Mean();
 }
 
+// Trouble that lasts for most of a trace has slowed the typical slices too. Only the quick ones then show
+// what the work itself costs.
+Mean beyond_quick(const Trace& trace, const Case& found) {
+  std::vector<Walked> quick = to_be_walked(found.choice.quick, 0);
+  walk_lists(trace, found.survey, {&quick});
+  return found.outliers(quick);
+}
+
+// Sets the answer's `ranking` and `ranked`.
+Mean rank(const Trace& trace, const Question& question, const Case& found, Explanation& answer) {
+  Mean ranked = found.outliers(found.typical);
+  if (question.baseline != nullptr) {
+    answer.ranking = Ranking::kBeyondBaseline;
+    return beyond_baseline(found, ranked.count(), question, answer);
+  }
+  answer.ranking = Ranking::kBeyondTypical;
+  if (ranked.count() == 0) {
+    answer.ranking = Ranking::kBeyondQuick;
+    ranked = beyond_quick(trace, found);
+  }
+  if (ranked.count() == 0) {
+    answer.ranking = Ranking::kTotal;
+    ranked = found.slowest_few();
+  }
+  answer.ranked = ranked.count();
+  return ranked;
+}
+
 std::vector<Cause> causes_in(const std::vector<Mean::Ranked>& ranked) {
   std::vector<Cause> causes;
   causes.reserve(ranked.size());
@@ -213,15 +247,7 @@ Explanation explain(const Trace& trace, const Question& question, const Survey& 
                      .to = std::min(question.window.to, trace.end)};
   add_statistics(found, answer);
 
-  Mean ranked = found.outliers();
-  const size_t outliers = ranked.count();
-  answer.ranking = outliers > 0 ? Ranking::kBeyondTypical : Ranking::kTotal;
-  if (outliers == 0) ranked = found.slowest_few();
-  answer.ranked = ranked.count();
-  if (question.baseline != nullptr) {
-    answer.ranking = Ranking::kBeyondBaseline;
-    ranked = beyond_baseline(found, outliers, question, answer);
-  }
+  Mean ranked = rank(trace, question, found, answer);
   const bool of_vm = found.choice.of == Choice::Of::kVcpus;
   if (of_vm) ranked.leave_out({Kind::kRunning, Kind::kTimer});
   std::vector<Mean::Ranked> causes = ranked.causes();
@@ -250,9 +276,8 @@ std::vector<KindTimes> time_by_kind(const Trace& trace, const Survey& survey,
                                     std::span<const SliceAt> slices) {
   std::vector<Walked> walked;
   walked.reserve(slices.size());
-  std::vector<Walked*> all;
-  for (const SliceAt& slice : slices) all.push_back(&walked.emplace_back(Walked{{slice}, Account(0)}));
-  walk_all(trace, survey.overview(), all);
+  for (const SliceAt& slice : slices) walked.push_back({{slice}, Account(0)});
+  walk_lists(trace, survey, {&walked});
   std::vector<KindTimes> times;
   times.reserve(walked.size());
   for (const Walked& one : walked) times.push_back(one.account.by_kind());

@@ -111,6 +111,7 @@ enum class Ranking : uint8_t {
   kBeyondTypical,   // What the slowest slices took more than typical ones.
   kTotal,           // All that they took, since none stands out.
   kBeyondBaseline,  // What they took more than those of another trace. Typical ones, if `ranked` is 0.
+  kBeyondQuick,     // What they took more than quick ones, since most are slow.
 };
 
 // Times are on the trace's clock.

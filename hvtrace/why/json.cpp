@@ -64,7 +64,8 @@ Json json_of(const SlowSlice& slice) {
 }  // namespace
 
 std::string to_json(const Explanation& answer) {
-  constexpr std::array<std::string_view, 3> kRankings{"beyond_typical", "total", "beyond_baseline"};
+  constexpr std::array<std::string_view, 4> kRankings{"beyond_typical", "total", "beyond_baseline",
+                                                      "beyond_quick"};
   Json json{{"verdict", answer.verdict},
             {"caveats", answer.caveats},
             {"subject", answer.subject},

@@ -29,15 +29,17 @@ const SliceGroup* likeliest(const Census& census) {
       ->get();
 }
 
-void add_typical(const SliceGroup& group, const Overview& overview, std::vector<Subject>& typical) {
+// Adds the slices nearest to a percentile. Among a few, the outliers would be taken too, so they come from a
+// part of the sample that is `spread` percent of it.
+void add_near(const SliceGroup& group, double percentile, size_t spread, const Overview& overview,
+              std::vector<Subject>& chosen) {
   std::vector<SliceGroup::Sampled> sample = group.sample;
-  const Nanos median = group.median();
+  const Nanos length{static_cast<int64_t>(group.durations.percentile(percentile))};
   const auto nearer = [&](auto& a, auto& b) {
-    return abs(a.at.duration - median) < abs(b.at.duration - median);
+    return abs(a.at.duration - length) < abs(b.at.duration - length);
   };
   std::stable_sort(sample.begin(), sample.end(), nearer);
-  // Among a few slices, the outliers would be taken too.
-  sample.resize((sample.size() + 3) / 4);
+  sample.resize((sample.size() * spread + 99) / 100);
   const auto is_covered = [&](const SliceGroup::Sampled& one) {
     const Period period{one.at.start, one.at.start + one.at.duration};
     return touching(overview.machine(group.machine).gaps, period).empty() &&
@@ -47,7 +49,7 @@ void add_typical(const SliceGroup& group, const Overview& overview, std::vector<
       static_cast<size_t>(std::stable_partition(sample.begin(), sample.end(), is_covered) - sample.begin());
   sample.resize(std::min(kTypicalSlices, covered > 0 ? covered : sample.size()));
   for (const SliceGroup::Sampled& one : sample)
-    typical.push_back({one.at, one.lane, std::nullopt, false, group.name});
+    chosen.push_back({one.at, one.lane, std::nullopt, false, group.name});
 }
 
 Choice choose_slices(const Survey& survey, const Question& question) {
@@ -68,8 +70,9 @@ Choice choose_slices(const Survey& survey, const Question& question) {
     const auto is_its = [&](const Subject& slice) {
       return slice.name == group->name && slice.at.machine == group->machine;
     };
-    if (std::any_of(choice.slowest.begin(), choice.slowest.end(), is_its))
-      add_typical(*group, survey.overview(), choice.typical);
+    if (std::none_of(choice.slowest.begin(), choice.slowest.end(), is_its)) continue;
+    add_near(*group, 50, 25, survey.overview(), choice.typical);
+    add_near(*group, 5, 10, survey.overview(), choice.quick);
   }
   return choice;
 }

@@ -12,6 +12,7 @@ struct Choice {
   std::vector<const SliceGroup*> groups{};  // That of the slowest slice first.
   std::vector<Subject> slowest{};
   std::vector<Subject> typical{};  // Those nearest to the median, for each name among the slowest.
+  std::vector<Subject> quick{};    // Likewise, from the quickest tenth.
 };
 
 // Throws Error if the question names something that the trace lacks.

@@ -119,8 +119,11 @@ std::string heading_of(const Explanation& answer) {
                        answer.ranked == 0 ? "A typical one" : which, took,
                        format_duration(answer.baseline_p50), format_duration(answer.baseline_p99));
   }
+  const std::string_view average = answer.ranked > 1 ? ", on average" : "";
   if (answer.ranking == Ranking::kBeyondTypical)
-    return fmt::format("{} {} than a typical one{}:\n", which, took, answer.ranked > 1 ? ", on average" : "");
+    return fmt::format("{} {} than a typical one{}:\n", which, took, average);
+  if (answer.ranking == Ranking::kBeyondQuick)
+    return fmt::format("Most are slow. {} {} than a quick one{}:\n", which, took, average);
   if (answer.latency.empty()) return "By total time:\n";
   return fmt::format("None stands out, so this is by total time. {} took:\n", which);
 }

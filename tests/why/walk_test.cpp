@@ -196,6 +196,29 @@ TEST_F(Walk, ACostThatEveryQueryPaysExplainsNoOutlierButIsNamed) {
   EXPECT_THAT(to_text(steady), HasSubstr("None stands out"));
 }
 
+// The queries' own work is still the largest part of each.
+TEST_F(Walk, TroubleForMostOfATraceIsFoundBesideTheQuickQueries) {
+  Story story(path, {});
+  for (int i = 0; i < 40; ++i) {
+    story.begin_query("SELECT");
+    story.play(Story::episode("runs"), 20ms);
+    if (i >= 8) {
+      story.play(Story::episode("reclaim"), 15ms);
+      story.play(Story::episode("guest_hog"), 10ms);
+    }
+    story.end_query();
+  }
+  story.finish();
+  const why::Explanation answer = explain();
+  EXPECT_EQ(answer.ranking, why::Ranking::kBeyondQuick);
+  EXPECT_EQ(answer.typical.at(0).kind, Kind::kRunning);
+  EXPECT_EQ(answer.causes.at(0).kind, Kind::kMemory);
+  EXPECT_NEAR(answer.causes.at(0).share, 0.6, 0.02);
+  EXPECT_EQ(answer.causes.at(1).kind, Kind::kCpuWait);
+  EXPECT_THAT(to_text(answer), HasSubstr("Most are slow. The 5 slowest took 25."));
+  EXPECT_THAT(to_json(answer), HasSubstr(R"("ranking":"beyond_quick")"));
+}
+
 TEST_F(Walk, ALimitThatIsNotReachedIsNotBlamed) {
   Story story(path, {});
   story.stage.fact(Fact::kDisk, {"db", "vda", "/images/db", 0, 5000, 0, 0, 0, 0, 0});

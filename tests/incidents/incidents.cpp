@@ -170,11 +170,14 @@ Truth memory_short(Site& site, const Trial& trial) {
   // get new ones.
   run_queries(site, 1, kFillsPages);
   const std::string filler = std::string(" ") + kPostgresPrograms + "/postgres";
-  site.in_db1("echo 1 >/proc/sys/vm/drop_caches && fill-memory 70" + filler);
+  site.in_db1("mkdir -p /ballast && mount -t tmpfs -o size=200% ballast /ballast");
   const Undo release([&] { site.in_db1("umount -l /ballast"); });
+  site.in_db1("echo 1 >/proc/sys/vm/drop_caches && fill-memory 70" + filler);
   record_incident(site, trial, kQuerySlices, [&] {
     site.in_db1("timeout 3 fill-memory 0" + filler + "; killall dd; rm /ballast/file");
   });
+  const std::string log = site.in_db1("dmesg -c");
+  if (log.find("Out of memory") != std::string::npos) throw Error("db1 ran out of memory altogether: " + log);
   return {.causes = {{"memory", "reclaim", "db1"}}};
 }
 

@@ -29,12 +29,18 @@ void incidents(benchmark::State& state, IncidentHost host, const Words& names) {
         std::fputs(judgement.mistakes.c_str(), stderr);
         if (!judgement.mistakes.empty()) continue;
         ++right;
-        if (std::abs(judgement.error.value_or(0)) <= kTimeTolerance) ++good;
+        if (std::abs(judgement.error.value_or(0)) <= kTimeTolerance) {
+          ++good;
+        } else {
+          std::fprintf(stderr, "run %d of %s is off by %+.0f%%\n", repeat, name.c_str(),
+                       100 * judgement.error.value_or(0));
+        }
         if (judgement.error) errors.push_back(100 * std::abs(*judgement.error));
       }
       fewest_good = std::min(fewest_good, good);
       state.counters[name + "_right_of_" + std::to_string(repeats)] = right;
       if (errors.empty()) continue;
+      state.counters[name + "_in_time_of_" + std::to_string(repeats)] = good;
       state.counters[name + "_time_error_median_percent"] = median(errors);
       state.counters[name + "_time_error_worst_percent"] = std::ranges::max(errors);
     }

@@ -50,12 +50,10 @@ Command& add_pid_option(Command& command, std::vector<wire::MachineProcess>& pro
 
 Command& add_filter_options(Command& command, wire::Start& request) {
   const auto add_probe = [&request](const std::string& text) {
-    parse_probe(text);
-    request.probes.push_back(text);
+    parse_probe(request.probes.emplace_back(trimmed(text)));
   };
   const auto add_slice = [&request](const std::string& text) {
-    check_slice(text);
-    request.slices.push_back(text);
+    check_slice(request.slices.emplace_back(trimmed(text)));
   };
   return add_pid_option(command, request.processes)
       .option(

@@ -94,10 +94,7 @@ Command& add_time_options(Command& command, TracePart& part) {
 }
 
 Command& add_slice_option(Command& command, TracePart& part) {
-  const auto add = [&part](const std::string& text) {
-    check_slice(text);
-    part.slices.push_back(text);
-  };
+  const auto add = [&part](const std::string& text) { check_slice(part.slices.emplace_back(trimmed(text))); };
   return command
       .option("--slice", "SPEC", add, "[machine/]NAME=event:PATTERN..PATTERN [key=FIELD]: makes slice:NAME")
       .repeatable();

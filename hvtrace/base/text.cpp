@@ -76,6 +76,12 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
   return pieces;
 }
 
+std::string trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return std::string(text.substr(0, text.find_last_not_of(kBlanks) + 1));
+}
+
 std::string_view word_after(std::string_view text, std::string_view label) {
   for (const std::string_view line : split(text, "\n")) {
     if (!line.starts_with(label)) continue;

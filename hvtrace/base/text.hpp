@@ -22,6 +22,9 @@ std::optional<Integer> parse_integer(std::string_view text, int base = 10) {
 // The non-empty pieces between any of the separators.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
+// Without the blanks and line ends around it, which text from a file often has.
+std::string trimmed(std::string_view text);
+
 // The word after the line start `label` in text such as /proc/PID/status. Empty if there is none.
 std::string_view word_after(std::string_view text, std::string_view label);
 

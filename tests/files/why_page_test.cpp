@@ -105,6 +105,21 @@ TEST_F(WhyPage, LeavesOutEmptySections) {
   EXPECT_THAT(empty, Not(HasSubstr("<section")));
 }
 
+TEST_F(WhyPage, SaysWhatTheSlowestAreComparedWith) {
+  using why::Ranking;
+  why::Explanation answer = slow_query();
+  answer.baseline_p50 = 1ms;
+  answer.baseline_p99 = 2ms;
+  for (const auto& [ranking, lead] :
+       {std::pair(Ranking::kBeyondTypical, ">What the slowest took beyond a typical one: 397 ms."),
+        {Ranking::kBeyondQuick, ">Most are slow. What the slowest took beyond a quick one: 397 ms."},
+        {Ranking::kBeyondBaseline, "p50 1.00 ms and p99 2.00 ms. What the slowest took beyond it: 397 ms."},
+        {Ranking::kTotal, ">None stands out, so this is all that the slowest took: 397 ms."}}) {
+    answer.ranking = ranking;
+    EXPECT_THAT(analysis::to_html(answer, "t.hvt"), HasSubstr(lead));
+  }
+}
+
 TEST_F(WhyPage, DrawsEachThingWhereItsTimeSays) {
   NEEDS_PROGRAM("chromium");
   // In percent of the element around them: the outlier's mark, the waterfall's bars and the flame's boxes.

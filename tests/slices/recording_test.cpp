@@ -102,6 +102,14 @@ TEST_F(Slices, AFailedQuerySwallowsNoOtherAndHasNoDuration) {
   EXPECT_EQ(outline_of(record({"--slice", with_aborts}, "queries", 3), "*", "n"), "+0 - +1 - +2 -");
 }
 
+TEST_F(Slices, ALineFromAWindowsFileReadsLikeAnyOther) {
+  NEEDS_KERNEL();
+  const Trace trace =
+      record({"--slice", " " + queries + "\r\n", "--probe", "usdt:" + app + ":query__abort\r"}, "queries", 6);
+  EXPECT_EQ(outline_of(trace, "slice:query", "sql"), kSixQueries);
+  EXPECT_FALSE(trace.find("probe:query__abort").empty());
+}
+
 TEST_F(Slices, ASemaphoreIsSetInAProgramThatAlreadyRuns) {
   NEEDS_KERNEL();
   const Background server({app, "queries", "1000000"});

@@ -93,21 +93,30 @@ const Wakeup* Walker::last_delivery(MachineId vm, Period period) {
   return later != all.begin() && later[-1]->time >= period.start ? later[-1] : nullptr;
 }
 
+// The time in which the guest could have taken an interrupt.
+Nanos Walker::chance_within(const CpuKey& cpu, Period period) const {
+  Nanos chance{};
+  for (const VcpuStretch& state : touching(timeline_.vcpu(cpu.first, cpu.second), period)) {
+    if (basic_state(state.state) != VcpuState::kPreempted) chance += length_of(overlap(period, state));
+  }
+  return chance;
+}
+
 // Data for a hypervisor's thread that is already awake makes no wake-up. So if a peer that has woken that
-// thread ran again during one of its later wakes, the delivery is taken to have been then.
-std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, Nanos error) {
+// thread ran again during one of its later wakes, the delivery is taken to have been then. `slack` is how
+// much longer than usual the guest may have taken to react.
+std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, Nanos slack) {
   const MachineId vm = cpu.first;
   const Wakeup* seen = last_delivery(vm, period);
   const Wakeup* known = seen != nullptr ? seen : last_delivery(vm, {timeline_.window.start, period.start});
   std::optional<Wakeup> found = seen != nullptr ? std::optional(*seen) : std::nullopt;
   if (known == nullptr || known->reason == WakeReason::kNetwork) return found;
   // A delivery is the one if the guest has had little time since to take it.
-  Nanos chance{};
+  const auto is_recent = [&](Nanos time) {
+    return chance_within(cpu, {time, period.end}) <= kLongestDelivery + slack;
+  };
+  if (seen != nullptr && is_recent(seen->time)) return found;
   const Period since_seen{seen != nullptr ? seen->time : period.start, period.end};
-  for (const VcpuStretch& state : touching(timeline_.vcpu(vm, cpu.second), since_seen)) {
-    if (basic_state(state.state) != VcpuState::kPreempted) chance += length_of(overlap(since_seen, state));
-  }
-  if (seen != nullptr && chance <= kLongestDelivery + 2 * error) return found;
   const std::vector<Stretch>& peer = timeline_.thread({kHostMachine, known->waker}).stretches;
   const std::span<const Stretch> receiver =
       touching(timeline_.thread({kHostMachine, known->woken}).stretches, since_seen);
@@ -115,7 +124,11 @@ std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, 
   const auto first =
       seen != nullptr ? std::find_if(receiver.begin(), receiver.end(), sleeps) : receiver.begin();
   for (auto stretch = receiver.end(); stretch != first && receiver.end() - stretch < kMostAwake;) {
-    if (sleeps(*--stretch)) continue;
+    if (sleeps(*--stretch)) {
+      // To guess at one from before a long sleep would blame the hypervisor for that sleep.
+      if (seen == nullptr && !is_recent(std::max(stretch->start, period.start))) break;
+      continue;
+    }
     const Period awake = overlap(period, *stretch);
     const std::span<const Stretch> meanwhile = touching(peer, awake);
     const auto ran = std::find_if(meanwhile.rbegin(), meanwhile.rend(),
@@ -128,27 +141,57 @@ std::optional<Wakeup> Walker::delivery_within(const CpuKey& cpu, Period period, 
   return found;
 }
 
-// The ports of a serial device share one interrupt, so each of hvtrace's own messages wakes the readers of
-// all. Such a reader goes back to sleep. Returns the wake-up that did bring something, or else the first.
-const Wakeup& Walker::serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since) {
-  const Wakeup* wakeup = &first;
-  for (size_t count = 0; count < kMostInVain && wakeup != nullptr && wakeup->reason == WakeReason::kDevice &&
-                         wakeup->interrupt == first.interrupt;
-       ++count) {
-    const Nanos error = error_at(thread, wakeup->time);
-    if (last_delivery(thread.machine, {since - error, wakeup->time + error}) != nullptr) return *wakeup;
-    const Stretch* sleep = timeline_.sleep_resumed(thread, *wakeup);
-    since = wakeup->time;
-    wakeup = sleep != nullptr ? timeline_.wakeup(thread.machine, sleep->wakeup) : nullptr;
+// The sender came before the interrupt, unless it was something else that ended the vCPU's halt.
+std::optional<Wakeup> Walker::delivery_before(const ThreadRef& thread, const Wakeup& wakeup, Nanos since) {
+  const CpuKey cpu{thread.machine, wakeup.cpu};
+  const Nanos error = error_at(thread, wakeup.time);
+  const Nanos due = interrupt_due(thread.machine, wakeup, error);
+  const auto delivery = due < wakeup.time ? delivery_within(cpu, {since - error, due}, 0ns) : std::nullopt;
+  return delivery ? delivery : delivery_within(cpu, {since - error, wakeup.time + error}, 2 * error);
+}
+
+// Data that comes while its reader waits for a CPU wakes nobody.
+std::optional<Wakeup> Walker::delivery_after(const ThreadRef& thread, const Wakeup& wakeup) {
+  Nanos ran = wakeup.time;
+  for (const Stretch& stretch : touching(timeline_.thread(thread).stretches, {ran, timeline_.window.end})) {
+    if (stretch.state != ThreadState::kRunnable) break;
+    ran = std::min(stretch.end, timeline_.window.end);
   }
-  return first;
+  const Period wait{wakeup.time, ran + error_at(thread, wakeup.time)};
+  return delivery_within({thread.machine, wakeup.cpu}, wait, length_of(wait));
+}
+
+// The ports of a serial device share one interrupt, so each of hvtrace's own messages wakes the readers of
+// all. Such a reader goes back to sleep. Finds the wake-up that did bring something, or else takes the first.
+Walker::Arrival Walker::arrival(const ThreadRef& thread, const Wakeup& first, Nanos since) {
+  const Wakeup* last = nullptr;
+  const Wakeup* next = &first;
+  Nanos asleep_from = since;
+  for (size_t count = 0; count < kMostInVain && next != nullptr && next->reason == WakeReason::kDevice &&
+                         next->interrupt == first.interrupt;
+       ++count) {
+    last = next;
+    const Nanos error = error_at(thread, last->time);
+    if (last_delivery(thread.machine, {asleep_from - error, last->time + error}) != nullptr)
+      return {last, delivery_before(thread, *last, since)};
+    const Stretch* sleep = timeline_.sleep_resumed(thread, *last);
+    asleep_from = last->time;
+    next = sleep != nullptr ? timeline_.wakeup(thread.machine, sleep->wakeup) : nullptr;
+  }
+  std::optional<Wakeup> delivery = delivery_before(thread, first, since);
+  if (delivery || last == nullptr) return {&first, delivery};
+  if (last != &first) delivery = delivery_before(thread, *last, since);
+  if (!delivery) delivery = delivery_after(thread, *last);
+  return {delivery ? last : &first, delivery};
 }
 
 void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
   const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, first.time - 1ns);
   const Nanos since = sleep != nullptr ? std::max(sleep->start, timeline_.window.start) : period.start;
-  const Wakeup& wakeup =
-      chain.thread.machine == kHostMachine ? first : serving_wakeup(chain.thread, first, since);
+  const Arrival arrived =
+      chain.thread.machine == kHostMachine ? Arrival{&first} : arrival(chain.thread, first, since);
+  const Wakeup& wakeup = *arrived.wakeup;
+  const std::optional<Wakeup>& delivery = arrived.delivery;
   const MachineId machine = chain.thread.machine;
   const std::string& name = culprits_.machine_name(machine);
   const bool network = wakeup.reason == WakeReason::kNetwork;
@@ -167,12 +210,6 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
   const Nanos error = error_at(chain.thread, wakeup.time);
   if (!sees_host_of({machine, wakeup.cpu}, wakeup.time, error)) return unexplained(period);
 
-  // The sender came before the interrupt, unless it was something else that ended the vCPU's halt.
-  const Nanos due = interrupt_due(machine, wakeup, error);
-  std::optional<Wakeup> delivery =
-      due < wakeup.time ? delivery_within({machine, wakeup.cpu}, {since - error, due}, 0ns) : std::nullopt;
-  if (!delivery)
-    delivery = delivery_within({machine, wakeup.cpu}, {since - error, wakeup.time + error}, error);
   const Chain guessing = chain.inferring();
   const Fill passes = [&](Period part) {
     if (!delivery || delivery->reason == WakeReason::kNetwork) return unexplained(part);
@@ -191,7 +228,7 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
     const Chain host = guessing.then({kHostMachine, delivery->woken});
     follow(host, part, {kHostMachine, delivery->waker}, delivery->time);
   };
-  cut_at(period, delivery ? delivery->time : due, is_sent, arrives);
+  cut_at(period, delivery ? delivery->time : interrupt_due(machine, wakeup, error), is_sent, arrives);
 }
 
 // `waker` is a thread of that VM's hypervisor, which sent something at `time` for a thread of its guest.

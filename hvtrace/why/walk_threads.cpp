@@ -249,6 +249,8 @@ const Wakeup* Walker::hand_over(const Chain& chain, const ThreadRef& worker, Per
   const auto earlier = timeline_.wakeups_of(chain.thread, {-kNever, period.start}, 1);
   const Nanos since = earlier.empty() ? -kNever : earlier.front()->time;
   for (const Wakeup* candidate : timeline_.wakeups_of(worker, period, kMostHandOvers)) {
+    // A hypervisor is awake while its guest waits, and also wakes a peer by reading a part of its reply.
+    if (candidate->waker == chain.thread.tid && culprits_.vm_of(chain.thread)) continue;
     const Wakeup* hop = candidate;
     for (int hops = 0; hop != nullptr && hop->reason == WakeReason::kThread && hops < kMostHops; ++hops) {
       if (hop->waker == chain.thread.tid) return candidate;

@@ -83,6 +83,12 @@ class Walker {
     std::vector<const Wakeup*> deliveries;
   };
 
+  // How the data that a guest's thread slept for reached it.
+  struct Arrival {
+    const Wakeup* wakeup = nullptr;    // Of that thread.
+    std::optional<Wakeup> delivery{};  // Of the hypervisor, by the sender.
+  };
+
   struct CommandPart {
     Nanos start{};
     Nanos end{};
@@ -145,12 +151,15 @@ class Walker {
 
   // walk_channels.cpp
   void channel(const Chain& chain, Period period, const Wakeup& first);
-  const Wakeup& serving_wakeup(const ThreadRef& thread, const Wakeup& first, Nanos since);
+  Arrival arrival(const ThreadRef& thread, const Wakeup& first, Nanos since);
+  std::optional<Wakeup> delivery_before(const ThreadRef& thread, const Wakeup& wakeup, Nanos since);
+  std::optional<Wakeup> delivery_after(const ThreadRef& thread, const Wakeup& wakeup);
   void from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time);
   void unless_kept_waiting(const Chain& chain, MachineId vm, Period period, const Fill& fill);
   bool is_delivery(MachineId vm, const Wakeup& wakeup) const;
   const Wakeup* last_delivery(MachineId vm, Period period);
-  std::optional<Wakeup> delivery_within(const CpuKey& cpu, Period period, Nanos error);
+  std::optional<Wakeup> delivery_within(const CpuKey& cpu, Period period, Nanos slack);
+  Nanos chance_within(const CpuKey& cpu, Period period) const;
   const Services& services(MachineId vm);
 
   const Overview& overview_;

@@ -31,6 +31,9 @@ std::span<const Story::Episode> Story::episodes() {
       {"reply_to_awake_hypervisor", &Story::reply_to_awake_hypervisor, Kind::kRunning, "backend 60"},
       {"network", &Story::network, Kind::kNetwork, "the network of db"},
       {"host_server", &Story::host_server, Kind::kRunning, "fio 301"},
+      {"reply_to_awake_reader", &Story::reply_to_awake_reader, Kind::kRunning, "fio 301"},
+      {"reply_in_two_parts", &Story::reply_in_two_parts, Kind::kRunning, "fio 301"},
+      {"unseen_reply", &Story::unseen_reply, Kind::kUnknown, ""},
       {"loopback", &Story::loopback, Kind::kRunning, "proxy 54"},
       {"event_loop", &Story::event_loop, Kind::kTimer, "router 55"},
       {"slow_kernel", &Story::slow_kernel, Kind::kDevice, "blur"},
@@ -217,6 +220,10 @@ void Story::slow_flush(Nanos length) {
       then();
     });
   };
+  // The writes of earlier episodes are flushed first, or those could be most of the cache.
+  visit(
+      kFio, [&] { stage.block(kSharedCore, Stage::kIssue, 0, 0); }, kRunnable);
+  complete(UINT64_MAX, 0, [] {});
   for (int i = 0; i < 16; ++i) {
     visit(
         kFio, [&] { stage.block(kSharedCore, Stage::kIssue, next_id_, 2048); }, kRunnable);
@@ -305,26 +312,80 @@ void Story::network(Nanos length) {
 }
 
 // It is reached through a serial port, whose reader hvtrace's pings wake in vain.
-void Story::host_server(Nanos length) {
-  const auto takes_interrupt = [&] {
-    interrupt(kGuest, "virtio0-virtqueues", [&] { stage.wake(kGuest, kServer, 0, WakeContext::kInterrupt); });
-    stage.switch_to(kGuest, kServer, kRunnable);
-  };
+void Story::ask_host_server() {
   stage.wake(kVcpuCore, kDbMain, kSharedCore.number);
   stage.switch_to(kGuest, kInnocent, kSleeps);
-  visit(kDbMain, [&] { stage.wake(kSharedCore, kFio, kSecondVcpuCore.number); });
-  stage.switch_to(kSecondVcpuCore, kFio, kRunnable);
-  stage.pass(length / 2);
+  visit(kDbMain, [&] {
+    stage.wake(kSharedCore, kFio, kSecondVcpuCore.number);
+    stage.switch_to(kSecondVcpuCore, kFio, kRunnable);
+  });
+}
+
+void Story::interrupt_port() {
+  visit(kDbMain, [] {});
+  interrupt(kGuest, "virtio0-virtqueues", [&] { stage.wake(kGuest, kServer, 0, WakeContext::kInterrupt); });
+}
+
+void Story::ping_port() {
   stage.wake(kSharedCore, kTracer, kSharedCore.number, WakeContext::kInterrupt);
   visit(kTracer, [&] { stage.wake(kSharedCore, kDbMain, kSharedCore.number); });
-  visit(kDbMain, [] {});
-  takes_interrupt();
+  interrupt_port();
+}
+
+void Story::host_server(Nanos length) {
+  ask_host_server();
+  stage.pass(length / 2);
+  ping_port();
+  stage.switch_to(kGuest, kServer, kRunnable);
   stage.switch_to(kGuest, kInnocent, kSleeps);
   stage.pass(length / 2);
   stage.wake(kSecondVcpuCore, kDbMain, kSharedCore.number);
   stage.switch_to(kSecondVcpuCore, kDbSecondVcpu, kSleeps);
+  interrupt_port();
+  stage.switch_to(kGuest, kServer, kRunnable);
+}
+
+// The reply comes just after a ping, while the reader waits for its CPU, and so wakes nobody in the guest.
+void Story::reply_to_awake_reader(Nanos length) {
+  ask_host_server();
+  stage.pass(length / 2);
+  ping_port();
+  stage.switch_to(kGuest, kServer, kRunnable);
+  stage.switch_to(kGuest, kCruncher, kSleeps);
+  stage.pass(length / 2 - kLongestSkew);
+  ping_port();
+  stage.pass(kLongestSkew);
+  stage.wake(kSecondVcpuCore, kDbMain, kSharedCore.number);
+  stage.switch_to(kSecondVcpuCore, kDbSecondVcpu, kSleeps);
   visit(kDbMain, [] {});
-  takes_interrupt();
+  interrupt(kGuest, "virtio0-virtqueues", [] {});
+  stage.switch_to(kGuest, kServer, kRunnable);
+}
+
+// The hypervisor wakes the server when it has read the first part, just as it did with the request.
+void Story::reply_in_two_parts(Nanos length) {
+  const auto send = [&] {
+    stage.wake(kSecondVcpuCore, kDbMain, kSharedCore.number);
+    stage.switch_to(kSecondVcpuCore, kDbSecondVcpu, kSleeps);
+  };
+  ask_host_server();
+  stage.pass(length);
+  send();
+  visit(kDbMain, [&] { stage.wake(kSharedCore, kFio, kSecondVcpuCore.number); });
+  stage.switch_to(kSecondVcpuCore, kFio, kRunnable);
+  send();
+  interrupt_port();
+  stage.switch_to(kGuest, kServer, kRunnable);
+}
+
+// The server only takes the request. Somebody else replies, when a timer has just woken the hypervisor.
+void Story::unseen_reply(Nanos length) {
+  ask_host_server();
+  stage.switch_to(kSecondVcpuCore, kDbSecondVcpu, kSleeps);
+  stage.pass(length);
+  stage.wake(kSharedCore, kDbMain, kSharedCore.number, WakeContext::kInterrupt);
+  interrupt_port();
+  stage.switch_to(kGuest, kServer, kRunnable);
 }
 
 void Story::loopback(Nanos length) {

@@ -70,6 +70,9 @@ class Story {
   void reply_to_awake_hypervisor(Nanos length);
   void network(Nanos length);
   void host_server(Nanos length);
+  void reply_to_awake_reader(Nanos length);
+  void reply_in_two_parts(Nanos length);
+  void unseen_reply(Nanos length);
   void loopback(Nanos length);
   void event_loop(Nanos length);
   void slow_kernel(Nanos length);
@@ -86,6 +89,9 @@ class Story {
   void interrupt(Stage::Cpu cpu, const char* name, const std::function<void()>& handler);
   void receive(Stage::Cpu cpu, Stage::Thread thread);
   void ask_backend(const std::function<void()>& works_and_replies);
+  void ask_host_server();
+  void ping_port();
+  void interrupt_port();
   void request_disk(const std::function<void()>& in_host);
   void queue_behind(Stage::Thread submitter, Nanos length, const std::function<void()>& first_step);
   void wait_for_device(Stage::Type first, Nanos length);

@@ -196,6 +196,28 @@ TEST_F(Walk, ACostThatEveryQueryPaysExplainsNoOutlierButIsNamed) {
   EXPECT_THAT(to_text(steady), HasSubstr("None stands out"));
 }
 
+TEST_F(Walk, AReplyThatFindsItsReaderAwakeIsStillFollowed) {
+  tell({{"reply_to_awake_reader", 100ms}});
+  const why::Explanation answer = explain();
+  EXPECT_EQ(answer.causes.at(0).culprit, "fio 301") << to_text(answer);
+  EXPECT_LT(abs(answer.causes[0].time - 100ms), 1ms);
+}
+
+// The peer is known from the earlier reply, and it ran while the hypervisor handed it the request.
+TEST_F(Walk, TheHypervisorIsNotBlamedForAReplyThatTheTraceDoesNotShow) {
+  Story story(path, {});
+  story.add_typical_queries(20);
+  story.begin_query("UPDATE");
+  story.play(Story::episode("host_server"), 1ms);
+  story.play(Story::episode("runs"), 11ms);
+  story.play(Story::episode("unseen_reply"), 100ms);
+  story.end_query();
+  story.finish();
+  const why::Explanation answer = explain();
+  EXPECT_EQ(answer.causes.at(0).kind, Kind::kUnknown) << to_text(answer);
+  EXPECT_LT(abs(answer.causes[0].time - 100ms), 1ms);
+}
+
 // The queries' own work is still the largest part of each.
 TEST_F(Walk, TroubleForMostOfATraceIsFoundBesideTheQuickQueries) {
   Story story(path, {});

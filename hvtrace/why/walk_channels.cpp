@@ -166,18 +166,24 @@ std::optional<Wakeup> Walker::delivery_after(const ThreadRef& thread, const Wake
 Walker::Arrival Walker::arrival(const ThreadRef& thread, const Wakeup& first, Nanos since) {
   const Wakeup* last = nullptr;
   const Wakeup* next = &first;
+  // The first that came long after a delivery, which may therefore have been for somebody else.
+  const Wakeup* long_after = nullptr;
   Nanos asleep_from = since;
   for (size_t count = 0; count < kMostInVain && next != nullptr && next->reason == WakeReason::kDevice &&
                          next->interrupt == first.interrupt;
        ++count) {
     last = next;
     const Nanos error = error_at(thread, last->time);
-    if (last_delivery(thread.machine, {asleep_from - error, last->time + error}) != nullptr)
-      return {last, delivery_before(thread, *last, since)};
+    if (const Wakeup* seen = last_delivery(thread.machine, {asleep_from - error, last->time + error})) {
+      const Nanos chance = chance_within({thread.machine, last->cpu}, {seen->time, last->time - error});
+      if (chance <= kLongestDelivery) return {last, delivery_before(thread, *last, since)};
+      if (long_after == nullptr) long_after = last;
+    }
     const Stretch* sleep = timeline_.sleep_resumed(thread, *last);
     asleep_from = last->time;
     next = sleep != nullptr ? timeline_.wakeup(thread.machine, sleep->wakeup) : nullptr;
   }
+  if (long_after != nullptr) return {long_after, delivery_before(thread, *long_after, since)};
   std::optional<Wakeup> delivery = delivery_before(thread, first, since);
   if (delivery || last == nullptr) return {&first, delivery};
   if (last != &first) delivery = delivery_before(thread, *last, since);

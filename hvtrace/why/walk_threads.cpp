@@ -197,8 +197,31 @@ void Walker::woken(const Chain& chain, Period period, const Wakeup& wakeup) {
   }
 }
 
+// Whether a thread was in one sleep of its own for the whole period, or else was never idle and answered
+// nobody.
+bool Walker::has_one_job(const ThreadRef& thread, Period period) const {
+  const std::span<const Stretch> stretches = touching(timeline_.thread(thread).stretches, period);
+  if (stretches.empty()) return false;
+  if (stretches.size() == 1 && stretches.front().state == ThreadState::kAsleep) {
+    const Wakeup* end = timeline_.wakeup(thread.machine, stretches.front().wakeup);
+    if (end != nullptr && (end->reason == WakeReason::kTimer || end->reason == WakeReason::kDisk))
+      return true;
+  }
+  const auto is_busy = [](const Stretch& stretch) {
+    return stretch.state == ThreadState::kAsleep ? stretch.blocked : stretch.state != ThreadState::kUnknown;
+  };
+  if (!std::ranges::all_of(stretches, is_busy)) return false;
+  const std::vector<Wakeup>& wakeups = timeline_.machines[raw(thread.machine)].wakeups;
+  const auto answers = [&](const Wakeup& wakeup) {
+    return wakeup.waker == thread.tid && wakeup.reason == WakeReason::kThread &&
+           !culprits_.is_relay({thread.machine, wakeup.woken});
+  };
+  return std::none_of(std::ranges::lower_bound(wakeups, period.start, {}, &Wakeup::time),
+                      std::ranges::lower_bound(wakeups, period.end, {}, &Wakeup::time), answers);
+}
+
 // A wait with a time-out looks like a sleep on a timer. But if the thread then goes straight on waiting for
-// another, which has been in one sleep of its own all along, the timer made no difference.
+// another, which has had one job all along, the timer made no difference.
 std::optional<ThreadRef> Walker::outlasting_holder(const ThreadRef& thread, const Wakeup& timeout,
                                                    Nanos since) const {
   const Wakeup* wakeup = &timeout;
@@ -208,13 +231,9 @@ std::optional<ThreadRef> Walker::outlasting_holder(const ThreadRef& thread, cons
     if (wakeup == nullptr) break;
     if (wakeup->reason == WakeReason::kTimer) continue;
     const ThreadRef holder{thread.machine, wakeup->waker};
-    const Stretch* held = item_at(timeline_.thread(holder).stretches, sleep->start);
-    if (wakeup->reason != WakeReason::kThread || held == nullptr || held->state != ThreadState::kAsleep)
-      break;
-    const Wakeup* release = timeline_.wakeup(thread.machine, held->wakeup);
-    const bool by_itself =
-        release != nullptr && (release->reason == WakeReason::kTimer || release->reason == WakeReason::kDisk);
-    return by_itself && held->start <= since ? std::optional(holder) : std::nullopt;
+    if (wakeup->reason == WakeReason::kThread && has_one_job(holder, {since, sleep->start + 1ns}))
+      return holder;
+    break;
   }
   return std::nullopt;
 }

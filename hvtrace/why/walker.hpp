@@ -117,6 +117,7 @@ class Walker {
   const Wakeup* hand_over(const Chain& chain, const ThreadRef& worker, Period period) const;
   std::optional<ThreadRef> outlasting_holder(const ThreadRef& thread, const Wakeup& timeout,
                                              Nanos since) const;
+  bool has_one_job(const ThreadRef& thread, Period period) const;
   bool are_related(const ThreadRef& thread, const Wakeup& wakeup) const;
 
   // walk_vcpus.cpp

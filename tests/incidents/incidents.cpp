@@ -137,19 +137,25 @@ Truth paused(Site& site, const Trial& trial) {
 
 // Causes in the guest.
 
-Truth row_lock(Site& site, const Trial& trial) {
-  constexpr Nanos kHeld = 600ms;
+Truth hold_rows(Site& site, const Trial& trial, Nanos held, const char* meanwhile, const char* kind) {
   run_queries(site, 2);
   std::string output;
   record_incident(site, trial, kQuerySlices, [&] {
-    output = site.in_db1(std::string("hold-rows ") + kPostgresPrograms + " " + in_ms(kHeld));
+    output = site.in_db1(std::string("hold-rows ") + kPostgresPrograms + " " + in_ms(held) + " " + meanwhile);
   });
   const auto holder = parse_integer<int32_t>(word_after(output, "holder"));
   if (!holder) throw Error("the lock's holder gave no pid: " + output);
-  // The holder's own sleep is a slow query too, which the filter leaves out.
+  // The holder's own statement is a slow query too, which the filter leaves out.
   return {.options = {"--where", R"(args.sql ~ "*pgbench_accounts*")", "--slowest", "2"},
-          .causes = {{.kind = "timer", .culprit = "postgres", .machine = "db1", .via = Pid(*holder)}},
-          .delay = kHeld};
+          .causes = {{.kind = kind, .culprit = "postgres", .machine = "db1", .via = Pid(*holder)}},
+          .delay = held};
+}
+
+Truth row_lock(Site& site, const Trial& trial) { return hold_rows(site, trial, 600ms, "sleeping", "timer"); }
+
+// After a second, a timer wakes each waiter to check for a deadlock.
+Truth long_lock(Site& site, const Trial& trial) {
+  return hold_rows(site, trial, 1500ms, "computing", "running");
 }
 
 Truth reclaim(Site& site, const Trial& trial) {
@@ -402,6 +408,7 @@ Incident incident_named(const std::string& name) {
       {"quota", quota},
       {"paused", paused},
       {"row_lock", row_lock},
+      {"long_lock", long_lock},
       {"reclaim", reclaim},
       {"memory_short", memory_short},
       {"guest_hog", guest_hog},

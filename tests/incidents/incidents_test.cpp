@@ -67,6 +67,7 @@ TEST_F(Incident, busy_disk) { expect_right_answer(); }
 TEST_F(Incident, host_hog) { expect_right_answer(); }
 TEST_F(Incident, quota) { expect_right_answer(); }
 TEST_F(Incident, row_lock) { expect_right_answer(); }
+TEST_F(Incident, long_lock) { expect_right_answer(); }
 TEST_F(Incident, guest_hog) { expect_right_answer(); }
 TEST_F(Incident, steady_limit) { expect_right_answer(); }
 TEST_F(Incident, events_off) { expect_right_answer(); }

@@ -20,6 +20,9 @@ std::span<const Story::Episode> Story::episodes() {
       {"late_timer", &Story::late_timer, Kind::kPreempted, "burner 300"},
       {"lock", &Story::lock, Kind::kTimer, "holder 51"},
       {"lock_with_timeout", &Story::lock_with_timeout, Kind::kTimer, "holder 51"},
+      {"timeout_behind_writes", &Story::timeout_behind_writes, Kind::kDisk, "vda of db"},
+      {"timeout_behind_work", &Story::timeout_behind_work, Kind::kRunning, "holder 51"},
+      {"sleeps_beside_busy_worker", &Story::sleeps_beside_busy_worker, Kind::kTimer, "server 50"},
       {"disk_limit", &Story::disk_limit, Kind::kDisk, "vda of db"},
       {"busy_disk", &Story::busy_disk, Kind::kDisk, "fio 301"},
       {"writeback", &Story::writeback, Kind::kDisk, "burner 300"},
@@ -33,6 +36,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"host_server", &Story::host_server, Kind::kRunning, "fio 301"},
       {"reply_to_awake_reader", &Story::reply_to_awake_reader, Kind::kRunning, "fio 301"},
       {"reply_in_two_parts", &Story::reply_in_two_parts, Kind::kRunning, "fio 301"},
+      {"reply_after_stray_packet", &Story::reply_after_stray_packet, Kind::kRunning, "fio 301"},
       {"unseen_reply", &Story::unseen_reply, Kind::kUnknown, ""},
       {"loopback", &Story::loopback, Kind::kRunning, "proxy 54"},
       {"event_loop", &Story::event_loop, Kind::kTimer, "router 55"},
@@ -142,6 +146,62 @@ void Story::lock(Nanos length) {
 void Story::lock_with_timeout(Nanos length) {
   sleeps(length * 2 / 3);
   lock(length / 3);
+}
+
+// The holder waits for two requests in turn, and the time-out comes during the second.
+void Story::timeout_behind_writes(Nanos length) {
+  const auto issue = [&](Stage::Thread next) {
+    stage.block(kGuest, Stage::kIssue, next_id_, 16);
+    stage.switch_to(kGuest, next, kBlocks);
+  };
+  const auto complete = [&] {
+    interrupt(kGuest, "virtio1-req.0", [&] {
+      stage.block(kGuest, Stage::kComplete, next_id_++, 16);
+      stage.wake(kGuest, kHolder, 0, WakeContext::kInterrupt);
+    });
+    stage.switch_to(kGuest, kHolder, kRunnable);
+  };
+  wake_by_timer(kHolder);
+  issue(kServer);
+  stage.switch_to(kGuest, kInnocent, kSleeps);
+  stage.pass(length / 3);
+  complete();
+  issue(kInnocent);
+  stage.pass(length / 3);
+  wake_by_timer(kServer);
+  stage.switch_to(kGuest, kInnocent, kSleeps);
+  stage.pass(length / 3);
+  complete();
+  stage.wake(kGuest, kServer);
+  stage.switch_to(kGuest, kServer, kSleeps);
+}
+
+void Story::timeout_behind_work(Nanos length) {
+  stage.wake(kGuest, kHolder, 0, WakeContext::kInterrupt);
+  stage.switch_to(kGuest, kHolder, kSleeps);
+  stage.pass(length * 2 / 3);
+  wake_by_timer(kServer);
+  stage.switch_to(kGuest, kHolder, kSleeps);
+  stage.pass(length / 3);
+  stage.wake(kGuest, kServer);
+  stage.switch_to(kGuest, kServer, kSleeps);
+}
+
+// It looks much like a time-out. But the worker answers somebody else meanwhile, and then the server at once.
+void Story::sleeps_beside_busy_worker(Nanos length) {
+  stage.switch_to(kGuest, kInnocent, kRunnable);
+  wake_by_timer(kLoop);
+  stage.switch_to(kGuest, kServer, kRunnable);
+  stage.switch_to(kGuest, kLoop, kSleeps);
+  stage.pass(length / 2);
+  stage.wake(kGuest, kRouter);
+  stage.switch_to(kGuest, kRouter, kRunnable);
+  stage.switch_to(kGuest, kLoop, kSleeps);
+  stage.pass(length / 2);
+  wake_by_timer(kServer);
+  stage.switch_to(kGuest, kLoop, kSleeps);
+  stage.wake(kGuest, kServer);
+  stage.switch_to(kGuest, kServer, kSleeps);
 }
 
 // `in_host` ends by waking the hypervisor's worker, which then does the request.
@@ -332,8 +392,7 @@ void Story::ping_port() {
   interrupt_port();
 }
 
-void Story::host_server(Nanos length) {
-  ask_host_server();
+void Story::reply_after_ping(Nanos length) {
   stage.pass(length / 2);
   ping_port();
   stage.switch_to(kGuest, kServer, kRunnable);
@@ -343,6 +402,11 @@ void Story::host_server(Nanos length) {
   stage.switch_to(kSecondVcpuCore, kDbSecondVcpu, kSleeps);
   interrupt_port();
   stage.switch_to(kGuest, kServer, kRunnable);
+}
+
+void Story::host_server(Nanos length) {
+  ask_host_server();
+  reply_after_ping(length);
 }
 
 // The reply comes just after a ping, while the reader waits for its CPU, and so wakes nobody in the guest.
@@ -376,6 +440,16 @@ void Story::reply_in_two_parts(Nanos length) {
   send();
   interrupt_port();
   stage.switch_to(kGuest, kServer, kRunnable);
+}
+
+// Another VM sends a packet that nobody waits for, well before a ping wakes the reader.
+void Story::reply_after_stray_packet(Nanos length) {
+  ask_host_server();
+  stage.pass(length / 4);
+  stage.wake(kSharedCore, kWebMain, kSharedCore.number, WakeContext::kInterrupt);
+  visit(kWebMain, [&] { stage.wake(kSharedCore, kDbMain, kSharedCore.number); });
+  visit(kDbMain, [] {});
+  reply_after_ping(length * 3 / 4);
 }
 
 // The server only takes the request. Somebody else replies, when a timer has just woken the hypervisor.

@@ -59,6 +59,9 @@ class Story {
   void late_timer(Nanos length);
   void lock(Nanos length);
   void lock_with_timeout(Nanos length);
+  void timeout_behind_writes(Nanos length);
+  void timeout_behind_work(Nanos length);
+  void sleeps_beside_busy_worker(Nanos length);
   void disk_limit(Nanos length);
   void busy_disk(Nanos length);
   void writeback(Nanos length);
@@ -72,6 +75,7 @@ class Story {
   void host_server(Nanos length);
   void reply_to_awake_reader(Nanos length);
   void reply_in_two_parts(Nanos length);
+  void reply_after_stray_packet(Nanos length);
   void unseen_reply(Nanos length);
   void loopback(Nanos length);
   void event_loop(Nanos length);
@@ -92,6 +96,7 @@ class Story {
   void ask_host_server();
   void ping_port();
   void interrupt_port();
+  void reply_after_ping(Nanos length);
   void request_disk(const std::function<void()>& in_host);
   void queue_behind(Stage::Thread submitter, Nanos length, const std::function<void()>& first_step);
   void wait_for_device(Stage::Type first, Nanos length);

@@ -110,7 +110,8 @@ TEST_F(Walk, RandomQueriesAreTiledAndEveryPartHasItsTrueCause) {
       // Each episode changes machine a few times, and its records take time too.
       const Nanos allowed = std::count(sql.begin(), sql.end(), ' ') * (4 * options.bound + 300us);
       for (const auto& [cause, error] : errors)
-        ASSERT_LE(abs(error), allowed) << sql << ": " << cause.first << " " << cause.second;
+        EXPECT_LE(abs(error), allowed)
+            << "SEED " << seed << " " << sql << ": " << cause.first << " " << cause.second;
     }
     for (const why::Cause& cause : answer.causes) {
       ASSERT_THAT(cause.culprit,
@@ -364,6 +365,8 @@ TEST_F(Walk, TheEventsOfRelease1ExplainWhatTheyCanAndBlameNobodyWrongly) {
                                                      {"sleeps_while_preempted", "unknown "},
                                                      {"lock", "unknown "},
                                                      {"lock_with_timeout", "timer server 50"},
+                                                     {"timeout_behind_writes", "unknown "},
+                                                     {"sleeps_beside_busy_worker", "unknown "},
                                                      {"disk_limit", "disk a disk of db"},
                                                      {"busy_disk", "disk a disk of host"},
                                                      {"writeback", "disk a disk of host"},

@@ -197,43 +197,44 @@ void Walker::woken(const Chain& chain, Period period, const Wakeup& wakeup) {
   }
 }
 
-// Whether a thread was in one sleep of its own for the whole period, or else was never idle and answered
-// nobody.
-bool Walker::has_one_job(const ThreadRef& thread, Period period) const {
+// Since when, within the period, a thread has been at one job: one sleep of its own, or work in which it
+// answered nobody. Nothing if it was idle at any time in the period.
+std::optional<Nanos> Walker::start_of_job(const ThreadRef& thread, Period period) const {
   const std::span<const Stretch> stretches = touching(timeline_.thread(thread).stretches, period);
-  if (stretches.empty()) return false;
+  if (stretches.empty()) return std::nullopt;
   if (stretches.size() == 1 && stretches.front().state == ThreadState::kAsleep) {
     const Wakeup* end = timeline_.wakeup(thread.machine, stretches.front().wakeup);
     if (end != nullptr && (end->reason == WakeReason::kTimer || end->reason == WakeReason::kDisk))
-      return true;
+      return period.start;
   }
   const auto is_busy = [](const Stretch& stretch) {
     return stretch.state == ThreadState::kAsleep ? stretch.blocked : stretch.state != ThreadState::kUnknown;
   };
-  if (!std::ranges::all_of(stretches, is_busy)) return false;
+  if (!std::ranges::all_of(stretches, is_busy)) return std::nullopt;
   const std::vector<Wakeup>& wakeups = timeline_.machines[raw(thread.machine)].wakeups;
-  const auto answers = [&](const Wakeup& wakeup) {
-    return wakeup.waker == thread.tid && wakeup.reason == WakeReason::kThread &&
-           !culprits_.is_relay({thread.machine, wakeup.woken});
-  };
-  return std::none_of(std::ranges::lower_bound(wakeups, period.start, {}, &Wakeup::time),
-                      std::ranges::lower_bound(wakeups, period.end, {}, &Wakeup::time), answers);
+  auto wakeup = std::make_reverse_iterator(std::ranges::lower_bound(wakeups, period.end, {}, &Wakeup::time));
+  for (; wakeup != wakeups.rend() && wakeup->time > period.start; ++wakeup) {
+    if (wakeup->waker == thread.tid && wakeup->reason == WakeReason::kThread &&
+        !culprits_.is_relay({thread.machine, wakeup->woken}))
+      return wakeup->time;
+  }
+  return period.start;
 }
 
 // A wait with a time-out looks like a sleep on a timer. But if the thread then goes straight on waiting for
-// another, which has had one job all along, the timer made no difference.
-std::optional<ThreadRef> Walker::outlasting_holder(const ThreadRef& thread, const Wakeup& timeout,
-                                                   Nanos since) const {
+// another, the timer made no difference for as long as that one has been at its job.
+std::optional<Walker::Holder> Walker::outlasting_holder(const ThreadRef& thread, const Wakeup& timeout,
+                                                        Nanos since) const {
   const Wakeup* wakeup = &timeout;
   for (int timeouts = 0; timeouts < kMostHops; ++timeouts) {
     const Stretch* sleep = timeline_.sleep_resumed(thread, *wakeup);
     wakeup = sleep != nullptr ? timeline_.wakeup(thread.machine, sleep->wakeup) : nullptr;
     if (wakeup == nullptr) break;
     if (wakeup->reason == WakeReason::kTimer) continue;
+    if (wakeup->reason != WakeReason::kThread) break;
     const ThreadRef holder{thread.machine, wakeup->waker};
-    if (wakeup->reason == WakeReason::kThread && has_one_job(holder, {since, sleep->start + 1ns}))
-      return holder;
-    break;
+    const std::optional<Nanos> start = start_of_job(holder, {since, sleep->start + 1ns});
+    return start ? std::optional(Holder{holder, *start}) : std::nullopt;
   }
   return std::nullopt;
 }
@@ -246,8 +247,6 @@ void Walker::timer(const Chain& chain, Period period, const Wakeup& wakeup) {
     return emit(chain.inferring(), period, paged_out(machine), "waits for a page");
   const Stretch* sleep = item_at(timeline_.thread(chain.thread).stretches, wakeup.time - 1ns);
   const auto holder = sleep != nullptr ? outlasting_holder(chain.thread, wakeup, sleep->start) : std::nullopt;
-  if (holder && !chain.has(*holder) && chain.depth < kDeepestChain)
-    return thread(chain.then(*holder).inferring(), period);
 
   const Chain* sleeper = &chain;
   while (sleeper->waiter != nullptr && culprits_.is_relay(sleeper->thread)) sleeper = sleeper->waiter;
@@ -256,9 +255,14 @@ void Walker::timer(const Chain& chain, Period period, const Wakeup& wakeup) {
          "sleeps on a timer");
   };
   // Only from when the timer was due does the sleeper need a vCPU.
-  cut_at(period, interrupt_due(machine, wakeup, error), sleeps, [&](Period late) {
-    on_vcpu(chain, {machine, wakeup.cpu}, late, error, Need::kWaking, sleeps);
-  });
+  const Fill by_timer = [&](Period part) {
+    cut_at(part, interrupt_due(machine, wakeup, error), sleeps, [&](Period late) {
+      on_vcpu(chain, {machine, wakeup.cpu}, late, error, Need::kWaking, sleeps);
+    });
+  };
+  if (!holder || chain.has(holder->thread) || chain.depth >= kDeepestChain) return by_timer(period);
+  cut_at(period, holder->since, by_timer,
+         [&](Period part) { thread(chain.then(holder->thread).inferring(), part); });
 }
 
 // The wake-up by which the work of `chain` reached a worker or an event loop, through other threads. What the

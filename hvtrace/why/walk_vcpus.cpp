@@ -9,6 +9,9 @@ namespace {
 
 // A guest's thread that was on its CPU this briefly is believed with no word from the host.
 constexpr Nanos kBriefRun = 2ms;
+// A guest is getting its memory back if it waited for so many pages within this long before or after.
+constexpr ptrdiff_t kManyPages = 8;
+constexpr Nanos kPagingReach = 1s;
 
 bool is_page_fault(std::string_view exit) { return exit == "npf" || exit == "EPT_VIOLATION"; }
 bool is_pause_loop(std::string_view exit) { return exit == "pause" || exit == "PAUSE_INSTRUCTION"; }
@@ -98,6 +101,33 @@ void Walker::on_vcpu(const Chain& chain, const CpuKey& cpu, Period period, Nanos
   });
 }
 
+// A page that comes back costs faults that only compute, too. No event tells those from other exits of their
+// name, such as a device's on AMD, so they count as paging only among waits for pages.
+bool Walker::is_paging_in(MachineId vm, Nanos time) {
+  const auto [entry, is_new] = page_waits_.try_emplace(vm);
+  std::vector<Nanos>& waits = entry->second;
+  if (is_new) waits = page_waits_of(vm);
+  const auto first = std::ranges::lower_bound(waits, time - kPagingReach);
+  return std::upper_bound(first, waits.end(), time + kPagingReach) - first >= kManyPages;
+}
+
+std::vector<Nanos> Walker::page_waits_of(MachineId vm) const {
+  std::vector<Nanos> waits;
+  for (const auto& [tid, line] : timeline_.machines[raw(kHostMachine)].threads) {
+    const VcpuInfo* info = culprits_.vcpu_of({kHostMachine, tid});
+    if (info == nullptr || info->machine != vm) continue;
+    waits.insert(waits.end(), line.pages_ready.begin(), line.pages_ready.end());
+    for (const Stretch& stretch : line.stretches) {
+      const VcpuStretch* state =
+          stretch.blocked ? item_at(timeline_.vcpu(vm, info->index), stretch.start) : nullptr;
+      if (state != nullptr && is_page_fault(timeline_.text(state->exit_reason)))
+        waits.push_back(stretch.start);
+    }
+  }
+  std::ranges::sort(waits);
+  return waits;
+}
+
 void Walker::vcpu_running(const Chain& host, const CpuKey& cpu, Period period, const Fill& in_guest,
                           const Fill& halted) {
   const bool sees_exits = overview_.machine(kHostMachine).has(kGuestEntries);
@@ -108,6 +138,8 @@ void Walker::vcpu_running(const Chain& host, const CpuKey& cpu, Period period, c
     const Fill handles = [&](Period piece) {
       if (exit.empty())
         return emit(host, piece, culprits_.hypervisor(cpu.first, "was waking up"), "wakes up");
+      if (is_page_fault(exit) && is_paging_in(cpu.first, piece.start))
+        return emit(host.inferring(), piece, paged_out(cpu.first), "maps a page again");
       emit(host, piece, culprits_.hypervisor(cpu.first, fmt::format("handled exits for {}", exit)),
            fmt::format("handles an exit for {}", exit));
     };
@@ -123,9 +155,11 @@ void Walker::vcpu_running(const Chain& host, const CpuKey& cpu, Period period, c
 
 void Walker::vcpu_blocked(const Chain& host, MachineId vm, Period period, const Stretch& sleep,
                           std::string_view exit) {
-  // A vCPU's thread reads a disk, or reclaims, only for the guest's own pages.
+  // A vCPU's thread reads a disk, or reclaims, only for the guest's own pages. An access to a device can be a
+  // page fault too, but then the thread sleeps on a lock, and is not blocked.
   const Wakeup* wakeup = timeline_.wakeup(kHostMachine, sleep.wakeup);
-  const bool for_page = is_page_fault(exit) || (wakeup != nullptr && wakeup->reason == WakeReason::kDisk) ||
+  const bool for_page = (is_page_fault(exit) && sleep.blocked) ||
+                        (wakeup != nullptr && wakeup->reason == WakeReason::kDisk) ||
                         item_at(timeline_.thread(host.thread).reclaiming, period.start) != nullptr;
   const Blame blame =
       for_page       ? paged_out(vm)

@@ -89,6 +89,12 @@ class Walker {
     std::optional<Wakeup> delivery{};  // Of the hypervisor, by the sender.
   };
 
+  // A thread that another waits for, and since when.
+  struct Holder {
+    ThreadRef thread;
+    Nanos since{};
+  };
+
   struct CommandPart {
     Nanos start{};
     Nanos end{};
@@ -115,9 +121,8 @@ class Walker {
   void timer(const Chain& chain, Period period, const Wakeup& wakeup);
   void follow(const Chain& chain, Period period, const ThreadRef& waker, Nanos time);
   const Wakeup* hand_over(const Chain& chain, const ThreadRef& worker, Period period) const;
-  std::optional<ThreadRef> outlasting_holder(const ThreadRef& thread, const Wakeup& timeout,
-                                             Nanos since) const;
-  bool has_one_job(const ThreadRef& thread, Period period) const;
+  std::optional<Holder> outlasting_holder(const ThreadRef& thread, const Wakeup& timeout, Nanos since) const;
+  std::optional<Nanos> start_of_job(const ThreadRef& thread, Period period) const;
   bool are_related(const ThreadRef& thread, const Wakeup& wakeup) const;
 
   // walk_vcpus.cpp
@@ -133,6 +138,8 @@ class Walker {
   void unless_spinning(const Chain& chain, const CpuKey& cpu, Period period, const Fill& fill);
   Nanos interrupt_due(MachineId machine, const Wakeup& wakeup, Nanos error) const;
   bool page_came(MachineId machine, const Wakeup& wakeup, Nanos error) const;
+  bool is_paging_in(MachineId vm, Nanos time);
+  std::vector<Nanos> page_waits_of(MachineId vm) const;
   Blame paged_out(MachineId vm) const;
   bool sees_host_of(const CpuKey& cpu, Nanos time, Nanos error) const;
   Nanos error_at(const ThreadRef& thread, Nanos time) const;
@@ -168,6 +175,7 @@ class Walker {
   Culprits culprits_{timeline_};
   std::map<MachineId, Services> services_;
   std::map<MachineId, bool> short_of_memory_;
+  std::map<MachineId, std::vector<Nanos>> page_waits_;  // When each VM waited for a page, in order.
 
   // Of the subject that is being walked.
   Account* account_ = nullptr;

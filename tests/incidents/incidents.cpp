@@ -79,9 +79,12 @@ Truth disk_limit(Site& site, const Trial& trial) {
   run_queries(site, 1);
   record_incident(site, trial, kQuerySlices, [&] {
     const Undo limit = site.limit_disk(2);
-    sleep_for(1500ms);
+    sleep_for(2500ms);
   });
-  return {.options = {"--slowest", "2"}, .causes = {kLimitedDisk}, .delay = 500ms - kClientsPause};
+  // A commit whose pages lie apart on the disk makes two requests, and so has twice the planted time.
+  return {.options = {"--slowest", "2", "--where", "dur < 750ms"},
+          .causes = {kLimitedDisk},
+          .delay = 500ms - kClientsPause};
 }
 
 Truth busy_disk(Site& site, const Trial& trial) {

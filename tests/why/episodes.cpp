@@ -14,6 +14,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"quota", &Story::quota, Kind::kQuota, "cgroup /vms"},
       {"slow_exit", &Story::slow_exit, Kind::kHypervisor, "QEMU of db"},
       {"paged_out", &Story::paged_out, Kind::kMemory, "the memory of db"},
+      {"pages_are_mapped_again", &Story::pages_are_mapped_again, Kind::kMemory, "the memory of db"},
       {"page_comes_later", &Story::page_comes_later, Kind::kMemory, "the memory of db"},
       {"sleeps", &Story::sleeps, Kind::kTimer, "server 50"},
       {"sleeps_while_preempted", &Story::sleeps_while_preempted, Kind::kTimer, "server 50"},
@@ -103,6 +104,17 @@ void Story::paged_out(Nanos length) {
   });
 }
 
+// The disk is quick, and most of the time goes in faults that only compute.
+void Story::pages_are_mapped_again(Nanos length) {
+  constexpr int kPages = 10;
+  for (int page = 0; page < kPages; ++page) {
+    paged_out(length / kPages / 4);
+    stage.record(kVcpuCore, Stage::kExit, {uint32_t{Stage::kPageFault}});
+    stage.pass(length / kPages * 3 / 4);
+    stage.record(kVcpuCore, Stage::kEntry);
+  }
+}
+
 void Story::page_comes_later(Nanos length) {
   stage.switch_to(kGuest, kInnocent, kBlocks);
   stage.pass(length);
@@ -176,8 +188,12 @@ void Story::timeout_behind_writes(Nanos length) {
   stage.switch_to(kGuest, kServer, kSleeps);
 }
 
+// The holder begins by waking a helper, as a database does its log writer.
 void Story::timeout_behind_work(Nanos length) {
   stage.wake(kGuest, kHolder, 0, WakeContext::kInterrupt);
+  stage.switch_to(kGuest, kHolder, kSleeps);
+  stage.wake(kGuest, kProxy);
+  stage.switch_to(kGuest, kProxy, kRunnable);
   stage.switch_to(kGuest, kHolder, kSleeps);
   stage.pass(length * 2 / 3);
   wake_by_timer(kServer);
@@ -187,17 +203,18 @@ void Story::timeout_behind_work(Nanos length) {
   stage.switch_to(kGuest, kServer, kSleeps);
 }
 
-// It looks much like a time-out. But the worker answers somebody else meanwhile, and then the server at once.
+// It looks much like a time-out. But the worker answers others all the while, and then the server at once.
 void Story::sleeps_beside_busy_worker(Nanos length) {
   stage.switch_to(kGuest, kInnocent, kRunnable);
   wake_by_timer(kLoop);
   stage.switch_to(kGuest, kServer, kRunnable);
   stage.switch_to(kGuest, kLoop, kSleeps);
-  stage.pass(length / 2);
-  stage.wake(kGuest, kRouter);
-  stage.switch_to(kGuest, kRouter, kRunnable);
-  stage.switch_to(kGuest, kLoop, kSleeps);
-  stage.pass(length / 2);
+  for (int answer = 0; answer < 4; ++answer) {
+    stage.pass(length / 4);
+    stage.wake(kGuest, kRouter);
+    stage.switch_to(kGuest, kRouter, kRunnable);
+    stage.switch_to(kGuest, kLoop, kSleeps);
+  }
   wake_by_timer(kServer);
   stage.switch_to(kGuest, kLoop, kSleeps);
   stage.wake(kGuest, kServer);

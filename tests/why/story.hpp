@@ -53,6 +53,7 @@ class Story {
   void quota(Nanos length);
   void slow_exit(Nanos length);
   void paged_out(Nanos length);
+  void pages_are_mapped_again(Nanos length);
   void page_comes_later(Nanos length);
   void sleeps(Nanos length);
   void sleeps_while_preempted(Nanos length);

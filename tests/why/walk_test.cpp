@@ -110,8 +110,7 @@ TEST_F(Walk, RandomQueriesAreTiledAndEveryPartHasItsTrueCause) {
       // Each episode changes machine a few times, and its records take time too.
       const Nanos allowed = std::count(sql.begin(), sql.end(), ' ') * (4 * options.bound + 300us);
       for (const auto& [cause, error] : errors)
-        EXPECT_LE(abs(error), allowed)
-            << "SEED " << seed << " " << sql << ": " << cause.first << " " << cause.second;
+        ASSERT_LE(abs(error), allowed) << sql << ": " << cause.first << " " << cause.second;
     }
     for (const why::Cause& cause : answer.causes) {
       ASSERT_THAT(cause.culprit,
@@ -195,6 +194,28 @@ TEST_F(Walk, ACostThatEveryQueryPaysExplainsNoOutlierButIsNamed) {
   EXPECT_EQ(steady.ranking, why::Ranking::kTotal);
   EXPECT_EQ(steady.causes.at(0).culprit, "vda of db");
   EXPECT_THAT(to_text(steady), HasSubstr("None stands out"));
+}
+
+// On AMD, an access to a device is such a fault. Its thread may then wait for the hypervisor's lock.
+TEST_F(Walk, PageFaultsWithNoWaitForAPageAreTheHypervisors) {
+  constexpr Stage::Cpu kCore{Stage::kHost, 0};
+  Story story(path, {});
+  story.add_typical_queries(20);
+  story.begin_query("UPDATE");
+  for (int access = 0; access < 10; ++access) {
+    story.stage.record(kCore, Stage::kExit, {uint32_t{Stage::kPageFault}});
+    story.stage.pass(5ms);
+    story.stage.switch_to(kCore, Stage::kDbMain, Stage::kSleeps);
+    story.stage.pass(5ms);
+    story.stage.wake(kCore, Stage::kDbVcpu);
+    story.stage.switch_to(kCore, Stage::kDbVcpu, Stage::kSleeps);
+    story.stage.record(kCore, Stage::kEntry);
+  }
+  story.end_query();
+  story.finish();
+  const why::Explanation answer = explain();
+  ASSERT_FALSE(answer.causes.empty());
+  for (const why::Cause& cause : answer.causes) EXPECT_EQ(cause.kind, Kind::kHypervisor) << to_text(answer);
 }
 
 TEST_F(Walk, AReplyThatFindsItsReaderAwakeIsStillFollowed) {

@@ -245,6 +245,22 @@ void MergeEngine::observe(HostTime time) {
   mark(live_.front()->info.id, Marker::kClockBreak, sleep.start, {"host slept", sleep.length});
 }
 
+// When a guest's own clock was last sampled. kNever for any other clock, since that may get no more samples.
+Nanos MergeEngine::last_sampled(const SourceState& source) {
+  const ClockMap* map = clocks_.map(source.clock);
+  if (!source.info.clock.is_machine_time() || map == nullptr || !map->calibrated()) return kNever;
+  return clocks_.floor_of(source.clock, map->frontier());
+}
+
+// A guest that still delivers long after its last sample is starved, not gone. Without the next sample, its
+// records would get bounds as wide as that whole time.
+bool MergeEngine::is_starved(const SourceState& source) {
+  const Nanos sampled = last_sampled(source);
+  return std::ranges::any_of(source.lanes, [&](const LaneState& lane) {
+    return !lane.waiting.empty() && lane.waiting.back().arrival - sampled > kPromptDelay;
+  });
+}
+
 void MergeEngine::normalize(SourceState& source, Nanos now, bool force) {
   force |=
       source.ended() && (!count_is_known(source.status.ending) || now - source.ended_at > kLastSamplesWait);
@@ -255,10 +271,7 @@ void MergeEngine::normalize(SourceState& source, Nanos now, bool force) {
           sleeps_.to_absolute(now).time - sleeps_.to_absolute(run.arrival).time > options_.max_delay;
       // A silent guest's clock will be sampled again when it answers, and its records are late by then
       // anyway.
-      const ClockMap* map = clocks_.map(source.clock);
-      const bool samples_will_come = source.info.clock.is_machine_time() && map != nullptr &&
-                                     map->calibrated() &&
-                                     clocks_.floor_of(source.clock, map->frontier()) < run.arrival;
+      const bool samples_will_come = last_sampled(source) < run.arrival;
       if (!force && (!overdue || samples_will_come) && !clocks_.covers(source.clock, run.newest)) break;
       normalizer_.normalize(source, lane, run, horizon_);
       lane.ready.emplace_back(std::move(run));
@@ -284,10 +297,10 @@ void MergeEngine::update_hold(SourceState& source) {
   }
 }
 
-void MergeEngine::pass_over(SourceState& source, std::string_view cause, Nanos now) {
+void MergeEngine::pass_over(SourceState& source, std::string_view cause, Nanos now, bool may_wait) {
   if (source.standing == Standing::kPassedOver) return;
-  // What it has delivered can still go into the ordered stream, with wider bounds.
-  normalize(source, now, true);
+  // What it has delivered can still go into the ordered stream, with wider bounds. What waits will be late.
+  normalize(source, now, !may_wait);
   update_hold(source);
   source.standing = Standing::kPassedOver;
   source.passed_over_at = source.holds_at;
@@ -299,7 +312,7 @@ void MergeEngine::update_standing(SourceState& source, Nanos now) {
   const Nanos since = std::min(now, std::max(source.holds_at, source.joined));
   const Nanos delay = sleeps_.to_absolute(now).time - sleeps_.to_absolute(since).time;
   if (delay > options_.max_delay) {
-    pass_over(source, "no answer within --max-delay", now);
+    pass_over(source, "no answer within --max-delay", now, !options_.drop_late && is_starved(source));
   } else if (source.standing == Standing::kPassedOver && source.holds_at > source.passed_over_at) {
     source.standing = Standing::kCatchingUp;
   }

@@ -117,10 +117,12 @@ class MergeEngine {
   bool runs_on(const SourceState& source, ClockId clock) const;
 
   void observe(HostTime time);
+  Nanos last_sampled(const SourceState& source);
+  bool is_starved(const SourceState& source);
   void normalize(SourceState& source, Nanos now, bool force);
   void update_hold(SourceState& source);
   void update_standing(SourceState& source, Nanos now);
-  void pass_over(SourceState& source, std::string_view cause, Nanos now);
+  void pass_over(SourceState& source, std::string_view cause, Nanos now, bool may_wait = false);
   SourceState* lowest_holder();
   Nanos lowest_hold(Nanos now);
   void relieve_memory(Nanos now);

@@ -132,7 +132,11 @@ bool Guest::start(wire::Start request) {
 }
 
 void Guest::on_started(const wire::Started& started) {
-  if (phase_ == Phase::kStarting) enter(Phase::kRecording);
+  if (phase_ == Phase::kStarting) {
+    enter(Phase::kRecording);
+    // Starting can take a slow guest seconds, and the records of that time wait for a sample.
+    if (!attachment_->sampler.in_burst()) begin_burst();
+  }
   if (!recording() || started.serial != request_.serial) return;
   attachment_->answered_serial = started.serial;
   refusal_ = started.error;

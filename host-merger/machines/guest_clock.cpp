@@ -16,6 +16,13 @@ constexpr Nanos kSteadyError = 30us;
 // A guest that stood still has kept an answer waiting for this long, or its clock has moved by this much.
 constexpr Nanos kDisturbance = 80ms;
 
+// Whether the clock is where the map so far expects it. Starved vCPUs rest too, while their clock runs on.
+bool kept_time(const ClockMap& map, const ClockSample& exact) {
+  if (!map.calibrated()) return false;
+  const Nanos expected = map.convert(exact.reading).time;
+  return exact.before - kSteadyError <= expected && expected <= exact.after + kSteadyError;
+}
+
 }  // namespace
 
 Int128 TscRule::host_cycles_since(Ticks near, Ticks guest) const {
@@ -164,11 +171,12 @@ void GuestClock::end_round() {
     }
   }
   const bool use_exact = is_exact_ = may_be_exact_ && !exact.empty();
+  ClockMap* map = engine_.clock_map(id_);
+  const bool ran_on = use_exact && map != nullptr && kept_time(*map, exact.back());
   if (use_exact) exact.insert(exact.end(), loose_.begin(), loose_.end());
 
-  ClockMap* map = engine_.clock_map(id_);
   const std::optional<Nanos> standstill = find_standstill(measured);
-  if (map != nullptr && standstill) map->hint_stop(*standstill, true);
+  if (map != nullptr && standstill && !ran_on) map->hint_stop(*standstill, true);
   if (const auto fitted = use_exact || standstill ? std::nullopt : fit_to_run_time(measured);
       fitted && map != nullptr) {
     map->hint_sample(*fitted);

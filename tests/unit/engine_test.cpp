@@ -259,6 +259,54 @@ TEST_F(Engine, APausedMachineHoldsNobodyUp) {
   EXPECT_THAT(times(), ElementsAre(60ms));
 }
 
+// A guest's clock is sampled at 100 ms and then not until it has been passed over. It makes a record at 150
+// ms.
+class EngineWithAStalledGuest : public Engine {
+ protected:
+  void stall_after_delivery_at(Nanos arrival, const MergeOptions& options = {}) {
+    start(options);
+    clock = engine->add_clock({}, kHostClock);
+    const Writer guest = add("guest", clock);
+    sample_at(100ms);
+    engine->set_watermark(guest.source, {clock, as_ticks(90ms)});
+    engine->submit(guest.lane, chunk_of({150ms}), arrival);
+    engine->advance({2500ms});
+    ASSERT_EQ(trace.find("hvtrace:stalled").size(), 1U);
+  }
+  void sample_at(Nanos time) {
+    engine->add_samples(clock, std::array{ClockSample{time - 1us, as_ticks(time), time + 1us}});
+  }
+
+  ClockId clock{};
+};
+
+TEST_F(EngineWithAStalledGuest, ThatIsOnlySlowKeepsNarrowBounds) {
+  stall_after_delivery_at(1200ms);
+  sample_at(2600ms);
+  engine->finish({2700ms});
+  const std::vector<Record> records = trace.find("t:e");
+  ASSERT_EQ(records.size(), 1U);
+  EXPECT_LT(records[0].error, 3ms);
+  EXPECT_LE(std::chrono::abs(records[0].time - 150ms), records[0].error);
+  EXPECT_EQ(trace.status("host/guest").ledger, (Ledger{.produced = 1, .written = 1, .late = 1}));
+}
+
+TEST_F(EngineWithAStalledGuest, ThatFellSilentHasItsLastRecordsPutOutAtOnce) {
+  stall_after_delivery_at(200ms);
+  EXPECT_EQ(trace.status("host/guest").ledger, (Ledger{.produced = 1, .written = 1}));
+}
+
+TEST_F(EngineWithAStalledGuest, LosesNothingToWaitingWhereLateRecordsAreDropped) {
+  stall_after_delivery_at(1200ms, {.drop_late = true});
+  EXPECT_EQ(trace.status("host/guest").ledger, (Ledger{.produced = 1, .written = 1}));
+}
+
+TEST_F(EngineWithAStalledGuest, ThatNeverAnswersAgainLosesNothing) {
+  stall_after_delivery_at(1200ms);
+  engine->finish({2700ms});
+  EXPECT_EQ(trace.status("host/guest").ledger.written, 1U);
+}
+
 TEST_F(Engine, AChunksOwnBoundReachesItsRecords) {
   const Writer a = add("a");
   engine->submit(a.lane, chunk_of({1ms, 2ms}), 1s, 1000ns);

@@ -1,4 +1,4 @@
-// Which of an agent's answers count as exact samples.
+// Which of an agent's answers count as exact samples, and what those rule out.
 #include "machines/guest_clock.hpp"
 
 #include <gtest/gtest.h>
@@ -36,6 +36,37 @@ TEST(ClockPairs, CountOnlyInsideTheirRoundTripAndFromOurOwnKvm) {
   EXPECT_LT(bound_with_pair(false, 1us), 100us);
   EXPECT_GT(bound_with_pair(true, 1us), 400us);
   for (const Nanos skew : {Nanos{-2ms}, Nanos{1ms}, -kNever}) EXPECT_GT(bound_with_pair(false, skew), 400us);
+}
+
+// Counts the breaks of a guest whose vCPUs did not run for most of a second, while its clock lost `lost`.
+size_t breaks_after_a_rest(Nanos lost) {
+  Trace trace;
+  MergeEngine engine({}, trace, HostTime{});
+  engine.add_machine("host");
+  const MachineId machine = engine.add_machine("g");
+  engine.map_vcpu(machine, 0, Tid{10}, false);
+  const Nanos first = continuous_now() - 1s;
+  const ClockFacts facts{.find_standstill = [&](Nanos) { return first + 100ms; }};
+  GuestClock clock(engine, machine, facts, true);
+  engine.add_source({{}, machine, "agent"}, clock.id(), 0ns);
+
+  const auto answer = [&](Nanos sent, Nanos truth, Nanos own) {
+    const wire::ClockPair pair{truth + WallOffset::now().least, own - 50ns, own + 50ns};
+    clock.add({.time = sent}, {.received = own - 10us, .answered = {.time = own + 10us}, .pair = pair},
+              truth + 1ms);
+    clock.end_round();
+    EXPECT_TRUE(clock.is_exact());
+  };
+  answer(first - 1ms, first, 1h);
+  answer(first + 110ms, first + 900ms, 1h + 900ms - lost);
+  engine.finish({first + 1s});
+  return trace.find("hvtrace:clock_break").size();
+}
+
+TEST(GuestClock, ThatRanOnWhileItsVcpusWereStarvedHasNoBreak) {
+  EXPECT_EQ(breaks_after_a_rest(0ns), 0U);
+  EXPECT_EQ(breaks_after_a_rest(500us), 1U);
+  EXPECT_EQ(breaks_after_a_rest(700ms), 1U);
 }
 
 }  // namespace

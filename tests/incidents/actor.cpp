@@ -5,7 +5,8 @@
 //   serve ADDRESS            answers requests over TCP, some of them slowly
 //   ask ADDRESS|DEVICE       sends a run of requests to such a server, or through a serial port
 //   compute                  handles a run of requests by itself, some of them slowly
-//   repeat WORK              handles requests for ever. WORK is read (memory), spin, write (to vda) or sleep.
+//   repeat WORK              handles requests for ever. WORK is read (memory), spin, write (to vda) or sleep;
+//                            or rush, which spins with no pause between requests.
 // A request is a call of handle_request.
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -175,11 +176,11 @@ void repeat(const std::string& work) {
       for (int pass = 0; pass < 10; ++pass) {
         for (size_t at = 0; at < kPartBytes; at += 16) (void)static_cast<volatile char*>(table)[part + at];
       }
-      if (work == "spin") spin_for(20ms);
+      if (work == "spin" || work == "rush") spin_for(20ms);
       if (disk >= 0) checked(::pwrite(disk, table, kPage, 0), "pwrite");
       if (work == "sleep") std::this_thread::sleep_for(10ms);
     });
-    std::this_thread::sleep_for(work == "sleep" ? 5ms : 20ms);
+    if (work != "rush") std::this_thread::sleep_for(work == "sleep" ? 5ms : 20ms);
   }
 }
 

@@ -330,8 +330,8 @@ Truth one_command(Site& site, const Trial& /*trial*/) {
 }
 
 Truth kvm_hog(Site& site, const Trial& trial) {
-  // A request must outlast a turn on the host's core, or the hog would delay only the pauses between them.
-  site.set_load("orders repeat spin");
+  // With pauses between requests, the hog could take all its turns in those, and delay none.
+  site.set_load("orders repeat rush");
   record_incident(site, trial, kRequestSlices, [&] { hog_the_core(site, 2s); });
   return {.options = {"--slowest", "2"}, .causes = {kHostHog}};
 }

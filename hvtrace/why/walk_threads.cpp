@@ -119,9 +119,13 @@ void Walker::held_by(const Chain& chain, Period period, Tid holder_tid, uint32_t
   const Fill plainly = [&](Period part) { emit(chain, part, blame, action); };
   if (const VcpuInfo* other = culprits_.vcpu_of(holder)) {
     const auto by_guests_thread = [&](Period part, const Turn& turn) {
+      const ThreadRef inside{other->machine, turn.thread};
+      if (turn.thread <= Tid{0}) return plainly(part);
+      // A VM is not to blame for being traced.
+      if (culprits_.is_hvtrace(inside))
+        return emit(chain, part, culprits_.itself(kind, inside, detail), action);
       Blame named_blame = blame;
-      if (turn.thread > Tid{0})
-        named_blame.member = ", running " + culprits_.program({other->machine, turn.thread});
+      named_blame.member = ", running " + culprits_.program(inside);
       emit(chain, part, named_blame, action);
     };
     return overlay(

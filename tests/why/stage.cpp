@@ -87,6 +87,7 @@ Stage::Stage(const std::string& path, const StageOptions& options)
                                             {kKworker, "kworker/0:1"},
                                             {kBackend, "backend"},
                                             {kEncoder, "encoder"},
+                                            {kWebAgent, "hvtrace-agent"},
                                             {kDbMain, "qemu-system-x86"},
                                             {kDbVcpu, "CPU 0/KVM"},
                                             {kDbWorker, "worker"},

@@ -32,7 +32,8 @@ class Stage {
     kLoop,
     kKworker,  // In db.
     kBackend = 60,
-    kEncoder,  // In web.
+    kEncoder,
+    kWebAgent,  // In web.
     kDbMain = 100,
     kDbVcpu,
     kDbWorker,

@@ -176,6 +176,21 @@ TEST_F(Walk, TwoCausesAreBothNamed) {
             "Also, VM web, running encoder, kept db waiting for a CPU of the host.");
 }
 
+TEST_F(Walk, AnotherVmIsNotBlamedForTheWorkOfItsAgent) {
+  Story story(path, {});
+  story.stage.switch_to({Stage::kWeb}, Stage::kWebAgent, Stage::kRunnable);
+  for (int i = 0; i < 30; ++i) {
+    story.begin_query("SELECT");
+    story.play(Story::episode("runs"), 2ms);
+    if (i == 20) story.play(Story::episode("vm_hog"), 100ms);
+    story.end_query();
+  }
+  story.finish();
+  const why::Explanation answer = explain();
+  EXPECT_EQ(answer.verdict, "A busy host: hvtrace itself kept db waiting for a CPU of the host.");
+  EXPECT_EQ(answer.causes.at(0).machine, "web");
+}
+
 TEST_F(Walk, ACostThatEveryQueryPaysExplainsNoOutlierButIsNamed) {
   Story story(path, {});
   for (int i = 0; i < 30; ++i) {

@@ -246,6 +246,8 @@ Truth slow_server(Site& site, const Trial& trial) {
 Truth nothing(Site& site, const Trial& trial) {
   run_queries(site, 2);
   const Words neighbour = site.web2_options();
+  // On db1's core, even an idle emulator that is traced can take a tenth of it, and so is no bystander.
+  const Undo back = site.move_web2_off_the_core();
   // The busiest process of the host, but on another core.
   const Background bystander(site.actor("cruncher") + Words{"spin"});
   record_steadily(site, trial.trace(), kQuerySlices + neighbour);
@@ -253,11 +255,12 @@ Truth nothing(Site& site, const Trial& trial) {
 }
 
 Truth two_causes(Site& site, const Trial& trial) {
-  // Commits come 500 ms apart, and the hog takes about half of that from the query's computing.
+  // Commits come a second apart. The hog must take well under that from a query's computing, even on a slow
+  // processor, or the limit would never be reached.
   run_queries(site, 1);
   record_incident(site, trial, kQuerySlices, [&] {
-    const Undo limit = site.limit_disk(2);
-    hog_the_core(site, 2 * kIncidentLength, 10);
+    const Undo limit = site.limit_disk(1);
+    hog_the_core(site, 4 * kIncidentLength, 5);
   });
   return {.options = {"--slowest", "4"}, .causes = {kLimitedDisk, kHostHog}};
 }

@@ -38,6 +38,10 @@ Words network_card(const std::string& socket, bool is_db1) {
               (is_db1 ? "1" : "2")};
 }
 
+void pin_threads(Pid process, const std::string& core) {
+  must_succeed({"taskset", "--all-tasks", "--cpu-list", "--pid", core, std::to_string(raw(process))});
+}
+
 std::string bring_up_network(const std::string& address) {
   return "ip address add " + address + "/24 dev eth0 && ip link set eth0 up";
 }
@@ -116,7 +120,13 @@ void Site::boot_on_kvm() {
 
 void Site::confine(Pid qemu, const Cgroup& cgroup) const {
   cgroup.adopt(qemu);
-  must_succeed({"taskset", "--all-tasks", "--cpu-list", "--pid", guests_core_, std::to_string(raw(qemu))});
+  pin_threads(qemu, guests_core_);
+}
+
+Undo Site::move_web2_off_the_core() {
+  const Pid qemu = web2_.value().qemu.process().pid();
+  pin_threads(qemu, std::to_string(::sched_getcpu()));
+  return Undo([this, qemu] { pin_threads(qemu, guests_core_); });
 }
 
 Words Site::db1_options() const {

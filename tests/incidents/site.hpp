@@ -52,6 +52,7 @@ class Site {
   // As `hvtrace record` takes them.
   Words db1_options() const;
   Words web2_options();
+  Undo move_web2_off_the_core();
   Pid db1_pid() const { return db1_pid_; }
   const Cgroup& db1_cgroup() const { return db1_cgroup_; }
   const Cgroup& web2_cgroup() const { return web2_cgroup_; }

@@ -246,7 +246,7 @@ Truth slow_server(Site& site, const Trial& trial) {
 Truth nothing(Site& site, const Trial& trial) {
   run_queries(site, 2);
   const Words neighbour = site.web2_options();
-  // On db1's core, even an idle emulator that is traced can take a tenth of it, and so is no bystander.
+  // On db1's core, even an idle emulator that is traced causes some of the delay, and so is no bystander.
   const Undo back = site.move_web2_off_the_core();
   // The busiest process of the host, but on another core.
   const Background bystander(site.actor("cruncher") + Words{"spin"});

@@ -179,12 +179,9 @@ TEST_F(Walk, TwoCausesAreBothNamed) {
 TEST_F(Walk, AnotherVmIsNotBlamedForTheWorkOfItsAgent) {
   Story story(path, {});
   story.stage.switch_to({Stage::kWeb}, Stage::kWebAgent, Stage::kRunnable);
-  for (int i = 0; i < 30; ++i) {
-    story.begin_query("SELECT");
-    story.play(Story::episode("runs"), 2ms);
-    if (i == 20) story.play(Story::episode("vm_hog"), 100ms);
-    story.end_query();
-  }
+  story.add_typical_queries(20);
+  story.add_query("vm_hog", 100ms);
+  story.add_typical_queries(20);
   story.finish();
   const why::Explanation answer = explain();
   EXPECT_EQ(answer.verdict, "A busy host: hvtrace itself kept db waiting for a CPU of the host.");

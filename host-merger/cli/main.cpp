@@ -1,9 +1,11 @@
+#include "base/descriptor_limit.hpp"
 #include "cli/commands.hpp"
 #include "engine/heap.hpp"
 
 int main(int argc, char** argv) {
   using namespace hvtrace::cli;
   hvtrace::keep_freed_memory();
+  hvtrace::raise_descriptor_limit();
   hvtrace::CommandLine line("hvtrace",
                             "Records a host, its virtual machines and its coprocessors as one stream.");
   line.root().example("hvtrace demo").example("hvtrace record -d 10s -o trace.pftrace");

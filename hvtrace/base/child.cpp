@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/descriptor_limit.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/machine_clock.hpp"
@@ -62,6 +63,7 @@ bool prepare(const ChildOptions& options, const std::vector<gid_t>& groups, pid_
     if (stream >= 0 && ::dup2(stream, target) < 0) return false;
     ++target;
   }
+  restore_descriptor_limit();
   if (options.account && (::setgroups(groups.size(), groups.data()) != 0 ||
                           ::setgid(options.account->gid) != 0 || ::setuid(options.account->uid) != 0)) {
     return false;

@@ -28,7 +28,11 @@ template <class Object>
 class WaiterHandle final : public EventLoop::Subscription {
  public:
   explicit WaiterHandle(std::shared_ptr<Waiter<Object>> waiter) : waiter_(std::move(waiter)) {}
-  ~WaiterHandle() override { waiter_->subscribed = false; }
+  ~WaiterHandle() override {
+    waiter_->subscribed = false;
+    // A callback that is running keeps the waiter alive, and the last close must be the caller's.
+    if constexpr (requires { waiter_->object.close_duplicate(); }) waiter_->object.close_duplicate();
+  }
 
  private:
   std::shared_ptr<Waiter<Object>> waiter_;
@@ -56,7 +60,8 @@ EventLoop::Handle subscribe(std::shared_ptr<Waiter<Object>> waiter, EventLoop::C
 // Asio's descriptor would close ours, and epoll keeps a closed duplicate whose file is still open.
 struct Descriptor : asio::posix::stream_descriptor {
   explicit Descriptor(asio::io_context& io) : asio::posix::stream_descriptor(io) {}
-  ~Descriptor() {
+  ~Descriptor() { close_duplicate(); }
+  void close_duplicate() {
     if (is_open()) ::close(release());
   }
 };

@@ -31,7 +31,7 @@ void FrameChannel::receive() {
 // False if there was nothing to read.
 bool FrameChannel::receive_once() {
   std::array<char, size_t{128} << 10> buffer;
-  const ssize_t got = ::read(fd_.get(), buffer.data(), buffer.size());
+  const ssize_t got = fd_.read(buffer);
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
   received_at_ = continuous_now();
   if (got <= 0) {

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/event_loop.hpp"
-#include "base/handles.hpp"
+#include "base/peer_socket.hpp"
 #include "wire/frame.hpp"
 
 namespace hvtrace::wire {
@@ -32,7 +32,7 @@ class FrameChannel {
   void write_unsent();
 
   EventLoop& loop_;
-  Fd fd_;
+  PeerSocket fd_;
   std::function<void(const Frame&)> on_frame_;
   std::function<void()> on_closed_;
   FrameDecoder decoder_;

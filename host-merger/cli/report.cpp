@@ -55,6 +55,7 @@ int report(const ReportArguments& arguments) {
                                                         trace.window(arguments.part.from, arguments.part.to));
   if (page) {
     page->write(to_html(report, arguments.input.substr(arguments.input.rfind('/') + 1)));
+    page->close();
     if (arguments.html != "-") inform("wrote " + arguments.html);
   }
   if (arguments.json || !page) OutputFile("-").write(arguments.json ? to_json(report) : text_of(report));

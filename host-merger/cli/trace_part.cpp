@@ -1,5 +1,7 @@
 #include "cli/trace_part.hpp"
 
+#include <filesystem>
+
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
@@ -74,6 +76,16 @@ void play_sliced(TraceFile& trace, const std::vector<std::string>& specs, const 
 void play_matching(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
   FilterSink filter(part.patterns, purpose != Purpose::kExport, sink);
   play_sliced(trace, part.slices, window_of(trace, part, purpose), purpose, filter);
+}
+
+// Whether `path` is `folder`, or lies below it.
+bool lies_in(const std::string& path, const std::string& folder) {
+  std::error_code absent;
+  for (auto above = std::filesystem::canonical(path, absent); !above.empty(); above = above.parent_path()) {
+    if (std::filesystem::equivalent(above, folder, absent)) return true;
+    if (!above.has_relative_path()) break;
+  }
+  return false;
 }
 
 }  // namespace
@@ -160,7 +172,10 @@ void check_whole(const TraceFile& trace) {
 
 void protect_input(const std::string& input, const std::vector<std::string>& outputs) {
   for (const std::string& output : outputs) {
-    if (same_file(input, output) || same_file(input + "/metadata", output + "/metadata")) {
+    // A CTF trace can be named by one of its files, or by a folder above it.
+    const bool is_ctf = ::access((output + "/metadata").c_str(), F_OK) == 0;
+    if (same_file(input == "-" ? "/dev/stdin" : input, output) ||
+        (is_ctf && (lies_in(input, output) || lies_in(output, input)))) {
       throw UsageError("'" + output + "' is the input; give the output another name");
     }
   }

@@ -86,6 +86,7 @@ void answer(WhyArguments& arguments, TraceFile& file, std::optional<TraceFile>& 
 
   if (page) {
     page->write(analysis::to_html(explanation, arguments.input.substr(arguments.input.rfind('/') + 1)));
+    page->close();
     if (arguments.html != "-") inform("wrote " + arguments.html);
   }
   if (arguments.html != "-")

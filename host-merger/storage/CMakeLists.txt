@@ -1,3 +1,3 @@
-hvtrace_library(hvtrace_storage excerpt.cpp flight_recorder.cpp guarded_outputs.cpp rotation.cpp storage.cpp
-  trigger.cpp
+hvtrace_library(hvtrace_storage excerpt.cpp flight_recorder.cpp guarded_outputs.cpp numbered_paths.cpp
+  rotation.cpp storage.cpp trigger.cpp
   USES hvtrace_export)

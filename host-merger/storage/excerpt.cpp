@@ -1,7 +1,5 @@
 #include "storage/excerpt.hpp"
 
-#include <unistd.h>
-
 #include "record/markers.hpp"
 
 namespace hvtrace {
@@ -69,22 +67,6 @@ void Excerpt::flush() {
 void Excerpt::finish() {
   send_ledgers();
   out_.finish();
-}
-
-std::vector<std::string> first_free(const std::vector<std::string>& paths) {
-  const auto exists = [](const std::string& path) { return ::access(path.c_str(), F_OK) == 0; };
-  for (uint32_t number = 1;; ++number) {
-    std::vector<std::string> candidates = numbered(paths, number);
-    if (std::none_of(candidates.begin(), candidates.end(), exists)) return candidates;
-  }
-}
-
-std::vector<std::string> numbered(const std::vector<std::string>& paths, uint32_t number) {
-  std::string digits = std::to_string(number);
-  digits.insert(0, digits.size() < 4 ? 4 - digits.size() : 0, '0');
-  std::vector<std::string> result = paths;
-  for (std::string& path : result) path.insert(std::min(path.rfind('.'), path.size()), "-" + digits);
-  return result;
 }
 
 }  // namespace hvtrace

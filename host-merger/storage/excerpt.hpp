@@ -3,6 +3,7 @@
 
 #include "record/batch_builder.hpp"
 #include "record/catalog.hpp"
+#include "storage/numbered_paths.hpp"
 
 namespace hvtrace {
 
@@ -39,10 +40,5 @@ class Excerpt final : public Sink {
   std::vector<uint64_t> kept_;      // By source.
   std::vector<SourceStatus> sent_;  // Likewise.
 };
-
-// The first numbered paths that are not in use.
-std::vector<std::string> first_free(const std::vector<std::string>& paths);
-// "trace.hvt" and 3 give "trace-0003.hvt".
-std::vector<std::string> numbered(const std::vector<std::string>& paths, uint32_t number);
 
 }  // namespace hvtrace

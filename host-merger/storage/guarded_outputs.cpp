@@ -1,7 +1,6 @@
 #include "storage/guarded_outputs.hpp"
 
-#include <sys/stat.h>
-
+#include "base/caller_rights.hpp"
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
@@ -9,15 +8,15 @@
 
 namespace hvtrace {
 
-GuardedOutputs::GuardedOutputs(const std::vector<std::string>& paths)
-    : paths_(paths), outputs_(paths), healthy_(paths.size(), true) {}
+GuardedOutputs::GuardedOutputs(const std::vector<std::string>& paths, OldOutput old)
+    : paths_(paths), outputs_(paths, old), healthy_(paths.size(), true) {}
 
 template <class Call>
 void GuardedOutputs::each(Call call) {
   for (size_t i = 0; i < paths_.size(); ++i) {
     std::string problem;
     try {
-      if (healthy_[i]) call(outputs_.sink(i));
+      if (healthy_[i]) call(outputs_[i].sink());
       continue;
     } catch (const Error& error) {
       problem = error.what();
@@ -33,8 +32,7 @@ void GuardedOutputs::each(Call call) {
 
 bool GuardedOutputs::has_reached(uint64_t bytes) {
   each([&](Sink& sink) { sink.catch_up_near(bytes); });
-  struct stat info {};
-  return ::stat(paths_.front().c_str(), &info) == 0 && static_cast<uint64_t>(info.st_size) >= bytes;
+  return outputs_[0].size() >= bytes;
 }
 
 void GuardedOutputs::write(const SharedBatch& batch) {
@@ -46,21 +44,35 @@ void GuardedOutputs::flush() {
   each([](Sink& sink) { sink.flush(); });
 }
 
+void GuardedOutputs::seal_output(size_t output) {
+  try {
+    const CallerRights rights;
+    const std::optional<Sealed> sealed = seal(content_path(output), catalog_);
+    if (!sealed) return;
+    // In place of the writer's own count, which was from before.
+    if (output == first_failed_) failure_ = failure_.substr(0, failure_.rfind(" (the file holds"));
+    failure_ += ". '" + paths_[output] + "' has the first " + format_count(sealed->kept) +
+                " records, and counts " + format_count(sealed->lost) + " more as lost";
+  } catch (const Error&) {
+    // It is no regular file, or cannot be written at all. What it has can be read as a file cut short.
+  }
+}
+
 void GuardedOutputs::finish() {
   each([](Sink& sink) { sink.finish(); });
   for (size_t i = 0; i < paths_.size(); ++i) {
-    if (healthy_[i] || !paths_[i].ends_with(".hvt")) continue;
+    if (!healthy_[i] && paths_[i].ends_with(".hvt")) seal_output(i);
     try {
-      const std::optional<Sealed> sealed = seal(paths_[i], catalog_);
-      if (!sealed) continue;
-      // In place of the writer's own count, which was from before.
-      if (i == first_failed_) failure_ = failure_.substr(0, failure_.rfind(" (the file holds"));
-      failure_ += ". '" + paths_[i] + "' has the first " + format_count(sealed->kept) +
-                  " records, and counts " + format_count(sealed->lost) + " more as lost";
-    } catch (const Error&) {
-      // It is no regular file, or cannot be written at all. What it has can be read as a file cut short.
+      outputs_[i].close();
+    } catch (const Error& error) {
+      healthy_[i] = false;
+      losses_ = joined_problems(losses_, error.what());
     }
   }
+}
+
+std::string joined_problems(const std::string& first, const std::string& second) {
+  return first + (first.empty() || second.empty() ? "" : ". ") + second;
 }
 
 }  // namespace hvtrace

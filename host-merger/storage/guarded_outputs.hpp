@@ -9,11 +9,15 @@ namespace hvtrace {
 // No call throws but the constructor, which throws as Outputs does.
 class GuardedOutputs final : public Sink {
  public:
-  explicit GuardedOutputs(const std::vector<std::string>& paths);
+  explicit GuardedOutputs(const std::vector<std::string>& paths, OldOutput old = OldOutput::kOverwrite);
 
-  // Of the first output that failed. Empty if none has.
+  // Of the first output that could not be written. Empty if all could.
   const std::string& failure() const { return failure_; }
+  // After finish(): what became of those that were deleted, replaced or changed. Empty if none was.
+  const std::string& losses() const { return losses_; }
   bool is_whole(size_t output) const { return healthy_[output]; }
+  // As in OutputFile.
+  std::string content_path(size_t output) { return outputs_[output].content_path(); }
   // Whether the first output has this size, with all its full blocks.
   bool has_reached(uint64_t bytes);
 
@@ -25,13 +29,18 @@ class GuardedOutputs final : public Sink {
  private:
   template <class Call>
   void each(Call call);
+  void seal_output(size_t output);
 
   std::vector<std::string> paths_;
   Outputs outputs_;
   std::vector<bool> healthy_;
   Catalog catalog_;
   std::string failure_;
+  std::string losses_;
   size_t first_failed_ = 0;
 };
+
+// Two messages as one. Either may be empty.
+std::string joined_problems(const std::string& first, const std::string& second);
 
 }  // namespace hvtrace

@@ -1,18 +1,72 @@
 #include "storage/rotation.hpp"
 
+#include <algorithm>
+#include <ctime>
+
+#include "base/command_line.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace hvtrace {
+namespace {
+
+Nanos file_clock_now() {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return now.tv_sec * 1s + Nanos{now.tv_nsec};
+}
+
+}  // namespace
 
 Rotation::Rotation(std::vector<std::string> paths, RotationLimit limit)
-    : paths_(std::move(paths)), limit_(limit) {
-  part_ = std::make_unique<Part>(numbered(paths_, number_));
+    : paths_(std::move(paths)), limit_(limit), began_(file_clock_now()) {
+  part_ = std::make_unique<Part>(numbered(paths_, number_), OldOutput::kOverwrite);
+  refuse_other_writers();
+}
+
+// A rotation opens its next part before it closes one, so it always holds some. It may do that while we look,
+// so we look in the same order, and until no new part has appeared.
+void Rotation::refuse_other_writers() const {
+  for (const std::string& path : paths_) {
+    for (uint32_t seen = number_, before = 0; std::exchange(before, seen) != seen;) {
+      for (const uint32_t number : numbers_in_use(path)) {
+        if (number <= seen) continue;
+        seen = number;
+        const std::string part = numbered({path}, number).front();
+        if (!is_being_written(part)) continue;
+        throw OutputTaken("'" + part +
+                          "' is being written already, and --rotate would overwrite its series; " +
+                          "give this output another name, or stop the other writer");
+      }
+    }
+  }
+}
+
+std::unique_ptr<Rotation::Part> Rotation::open_next_part() {
+  for (uint32_t number = number_ + 1;; ++number) {
+    const std::vector<std::string> paths = numbered(paths_, number);
+    const std::optional<Nanos> written = last_written(paths);
+    try {
+      auto part = std::make_unique<Part>(
+          paths, written && *written < began_ ? OldOutput::kOverwrite : OldOutput::kRefuse);
+      number_ = number;
+      return part;
+    } catch (const OutputTaken&) {
+      inform("'" + paths.front() + "' is another writer's, so the series goes on without that number");
+    }
+  }
+}
+
+std::string Rotation::losses() const {
+  const std::string further =
+      parts_with_losses_ > 1 ? "Likewise " + format_count(parts_with_losses_ - 1) + " later parts" : "";
+  return joined_problems(joined_problems(first_losses_, further), part_->outputs.losses());
 }
 
 void Rotation::rotate(Nanos start) {
   std::unique_ptr<Part> next;
   try {
-    if (failure().empty()) next = std::make_unique<Part>(numbered(paths_, number_ + 1));
+    if (failure().empty()) next = open_next_part();
   } catch (const Error& error) {
     failure_ = error.what();
   }
@@ -22,8 +76,11 @@ void Rotation::rotate(Nanos start) {
   }
   part_->excerpt.finish();
   failure_ = part_->outputs.failure();
+  if (const std::string& lost = part_->outputs.losses(); !lost.empty()) {
+    warn(lost);
+    if (parts_with_losses_++ == 0) first_losses_ = lost;
+  }
   part_ = std::move(next);
-  ++number_;
   part_start_ = start;
   part_->excerpt.begin(catalog_, start);
   part_->excerpt.add(open_.events());

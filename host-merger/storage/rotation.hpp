@@ -14,15 +14,19 @@ struct RotationLimit {
   Nanos time = kNever;
 };
 
-// Each part repeats the names, and the slices that are open when it starts.
+// Each part repeats the names, and the slices that are open when it starts. The parts overwrite those of an
+// earlier recording, but pass over a number that another writer has taken since, as a snapshot does.
 class Rotation final : public Sink {
  public:
-  // Throws as Outputs does.
+  // Throws as Outputs does, also if any file of the series is being written.
   Rotation(std::vector<std::string> paths, RotationLimit limit);
 
   uint32_t parts() const { return number_; }
   // Once there is one, it stays with the part that it has.
   const std::string& failure() const { return failure_.empty() ? part_->outputs.failure() : failure_; }
+  // As in GuardedOutputs, of all parts. The loss of one part is no reason to give up the next.
+  std::string losses() const;
+  GuardedOutputs& present_part() { return part_->outputs; }
 
   void write(const SharedBatch& batch) override;
   void flush() override { part_->excerpt.flush(); }
@@ -30,13 +34,15 @@ class Rotation final : public Sink {
 
  private:
   struct Part {
-    explicit Part(const std::vector<std::string>& paths) : outputs(paths) {}
+    Part(const std::vector<std::string>& paths, OldOutput old) : outputs(paths, old) {}
 
     GuardedOutputs outputs;
     Excerpt excerpt{&Ledger::evicted, outputs};
     bool has_events = false;
   };
 
+  void refuse_other_writers() const;
+  std::unique_ptr<Part> open_next_part();
   void rotate(Nanos start);
 
   std::vector<std::string> paths_;
@@ -44,9 +50,12 @@ class Rotation final : public Sink {
   Catalog catalog_;
   OpenState open_{catalog_};
   uint32_t number_ = 1;
+  Nanos began_;  // By the clock that dates files.
   Nanos part_start_{};
   std::unique_ptr<Part> part_;
   std::string failure_;
+  std::string first_losses_;
+  uint64_t parts_with_losses_ = 0;  // Before the present one.
 };
 
 // Passes a stream on until the first output has reached a size. The rest is booked as filtered.

@@ -55,9 +55,8 @@ void Storage::advance_snapshots() {
   const std::optional<std::string> cause = std::exchange(wanted_snapshot_, std::nullopt);
   if (!cause || !ring_) return;
   writing_ = std::async(std::launch::async,
-                        [snapshot = ring_->snapshot(), paths = first_free(snapshot_paths_), cause] {
-                          Outputs outputs(paths);
-                          snapshot.play(outputs.sink());
+                        [snapshot = ring_->snapshot(), paths = snapshot_paths_, cause]() mutable {
+                          snapshot.play(open_first_free<Outputs>(paths)->sink());
                           return "wrote " + paths.front() + ", on " + *cause;
                         });
 }
@@ -72,7 +71,15 @@ Storage::Player Storage::contents() {
   if (trace == paths.end())
     throw Error("the session has no ring and no .hvt file; read '" + paths.front() + "'");
   if (!closed_) entry_.flush();
-  return [file = std::make_shared<TraceFile>(*trace)](Sink& sink) {
+  GuardedOutputs& files = rotation_ ? rotation_->present_part() : *outputs_;
+  const std::string content = files.content_path(static_cast<size_t>(trace - paths.begin()));
+  if (content.empty())
+    throw Error("'" + *trace +
+                "' cannot be read back; give the session a ring, or a regular file of its own");
+  // The snapshot's own output is open by now, and would be emptied while we read it.
+  if (closed_ && is_being_written(content))
+    throw Error("the session's file '" + *trace + "' is being written again; give the snapshot another name");
+  return [file = std::make_shared<TraceFile>(content)](Sink& sink) {
     // A file that is being written has records that its ledgers do not count yet.
     Excerpt counted(&Ledger::filtered, sink);
     file->replay(counted);
@@ -95,21 +102,28 @@ void Storage::close() {
   reap_snapshot();
   advance_snapshots();
   reap_snapshot();
-  const bool again = std::exchange(closed_, true) && !paths_.empty();
-  const std::vector<std::string> paths = again ? first_free(paths_) : paths_;
-  if (again) {
-    GuardedOutputs further(paths);
-    ring_->snapshot().play(further);
-    if (!further.failure().empty()) throw Error(further.failure());
-  } else if (ring_ && !paths.empty()) {
-    ring_->snapshot().play(*outputs_);
-  }
+  if (std::exchange(closed_, true) && !paths_.empty()) return write_ring_again();
+  if (ring_ && !paths_.empty()) ring_->snapshot().play(*outputs_);
   if (fill_ && fill_->full()) inform("stopped because the output reached --size " + format_size(size_));
-  for (size_t i = 0; i < paths.size(); ++i) {
-    if (rotation_) inform("wrote " + numbered(paths, 1)[i] + " to " + numbered(paths, rotation_->parts())[i]);
-    if (!rotation_ && (again || outputs_->is_whole(i))) inform("wrote " + paths[i]);
+  const std::string losses = rotation_ ? rotation_->losses() : outputs_->losses();
+  for (size_t i = 0; i < paths_.size(); ++i) {
+    if (!rotation_ && outputs_->is_whole(i)) inform("wrote " + paths_[i]);
+    if (rotation_ && losses.empty())
+      inform("wrote " + numbered(paths_, 1)[i] + " to " + numbered(paths_, rotation_->parts())[i]);
   }
-  if (!again && !failure().empty()) throw Error(failure());
+  if (const std::string problems = joined_problems(failure(), losses); !problems.empty())
+    throw Error(problems);
+}
+
+void Storage::write_ring_again() {
+  std::vector<std::string> paths = paths_;
+  const auto further = open_first_free<GuardedOutputs>(paths);
+  ring_->snapshot().play(*further);
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (further->is_whole(i)) inform("wrote " + paths[i]);
+  }
+  const std::string problems = joined_problems(further->failure(), further->losses());
+  if (!problems.empty()) throw Error(problems);
 }
 
 }  // namespace hvtrace

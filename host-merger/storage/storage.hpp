@@ -44,6 +44,7 @@ class Storage {
   const std::string& failure() const;
   void advance_snapshots();
   void reap_snapshot();
+  void write_ring_again();
 
   std::vector<std::string> paths_;
   std::vector<std::string> snapshot_paths_;

@@ -1,6 +1,7 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -53,9 +54,31 @@ std::vector<std::string> list_folder(const std::string& path) {
   return names;
 }
 
+bool only_root_controls(const std::string& path) {
+  std::error_code error;
+  std::filesystem::path walked;
+  for (const std::filesystem::path& name : std::filesystem::absolute(path, error)) {
+    walked /= name;
+    struct stat info {};
+    if (::lstat(walked.c_str(), &info) != 0) return errno == ENOENT;
+    if (info.st_uid != 0) return false;
+    if (S_ISLNK(info.st_mode)) {
+      // The first test finds a loop, which the second would follow for ever.
+      if (::access(walked.c_str(), F_OK) != 0 ||
+          !only_root_controls(walked.parent_path() / std::filesystem::read_symlink(walked, error)))
+        return false;
+      continue;
+    }
+    const bool shared = (info.st_mode & S_IWOTH) != 0 || ((info.st_mode & S_IWGRP) != 0 && info.st_gid != 0);
+    if (shared && (info.st_mode & S_ISVTX) == 0) return false;
+  }
+  return !error;
+}
+
 TempFolder::TempFolder() {
   const char* parent = std::getenv("TMPDIR");
-  path_ = std::string(parent != nullptr && *parent != 0 ? parent : "/tmp") + "/hvtrace-XXXXXX";
+  const bool usable = parent != nullptr && *parent != 0 && (::geteuid() != 0 || only_root_controls(parent));
+  path_ = std::string(usable ? parent : "/tmp") + "/hvtrace-XXXXXX";
   if (::mkdtemp(path_.data()) == nullptr) {
     throw_errno("cannot make a temporary folder", "set TMPDIR to a writable folder");
   }

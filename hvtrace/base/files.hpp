@@ -21,7 +21,12 @@ std::string read_line(const std::string& path);
 // The names in a folder, sorted. Empty on failure.
 std::vector<std::string> list_folder(const std::string& path);
 
-// A new folder that only its owner can list, removed with all that it holds.
+// Whether no user but root could change where this path leads, as far as it exists. In a folder such as /tmp,
+// others can change only what is theirs.
+bool only_root_controls(const std::string& path);
+
+// A new folder that only its owner can list, removed with all that it holds. It is in $TMPDIR or /tmp; root
+// passes over a $TMPDIR that another user controls.
 class TempFolder {
  public:
   TempFolder();

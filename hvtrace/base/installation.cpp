@@ -1,9 +1,12 @@
 #include "base/installation.hpp"
 
+#include <sys/stat.h>
+
 #include <cstdlib>
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 
 namespace hvtrace {
 namespace {
@@ -21,6 +24,19 @@ std::string variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+// Makes each folder only once the way to it is known to be root's. False if it is not, or if others may add
+// files to the last.
+bool make_folder_of_root(const fs::path& path) {
+  fs::path walked;
+  for (const fs::path& name : fs::absolute(path)) {
+    walked /= name;
+    ::mkdir(walked.c_str(), 0755);
+    if (!only_root_controls(walked)) return false;
+  }
+  struct stat info {};
+  return ::stat(path.c_str(), &info) != 0 || (info.st_mode & S_ISVTX) == 0;
+}
+
 }  // namespace
 
 std::string find_program(const std::string& name) { return find("bin/" + name); }
@@ -29,6 +45,12 @@ std::string find_part(const std::string& name) { return find("lib/hvtrace/" + na
 std::string cache_folder() {
   const std::string parent = variable("XDG_CACHE_HOME");
   std::string path = (parent.empty() ? variable("HOME") + "/.cache" : parent) + "/hvtrace";
+  if (::geteuid() == 0 && !make_folder_of_root(path)) {
+    path = "/var/cache/hvtrace";
+    if (!make_folder_of_root(path))
+      throw Error("other users can change '" + path +
+                  "'; set XDG_CACHE_HOME to a folder that is root's alone");
+  }
   std::error_code error;
   fs::create_directories(path, error);
   if (error)

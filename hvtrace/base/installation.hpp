@@ -10,7 +10,8 @@ namespace hvtrace {
 std::string find_program(const std::string& name);
 std::string find_part(const std::string& name);
 
-// The user's folder for what can be made again. Throws Error if it cannot be made.
+// The user's folder for what can be made again. Scripts write there by path, so root takes /var/cache/hvtrace
+// if another user controls it. Throws Error if it cannot be made.
 std::string cache_folder();
 
 // For a feature that this build lacks. `packages` are Debian's.

@@ -1,15 +1,11 @@
 #include "export/ctf_sink.hpp"
 
-#include <sys/stat.h>
-
+#include <algorithm>
 #include <cctype>
 #include <list>
 #include <set>
 
-#include "base/child.hpp"
 #include "base/error.hpp"
-#include "base/files.hpp"
-#include "base/output_file.hpp"
 #include "base/text.hpp"
 #include "record/catalog.hpp"
 
@@ -85,39 +81,11 @@ std::string declare_fields(const Schema& schema) {
   return text;
 }
 
-bool is_ours(const std::string& name) { return name == "metadata" || name.starts_with("hvtrace_stream_"); }
-
-// Makes the folder, and removes it again if it is left empty.
-class Folder {
- public:
-  explicit Folder(std::string path) : path_(std::move(path)), created_(::mkdir(path_.c_str(), 0700) == 0) {
-    if (!created_ && errno != EEXIST) throw_errno("cannot make '" + path_ + "'", "give -o another name");
-    if (const auto caller = sudo_caller(); caller && created_) {
-      [[maybe_unused]] const int ignored = ::chown(path_.c_str(), caller->uid, caller->gid);
-    }
-    const std::vector<std::string> names = list_folder(path_);
-    if (!std::all_of(names.begin(), names.end(), is_ours)) {
-      throw Error("the folder '" + path_ + "' holds other files; give -o a new name");
-    }
-  }
-  Folder(const Folder&) = delete;
-  Folder& operator=(const Folder&) = delete;
-  ~Folder() {
-    if (created_) ::rmdir(path_.c_str());
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-  bool created_;
-};
-
 // Time never goes back in a stream. The ordered records fill the first, and the side path as many more as
 // that takes.
 class CtfSink final : public Consumer {
  public:
-  explicit CtfSink(const std::string& folder) : folder_(folder), metadata_(folder + "/metadata") {}
+  explicit CtfSink(OutputFolder& folder) : folder_(folder) {}
 
   void consume(std::span<const Event> events) override {
     for (const Event& event : events) add(event);
@@ -136,7 +104,7 @@ class CtfSink final : public Consumer {
 
  private:
   struct Stream {
-    OutputFile file;
+    size_t number;
     std::string events{};
     Nanos first{};
     Nanos last{};
@@ -161,22 +129,13 @@ class CtfSink final : public Consumer {
   // It only grows, so the folder can be read after every flush.
   void write_metadata() {
     std::string text;
-    if (metadata_.size() == 0) {
-      for (const std::string& name : list_folder(folder_.path())) {
-        const std::string path = folder_.path() + "/" + name;
-        const auto in_use = [&](const Stream& stream) { return stream.file.path() == path; };
-        if (name != "metadata" && is_ours(name) && std::none_of(streams_.begin(), streams_.end(), in_use)) {
-          ::unlink(path.c_str());
-        }
-      }
-      text.append(kPreamble).append(declare_clock()).append(kStream);
-    }
+    if (!std::exchange(has_preamble_, true)) text.append(kPreamble).append(declare_clock()).append(kStream);
     for (; declared_ < catalog().schemas().size(); ++declared_) {
       const Schema& schema = catalog().schemas()[declared_];
       text += "event { name = " + literal(schema.full_name()) + "; id = " + std::to_string(declared_) +
               "; fields := struct {" + declare_fields(schema) + " }; };\n";
     }
-    metadata_.write(text);
+    folder_.write_main(text);
   }
 
   Stream& stream_for(Nanos time) {
@@ -186,8 +145,7 @@ class CtfSink final : public Consumer {
     if (streams_.size() == kMaxStreams) {
       throw Error("too many records came late for CTF; record to a .hvt file, and export that");
     }
-    const std::string path = folder_.path() + "/hvtrace_stream_" + std::to_string(streams_.size());
-    return streams_.emplace_back(Stream{OutputFile(path)});
+    return streams_.emplace_back(Stream{streams_.size()});
   }
 
   void end_packet(Stream& stream) {
@@ -197,8 +155,8 @@ class CtfSink final : public Consumer {
     put(head, kPacketMagic);
     for (const uint64_t number : {raw(as_ticks(stream.first)), raw(as_ticks(stream.last)), bits, bits})
       put(head, number);
-    stream.file.write(head);
-    stream.file.write(stream.events);
+    folder_.write_part(stream.number, head);
+    folder_.write_part(stream.number, stream.events);
     stream.events.clear();
   }
 
@@ -243,8 +201,8 @@ class CtfSink final : public Consumer {
     if (out.size() >= kFullPacketBytes) end_packet(stream);
   }
 
-  Folder folder_;
-  OutputFile metadata_;
+  OutputFolder& folder_;
+  bool has_preamble_ = false;
   size_t declared_ = 0;
   std::vector<std::pair<std::string, std::string>> contexts_;  // By lane.
   std::list<Stream> streams_;
@@ -252,6 +210,6 @@ class CtfSink final : public Consumer {
 
 }  // namespace
 
-std::unique_ptr<Sink> make_ctf_sink(const std::string& folder) { return std::make_unique<CtfSink>(folder); }
+std::unique_ptr<Sink> make_ctf_sink(OutputFolder& folder) { return std::make_unique<CtfSink>(folder); }
 
 }  // namespace hvtrace

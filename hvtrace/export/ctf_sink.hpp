@@ -2,12 +2,12 @@
 
 #include <memory>
 
+#include "base/output_folder.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace {
 
-// Writes a CTF 1.8 trace, which is a folder: a new or empty one, or one that an earlier export made.
-// Throws Error for any other.
-std::unique_ptr<Sink> make_ctf_sink(const std::string& folder);
+// Writes a CTF 1.8 trace, which is a folder. The folder must outlive the sink.
+std::unique_ptr<Sink> make_ctf_sink(OutputFolder& folder);
 
 }  // namespace hvtrace

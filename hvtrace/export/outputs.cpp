@@ -17,26 +17,21 @@ namespace {
 
 struct Format {
   std::string_view extension;
-  std::unique_ptr<Sink> (*open)(const std::string& path);
+  std::unique_ptr<Sink> (*open)(OutputFile file);  // Null for the one that is a folder.
 };
 
 template <class Type, auto... Arguments>
-std::unique_ptr<Sink> make(const std::string& path) {
-  return std::make_unique<Type>(OutputFile(path), Arguments...);
-}
-
-template <auto Make>
-std::unique_ptr<Sink> make_by(const std::string& path) {
-  return Make(OutputFile(path));
+std::unique_ptr<Sink> make(OutputFile file) {
+  return std::make_unique<Type>(std::move(file), Arguments...);
 }
 
 constexpr std::array<Format, 9> kFormats{{
     {".hvt", make<TraceWriter>},
-    {".pftrace", make_by<make_perfetto_sink>},
-    {".json", make_by<make_chrome_sink>},
-    {".fxt", make_by<make_fxt_sink>},
-    {".ctf", make_ctf_sink},
-    {".folded", make_by<make_folded_sink>},
+    {".pftrace", make_perfetto_sink},
+    {".json", make_chrome_sink},
+    {".fxt", make_fxt_sink},
+    {".ctf", nullptr},
+    {".folded", make_folded_sink},
     {".jsonl", make<TextSink, TextFormat::kJsonLines>},
     {".csv", make<TextSink, TextFormat::kCsv>},
     {".txt", make<TextSink, TextFormat::kText>},
@@ -53,19 +48,38 @@ const Format& format_of(const std::string& path) {
 
 }  // namespace
 
-Outputs::Outputs(const std::vector<std::string>& paths) {
-  for (auto path = paths.begin(); path != paths.end(); ++path) {
-    const Format& format = format_of(*path);
-    if (std::any_of(paths.begin(), path, [&](const std::string& other) { return same_file(other, *path); })) {
-      throw UsageError("'" + *path + "' is given twice as an output; leave one out");
-    }
-    add(format.open(*path));
+Output::Output(const std::string& path, OldOutput old) {
+  if (const Format& format = format_of(path); format.open != nullptr) {
+    sink_ = format.open(file_.emplace(path, old).share());
+  } else {
+    folder_ = std::make_unique<OutputFolder>(path, old);
+    sink_ = make_ctf_sink(*folder_);
   }
 }
 
-void Outputs::add(std::unique_ptr<Sink> sink) {
-  all_.add(*sink);
-  sinks_.push_back(std::move(sink));
+Outputs::Outputs(const std::vector<std::string>& paths, OldOutput old) {
+  for (auto path = paths.begin(); path != paths.end(); ++path) {
+    const auto is_the_same = [&](const std::string& other) {
+      return same_file(other, *path) || same_file(other + "/metadata", *path + "/metadata");
+    };
+    if (std::any_of(paths.begin(), path, is_the_same))
+      throw UsageError("'" + *path + "' is given twice as an output; leave one out");
+    all_.add(outputs_.emplace_back(*path, old).sink());
+  }
+}
+
+// Each is closed, since that is what saves a deleted one.
+void Outputs::finish() {
+  all_.finish();
+  std::string failures;
+  for (Output& output : outputs_) {
+    try {
+      output.close();
+    } catch (const Error& error) {
+      failures.append(failures.empty() ? "" : ". ").append(error.what());
+    }
+  }
+  if (!failures.empty()) throw Error(failures);
 }
 
 }  // namespace hvtrace

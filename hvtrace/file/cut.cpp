@@ -44,8 +44,9 @@ class CutSink final : public BlockSink {
 }  // namespace
 
 void cut(TraceFile& trace, const Window& window, OutputFile output) {
-  CutSink sink(trace.catalog(), std::move(output));
+  CutSink sink(trace.catalog(), output.share());
   trace.replay_blocks(sink, window);
+  output.close();
 }
 
 }  // namespace hvtrace

@@ -16,6 +16,7 @@ struct Sealed {
 // Ends the file with the ledgers of `whole`, the trace that it was to be, in which the records that it lacks
 // are booked as lost. That takes no new space: it goes over the torn last block, and over whole ones if it
 // must. Nothing, and the file is as it was, if it is too small for that. Throws Error.
+// `path` is an OutputFile's content_path(), since the file's name may lead elsewhere by now.
 std::optional<Sealed> seal(const std::string& path, const Catalog& whole);
 
 }  // namespace hvtrace

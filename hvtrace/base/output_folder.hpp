@@ -1,0 +1,51 @@
+// An output that is a folder of files, as a CTF trace is.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/output_file.hpp"
+
+namespace hvtrace {
+
+// It holds one main file, whose lock stands for the folder, and numbered parts. As with an OutputFile, an
+// older trace in it stays until the first write, and a new folder that stays empty is removed again. Every
+// file is opened in the folder's descriptor, never by its path.
+class OutputFolder {
+ public:
+  static constexpr std::string_view kMainFile = "metadata";
+
+  // Throws Error, which may be OutputTaken, also if the folder holds files that are not a trace's.
+  explicit OutputFolder(const std::string& path, OldOutput old = OldOutput::kOverwrite);
+
+  // Both throw as OutputFile::write does. A part's file is made at its first write.
+  void write_main(std::string_view bytes);
+  void write_part(size_t number, std::string_view bytes);
+  // As OutputFile::close, for the whole.
+  void close();
+
+  uint64_t size() const;
+
+ private:
+  // Removes the folder if it is new and empty.
+  struct Held {
+    ~Held();
+
+    OutputPlace place;
+    std::shared_ptr<const Fd> fd;
+    bool created = false;
+  };
+
+  OutputFile open(const std::string& name, OldOutput old) const;
+  std::vector<std::string> names() const;
+  void remove_old_parts();
+
+  Held folder_;
+  std::map<std::string, OutputFile> files_;  // By name.
+  bool started_ = false;
+};
+
+}  // namespace hvtrace

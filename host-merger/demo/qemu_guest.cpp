@@ -71,13 +71,16 @@ bool QemuGuest::boot(const GuestImage& image, const QemuOptions& options, Nanos 
   ::unlink((folder_ / "console").c_str());
   // Emulated, the kernel would distrust its cycle counter and fall back to a slow clock.
   const std::string kernel_arguments =
-      "console=ttyS0 quiet panic=-1 tsc=reliable " + options.kernel_arguments;
-  std::vector<std::string> command{"qemu-system-x86_64", "-nodefaults", "-no-user-config"};
+      (options.arm64 ? "console=ttyAMA0 quiet panic=-1 " : "console=ttyS0 quiet panic=-1 tsc=reliable ") +
+      options.kernel_arguments;
+  std::vector<std::string> command{options.arm64 ? "qemu-system-aarch64" : "qemu-system-x86_64",
+                                   "-nodefaults", "-no-user-config"};
   const auto add = [&](const std::string& option, const std::string& value) {
     command.insert(command.end(), {option, value});
   };
   add("-name", "hvtrace-guest,debug-threads=on");
-  add("-machine", "pc");
+  add("-machine", options.arm64 ? "virt" : "pc");
+  if (options.arm64) add("-cpu", "cortex-a72");
   add("-accel", uses_kvm_ ? "kvm" : "tcg");
   add("-smp", std::to_string(options.cpus));
   add("-m", std::to_string(options.memory_mib));

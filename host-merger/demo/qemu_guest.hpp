@@ -33,6 +33,7 @@ struct QemuOptions {
   std::vector<std::string> extra{};
   Accelerator accelerator = Accelerator::kBest;
   std::function<void()> while_booting{};  // Called often. It may throw, to give up.
+  bool arm64 = false;                     // Of the guest. It then needs Accelerator::kEmulation.
 };
 
 // It has no network and no disk. QEMU is killed with this object, or with the thread that made it.

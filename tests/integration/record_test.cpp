@@ -219,6 +219,7 @@ TEST_F(Recording, WithoutPrivilegesTheKernelIsAWarningUnlessAskedFor) {
 
 TEST_F(Recording, UnderSudoTheCommandAndTheOutputAreTheCallers) {
   SKIP_UNLESS(::geteuid() == 0, "needs root");
+  ASSERT_EQ(::chown(folder.path().c_str(), 65534, 65534), 0);
   result = run_hvtrace({"record", "--no-kernel", "-o", path, "--", "id", "-u"},
                        {"SUDO_UID=65534", "SUDO_GID=65534"});
   EXPECT_EQ(result.output, "65534\n");

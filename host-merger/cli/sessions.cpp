@@ -19,7 +19,10 @@ using service::Verb;
 service::Answer give(const Order& order, int passed = -1) {
   EventLoop loop;
   service::Connection connection(loop, service::connect_or_throw());
-  return std::get<service::Answer>(loop.run(connection.ask(order, passed)).message);
+  auto answer = std::get<service::Answer>(loop.run(connection.ask(order, passed)).message);
+  // From outside the service's namespace, its process ids mean nothing.
+  if (raw(connection.service()) <= 0) answer.keeper = kNoPid;
+  return answer;
 }
 
 Command session_command(Command& program, const std::string& verb, const std::string& summary,
@@ -86,10 +89,11 @@ int snapshot(const std::string& name, std::vector<std::string> paths) {
   if (paths.empty()) paths = first_free({name.substr(name.rfind('/') + 1) + ".hvt"});
   Outputs outputs(paths);
   auto [theirs, ours] = service::make_stream();
-  service::take(give({name, Verb::kSnapshot}, theirs.get()));
+  const service::Answer answer = give({name, Verb::kSnapshot}, theirs.get());
+  service::take(answer);
   theirs.reset();
   service::StreamReader reader(std::move(ours), outputs.sink());
-  service::read_whole(reader, outputs.sink());
+  service::read_whole(reader, outputs.sink(), {"the keeper of '" + name + "'", answer.keeper});
   for (const std::string& path : paths) inform("wrote " + path);
   return 0;
 }

@@ -34,7 +34,8 @@ std::string status_json(const service::Status& status) {
                                {"records", session.records},
                                {"lost", session.lost},
                                {"backlog_bytes", session.backlog_bytes},
-                               {"note", session.last_note}});
+                               {"note", session.last_note},
+                               {"error", session.error.empty() ? Json() : Json(session.error)}});
   }
   for (const MachineStatus& machine : status.machines)
     all["machines"].push_back(
@@ -49,12 +50,12 @@ std::string status_text(const service::Status& status) {
     return printable(fmt::format("{}", fmt::join(words, " ")));
   };
   for (const service::SessionStatus& session : status.sessions) {
-    sessions.push_back({session.name.empty() ? "(record)" : printable(session.name), state_of(session),
-                        printable(session.mode), std::to_string(raw(session.owner)),
-                        std::to_string(raw(session.keeper)), format_count(session.records),
-                        format_count(session.lost),
-                        session.patterns.empty() ? "default" : joined(session.patterns),
-                        joined(session.outputs), printable(session.last_note)});
+    sessions.push_back(
+        {session.name.empty() ? "(record)" : printable(session.name), state_of(session),
+         printable(session.mode), std::to_string(raw(session.owner)), std::to_string(raw(session.keeper)),
+         format_count(session.records), format_count(session.lost),
+         session.patterns.empty() ? "default" : joined(session.patterns), joined(session.outputs),
+         printable(session.error.empty() ? session.last_note : "error: " + session.error)});
   }
   std::vector<std::vector<std::string>> machines{{"machine", "state", "sources"}};
   for (const MachineStatus& machine : status.machines)

@@ -1,3 +1,3 @@
-hvtrace_library(hvtrace_service access.cpp client.cpp control.cpp foreground.cpp keeper.cpp server.cpp stream.cpp
-  stream_ring.cpp
+hvtrace_library(hvtrace_service access.cpp client.cpp control.cpp dispatcher.cpp dispatcher_keepers.cpp
+  foreground.cpp keeper.cpp keeper_notes.cpp recorder_backend.cpp server.cpp silence.cpp stream.cpp stream_ring.cpp
   USES hvtrace_recorder)

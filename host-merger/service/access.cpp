@@ -3,6 +3,7 @@
 #include <grp.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/command_line.hpp"
 #include "base/unix_socket.hpp"
@@ -17,6 +18,10 @@ bool is_address(const std::string& vm) {
 }
 
 }  // namespace
+
+bool share_names(const Peer& asker, const Peer& owner) {
+  return asker.privileged() ? owner.privileged() : asker.user == owner.user;
+}
 
 bool is_root_or_self(Uid user) { return user == Uid{0} || user == Uid{::geteuid()}; }
 
@@ -50,6 +55,7 @@ SessionConfig permit(SessionConfig config, const Peer& peer, const std::string& 
                                     std::any_of(config.vms.begin(), config.vms.end(), is_address))) {
     throw Forbidden("the service takes --connect, --install-agent and socket addresses from root alone");
   }
+  if (config.max_delay < 0ns) throw UsageError("--max-delay cannot be negative");
   std::vector<std::string> warnings;
   try {
     config.sources = permit_request(config.sources, permission, warnings);

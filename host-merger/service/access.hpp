@@ -26,6 +26,10 @@ struct Peer {
   bool privileged() const { return rank != Rank::kUser; }
 };
 
+// Whether the asker reaches the owner's sessions by their plain names. Root and the group see the same data,
+// and share their names. It need not hold both ways: a user can have processes both in and outside the group.
+bool share_names(const Peer& asker, const Peer& owner);
+
 bool is_root_or_self(Uid user);
 // The rank is kOwner or kUser. The two functions below find out whether a user is a member.
 Peer identify(const Fd& connection);

@@ -1,15 +1,22 @@
 #include "service/control.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "base/command_line.hpp"
 #include "base/unix_socket.hpp"
 #include "service/access.hpp"
+#include "service/silence.hpp"
 #include "wire/codec.hpp"
 #include "wire/local_messages.hpp"
 
 namespace hvtrace::service {
 namespace {
+
+// Two bytes of a packet can stand for hundreds in memory. The longest real message needs a quarter of this.
+constexpr size_t kMaxDecodedBytes = size_t{1} << 20;
+constexpr Nanos kConnectPause = 20ms;
+constexpr SilenceLimits kConnectLimits{.running = 10s};
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -21,7 +28,24 @@ std::string user_folder() {
   return runtime.empty() ? "" : runtime + "/hvtrace";
 }
 
+// A service that accepts nothing fills its queue with the clients that have given up on it.
+Fd connect_in(const std::string& folder) {
+  std::optional<Silence> silence;
+  for (;;) {
+    Fd connection = connect_unix(control_path(folder), SOCK_SEQPACKET);
+    if (connection || errno != EAGAIN) return connection;
+    // Its other socket can still tell who it is.
+    if (!silence)
+      silence.emplace("the service",
+                      Pid{peer_of(connect_unix(source_socket_path(folder), SOCK_SEQPACKET)).pid});
+    if (silence->outlasts(kConnectPause, kConnectLimits)) throw NoAnswer(silence->complaint());
+    std::this_thread::sleep_for(kConnectPause);
+  }
+}
+
 }  // namespace
+
+bool fits_in_packet(const Message& message) { return codec::encode(message).size() <= kMaxPacketBytes; }
 
 bool send(const Fd& connection, const Message& message, int passed) {
   const std::string bytes = codec::encode(message);
@@ -30,7 +54,7 @@ bool send(const Fd& connection, const Message& message, int passed) {
 }
 
 std::optional<Message> decode(std::string_view packet) {
-  std::vector<Message> messages = codec::decode_all<Message>(packet);
+  std::vector<Message> messages = codec::decode_all<Message>(packet, kMaxDecodedBytes);
   if (messages.empty()) return std::nullopt;
   return std::move(messages.front());
 }
@@ -45,11 +69,13 @@ std::string own_folder() {
 
 std::string control_path(const std::string& folder) { return folder + "/control"; }
 
+std::string source_socket_path(const std::string& folder) { return folder + "/service.sock"; }
+
 Fd connect() {
   const std::string chosen = variable(kFolderVariable);
   for (const std::string& folder :
        chosen.empty() ? std::vector<std::string>{local::kSystemFolder, user_folder()} : std::vector{chosen}) {
-    Fd connection = folder.empty() ? Fd{} : connect_unix(control_path(folder), SOCK_SEQPACKET);
+    Fd connection = folder.empty() ? Fd{} : connect_in(folder);
     if (connection && is_root_or_self(Uid{peer_of(connection).uid})) return connection;
   }
   return {};
@@ -66,15 +92,22 @@ void check_session_name(const std::string& name) {
   }
 }
 
+void add_note(Answer& answer, const std::string& text) {
+  if (answer.notes.size() < kMaxNotesInAnswer) answer.notes.push_back(text.substr(0, kMaxNoteBytes));
+}
+
 Answer answer_for_exception() {
+  const auto text_of = [](const std::exception& error) {
+    return std::string(error.what()).substr(0, kMaxErrorBytes);
+  };
   try {
     throw;
   } catch (const Forbidden& error) {
-    return {Outcome::kForbidden, error.what()};
+    return {Outcome::kForbidden, text_of(error)};
   } catch (const UsageError& error) {
-    return {Outcome::kWrongUsage, error.what()};
+    return {Outcome::kWrongUsage, text_of(error)};
   } catch (const std::exception& error) {
-    return {Outcome::kFailed, error.what()};
+    return {Outcome::kFailed, text_of(error)};
   }
 }
 

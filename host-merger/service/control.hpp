@@ -11,6 +11,10 @@ namespace hvtrace::service {
 
 inline constexpr const char* kFolderVariable = "HVTRACE_SERVICE";
 inline constexpr size_t kMaxSessionNameBytes = 64;
+// With these an answer always fits in a packet.
+inline constexpr size_t kMaxErrorBytes = 4000;
+inline constexpr size_t kMaxNoteBytes = 1000;
+inline constexpr size_t kMaxNotesInAnswer = 100;
 
 // Makes the connection a session and starts it, or changes what it records. The session ends with the
 // connection.
@@ -43,11 +47,13 @@ struct Order {
   std::vector<std::string> patterns{};  // These three for kUpdate; what is empty stays as it is.
   std::vector<wire::MachineProcess> processes{};
   bool all_processes = false;
-  uint64_t ticket = 0;  // The service sets these two: for the answer,
-  Nanos given{};        // and on the session's clock.
+  uint64_t ticket = 0;          // The service sets these three: for the answer,
+  Nanos given{};                // on the session's clock,
+  bool wants_progress = false;  // and if it understands Progress.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.name, self.verb, self.patterns, self.processes, self.all_processes, self.ticket, self.given);
+    visit(self.name, self.verb, self.patterns, self.processes, self.all_processes, self.ticket, self.given,
+          self.wants_progress);
   }
 };
 
@@ -67,17 +73,20 @@ struct Answer {
   std::string source_socket{};
   uint64_t ticket = 0;
   std::vector<std::string> unknown_vms{};  // Those of an AskList that the service has no link to.
+  Pid keeper = kNoPid;                     // Who carried out an order.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.outcome, self.error, self.notes, self.source_socket, self.ticket, self.unknown_vms);
+    visit(self.outcome, self.error, self.notes, self.source_socket, self.ticket, self.unknown_vms,
+          self.keeper);
   }
 };
 
 // What a session has to say when nobody has asked, such as that a trigger fired.
 struct Note {
   std::string text;
+  bool is_failure = false;  // It is the error that the session has stopped with.
 
-  static void members(auto& self, auto&& visit) { visit(self.text); }
+  static void members(auto& self, auto&& visit) { visit(self.text, self.is_failure); }
 };
 
 struct AskStatus {};
@@ -102,10 +111,11 @@ struct SessionStatus {
   uint64_t lost = 0;
   uint64_t backlog_bytes = 0;
   std::string last_note{};
+  std::string error{};
 
   static void members(auto& self, auto&& visit) {
     visit(self.name, self.owner, self.keeper, self.running, self.mode, self.outputs, self.patterns,
-          self.records, self.lost, self.backlog_bytes, self.last_note);
+          self.records, self.lost, self.backlog_bytes, self.last_note, self.error);
   }
 };
 
@@ -121,8 +131,12 @@ struct Status {
   }
 };
 
-using Message = std::variant<Begin, End, Order, Answer, Note, AskStatus, AskList, Status>;
+// An order takes time, and is getting somewhere. From its keeper to the service, and on to who gave it.
+struct Progress {};
 
+using Message = std::variant<Begin, End, Order, Answer, Note, AskStatus, AskList, Status, Progress>;
+
+bool fits_in_packet(const Message& message);
 // Never blocks. False if the peer is gone, or reads nothing.
 bool send(const Fd& connection, const Message& message, int passed = -1);
 // Nothing for a type that it does not know. Throws ProtocolError.
@@ -132,12 +146,16 @@ std::optional<Message> decode(std::string_view packet);
 // Error.
 std::string own_folder();
 std::string control_path(const std::string& folder);
-// To the first service that answers, if it runs as root or as this user. Empty if there is none.
+std::string source_socket_path(const std::string& folder);
+// To the first service that listens, if it runs as root or as this user. Empty if there is none. Throws Error
+// for one that takes no more connections.
 Fd connect();
 
 // Throws UsageError.
 void check_session_name(const std::string& name);
 
+// Cuts it to size, and leaves it out if there are too many.
+void add_note(Answer& answer, const std::string& text);
 // The answer that stands for the exception being handled.
 Answer answer_for_exception();
 // Shows the notes, and throws the error, if there is one.

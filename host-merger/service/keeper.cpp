@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include <future>
+#include <list>
+
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -10,13 +13,28 @@
 #include "recorder/ledger_notes.hpp"
 #include "recorder/recording.hpp"
 #include "service/client.hpp"
+#include "service/keeper_notes.hpp"
 
 namespace hvtrace::service {
 namespace {
 
 // Each holds on to the blocks that the ring would otherwise have let go.
 constexpr size_t kMaxReaders = 4;
-constexpr size_t kMaxNotes = 100;
+// A snapshot's reader can be done a moment before its writer has said so.
+constexpr Nanos kLastWordPatience = 5s;
+constexpr Nanos kProgressPeriod = 1s;
+
+// Gives the error, which the reader gets too, or nothing if all was written.
+std::string write_snapshot(const Storage::Player& play, Fd socket) {
+  StreamWriter writer(std::move(socket));
+  try {
+    play(writer);
+    return {};
+  } catch (const std::exception& error) {
+    writer.fail(error.what());
+    return error.what();
+  }
+}
 
 class Keeper {
  public:
@@ -33,6 +51,8 @@ class Keeper {
   // Until the session is removed, the service ends, or a signal comes.
   Task<> run() {
     const MessageTap tap([this](const std::string& text) { note(text); });
+    const EventLoop::Handle reporting = loop_.every(kProgressPeriod, [this] { report_progress(); });
+    connection_->outwaits_stop = [this] { return interruption_.signal() == 0; };
     const auto must_end = [this] { return removed_ || connection_->closed() || interruption_.signal() != 0; };
     while (!must_end()) {
       co_await loop_.until(
@@ -41,18 +61,37 @@ class Keeper {
       if (!connection_->orders.empty()) co_await answer_next_order();
     }
     co_await stop();
+    co_await loop_.until([this] { return snapshots_under_way_ == 0; });
     if (!unread_ || removed_) co_return;
     const Storage::Player play = co_await recording_->storage().contents();
-    Outputs last(first_free({name_ + ".hvt"}));
-    play(last.sink());
+    try {
+      Outputs last(first_free({name_ + ".hvt"}));
+      play(last.sink());
+    } catch (const Error& error) {
+      fail(error.what());
+      throw;
+    }
   }
 
  private:
   bool has_ring() const { return recording_->config().storage.mode == StorageMode::kRing; }
 
   void note(const std::string& text) {
-    if (notes_.size() < kMaxNotes) notes_.push_back(text.substr(0, 1000));
-    connection_->tell(Note{text});
+    notes_.add(text);
+    connection_->tell(Note{text.substr(0, kMaxNoteBytes)});
+  }
+
+  void fail(const std::string& error) {
+    failure_ = error.substr(0, kMaxErrorBytes);
+    connection_->tell(Note{failure_, true});
+  }
+
+  // The loop's thread only waits for the others, which write the files.
+  void report_progress() {
+    const std::deque<Connection::Incoming>& waiting = connection_->orders;
+    const bool wanted =
+        waiting.empty() ? wants_progress_ : std::get<Order>(waiting.front().message).wants_progress;
+    if (wanted && progress_.has_advanced()) connection_->tell(Progress{});
   }
 
   // The earlier recording stays until the new one runs.
@@ -73,7 +112,7 @@ class Keeper {
   void on_running() {
     unread_ = has_ring();
     failure_.clear();
-    notes_.clear();
+    ++runs_;
   }
 
   Task<> stop() {
@@ -83,9 +122,10 @@ class Keeper {
       for (const std::string& sentence : ledger_notes(recording_->storage().catalog())) warn(sentence);
       co_await recording_->close();
       unread_ &= recording_->config().outputs.empty();
-    } catch (const Error& error) {
-      failure_ = error.what();
-      connection_->tell(Note{failure_});
+      if (!connection_->complaint.empty())
+        fail("the trace lacks its end: " + std::exchange(connection_->complaint, {}));
+    } catch (const std::exception& error) {
+      fail(error.what());
     }
   }
 
@@ -110,15 +150,21 @@ class Keeper {
 
   Task<> snapshot(const Order& order, Fd& socket) {
     readers_.remove_if([](const auto& reader) { return reader.wait_for(0s) == std::future_status::ready; });
-    if (readers_.size() >= kMaxReaders)
+    if (snapshots_under_way_ >= kMaxReaders)
       throw Error("four snapshots of '" + name_ + "' are under way; wait for one");
     co_await recording_->await_horizon(order.given);
     const Storage::Player play = co_await recording_->storage().contents();
-    readers_.push_back(std::async(std::launch::async, [play, to = std::move(socket)]() mutable {
-      StreamWriter writer(std::move(to));
-      play(writer);
-    }));
-    unread_ &= recording_->running();
+    // A stopped ring has been read only once its reader has taken all of it.
+    const uint64_t whole_run = recording_->running() ? 0 : runs_;
+    const auto write = [this, play, whole_run](Fd to) {
+      loop_.post([this, whole_run, error = write_snapshot(play, std::move(to))] {
+        --snapshots_under_way_;
+        if (!error.empty()) return warn("a snapshot was not finished: " + error);
+        if (whole_run == runs_) unread_ = false;
+      });
+    };
+    readers_.push_back(std::async(std::launch::async, write, std::move(socket)));
+    ++snapshots_under_way_;
   }
 
   Task<> clear(const Order& order) {
@@ -132,19 +178,20 @@ class Keeper {
   Task<> replace() {
     if (recording_->running())
       throw Error("'" + name_ + "' is running already; stop it, or choose another name");
+    co_await loop_.until([this] { return !unread_ || snapshots_under_way_ == 0; }, kLastWordPatience);
     if (unread_) {
       throw Error("'" + name_ +
                   "' holds records that nobody has read; take a snapshot of it, clear it, or start "
                   "it again with no options");
     }
     removed_ = true;
-    co_return;
   }
 
   Task<> stop_and_tell() {
     co_await stop();
     if (!failure_.empty()) throw Error(failure_);
-    if (unread_) inform("'" + name_ + "' keeps its ring; `hvtrace snapshot " + name_ + "` writes it");
+    if (unread_ && !removed_)
+      inform("'" + name_ + "' keeps its ring; `hvtrace snapshot " + name_ + "` writes it");
   }
 
   Task<> obey(const Order& order, Fd& passed) {
@@ -161,7 +208,7 @@ class Keeper {
         return replace();
       case Verb::kRemove:
         removed_ = true;
-        return stop();
+        break;
       case Verb::kStop:
         break;
     }
@@ -172,16 +219,24 @@ class Keeper {
     Connection::Incoming incoming = std::move(connection_->orders.front());
     connection_->orders.pop_front();
     const auto& order = std::get<Order>(incoming.message);
-    // Whoever stops it is also told what has happened since it started, such as that a trigger stopped it.
     const bool stops = order.verb == Verb::kStop || order.verb == Verb::kRemove;
-    std::vector<std::string> earlier = stops ? std::vector<std::string>{} : std::exchange(notes_, {});
+    const bool starts = order.verb == Verb::kResume || order.verb == Verb::kReplace;
+    // Whoever stops it, or starts it anew, is also told what has happened in its last run, such as that a
+    // trigger stopped it. Others are told only what their own order has brought about.
+    const bool tells_all = stops || (starts && !recording_->running());
+    KeeperNotes earlier = tells_all ? KeeperNotes{} : std::exchange(notes_, {});
+    const std::string old_failure = stops ? "" : failure_;
+    wants_progress_ = order.wants_progress;
     Answer answer;
     try {
       co_await obey(order, incoming.passed);
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       answer = answer_for_exception();
     }
-    answer.notes = std::exchange(notes_, order.verb == Verb::kResume ? std::vector<std::string>{} : earlier);
+    wants_progress_ = false;
+    answer.notes = std::exchange(notes_, std::move(earlier)).take();
+    if (!old_failure.empty())
+      add_note(answer, "warning: '" + name_ + "' had stopped with an error: " + old_failure);
     answer.ticket = order.ticket;
     connection_->tell(answer);
   }
@@ -193,7 +248,11 @@ class Keeper {
   std::shared_ptr<Connection> connection_;
   std::unique_ptr<Recording> recording_;
   std::list<std::future<void>> readers_;
-  std::vector<std::string> notes_;
+  size_t snapshots_under_way_ = 0;
+  uint64_t runs_ = 0;
+  KeeperNotes notes_;
+  ThreadProgress progress_;
+  bool wants_progress_ = false;  // The order in hand does.
   std::string failure_;
   bool unread_ = false;  // The ring has records that are in no file.
   bool removed_ = false;

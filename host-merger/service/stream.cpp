@@ -1,6 +1,8 @@
 #include "service/stream.hpp"
 
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/error.hpp"
@@ -19,6 +21,7 @@ constexpr size_t kMaxMessageBytes = size_t{2} << 20;
 constexpr size_t kAheadWords = 256;
 constexpr int kSocketBytes = 4 << 20;
 constexpr int kReaderPatienceMs = 60'000;
+constexpr Nanos kSendPause = 10ms;
 
 // The reader is woken for this much in the ring, 512 KiB, or at the end of a round.
 constexpr size_t kWakeWords = size_t{64} << 10;
@@ -49,6 +52,8 @@ std::pair<Fd, Fd> make_stream() {
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0)
     throw_errno("cannot make a socket pair", "raise the limit with `ulimit -n`");
   ::setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &kSocketBytes, sizeof kSocketBytes);
+  // Otherwise the reader could leave a descriptor there, whose close would block the writer's.
+  ::shutdown(ends[0], SHUT_RD);
   return {Fd{ends[0]}, Fd{ends[1]}};
 }
 
@@ -125,24 +130,52 @@ void StreamWriter::list(const std::string& machine, const wire::Listing& listing
   add(StreamMessage::kListing, machine + '\0' + wire::encode(wire::Report{listing}));
 }
 
+void StreamWriter::fail(const std::string& error) {
+  try {
+    if (!gave_up_) send_now(StreamMessage::kFailure, error);
+  } catch (const Error&) {
+    // Nobody is left to tell.
+  }
+}
+
 void StreamWriter::send_now(StreamMessage type, std::string_view content) {
   add(type, content);
   send();
 }
 
+size_t StreamWriter::unread_bytes() const {
+  int queued = 0;
+  ::ioctl(socket_.get(), SIOCOUTQ, &queued);
+  return backlog_ + static_cast<size_t>(queued);
+}
+
+void StreamWriter::send_later() {
+  if (writable_) return;
+  try {
+    writable_ = loop_->on_writable(socket_.get(), [this] { send(); });
+  } catch (const Error&) {
+    // A watch takes a descriptor, and the lack of one must not end the service.
+    writable_ = loop_->every(kSendPause, [this] { send(); });
+  }
+}
+
 void StreamWriter::send() {
   unannounced_words_ = 0;
-  while (!blocks_.empty()) {
+  for (bool waited_out = false; !blocks_.empty();) {
     const std::span<const std::byte> left = std::as_bytes(std::span(blocks_.front())).subspan(sent_of_first_);
     const ssize_t sent = ::send(socket_.get(), left.data(), left.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     const bool full = sent < 0 && (errno == EAGAIN || errno == EINTR);
-    if (full && loop_ != nullptr) {
-      if (!writable_) writable_ = loop_->on_writable(socket_.get(), [this] { send(); });
-      return;
+    if (full && loop_ != nullptr) return send_later();
+    // poll waits for most of the socket to be free, so only another try tells a slow reader from a stalled
+    // one.
+    if (full && !waited_out) {
+      pollfd room{socket_.get(), POLLOUT, 0};
+      waited_out = ::poll(&room, 1, kReaderPatienceMs) == 0;
+      continue;
     }
-    pollfd room{socket_.get(), POLLOUT, 0};
-    if (full && ::poll(&room, 1, kReaderPatienceMs) != 0) continue;
-    if (sent < 0 && loop_ == nullptr) throw Error("its reader stopped reading");
+    waited_out = false;
+    gave_up_ = sent < 0 && loop_ == nullptr;
+    if (gave_up_) throw Error("its reader stopped reading");
     const size_t done = sent < 0 ? left.size() : static_cast<size_t>(sent);
     backlog_ -= done;
     sent_of_first_ += done;
@@ -175,7 +208,7 @@ std::shared_ptr<StreamReader::Received> StreamReader::unpack(std::span<const Wor
     const auto length = static_cast<uint16_t>(rest >> 32);
     const Route route{static_cast<uint8_t>(rest >> 48)};
     require(static_cast<uint32_t>(ids) < lanes && ids >> 32 < shapes.size() && route <= Route::kLast &&
-            left >= length && time >= earliest && time <= kNever && error >= 0ns);
+            left >= length && time >= earliest && time <= kNever && error >= 0ns && error <= kNever + 1ns);
     copy_payload(next + kEventWords, length, payload);
     const Shape& shape = shapes[ids >> 32];
     size_t needed = shape.fields;
@@ -185,7 +218,7 @@ std::shared_ptr<StreamReader::Received> StreamReader::unpack(std::span<const Wor
       require(bytes <= kMaxStringBytes);
       needed += words_for(bytes);
     }
-    require(needed == length);
+    require(needed == length && (!shape.is_span || payload[0] <= static_cast<Word>(kNever.count())));
     event.time = time;
     event.error = error;
     event.payload = payload;
@@ -230,7 +263,8 @@ void StreamReader::handle(StreamMessage type, std::span<const Word> words, size_
       for (const Definition& definition : hvt::decode_definitions(content)) {
         out_.define(definition);
         if (const auto* added = std::get_if<SchemaInfo>(&definition))
-          shapes_.push_back({added->schema.fields.size(), added->schema.tail_mask()});
+          shapes_.push_back({added->schema.fields.size(), added->schema.tail_mask(),
+                             added->schema.kind == EventKind::kSpan});
       }
       return;
     case StreamMessage::kEvents:
@@ -242,6 +276,7 @@ void StreamReader::handle(StreamMessage type, std::span<const Word> words, size_
     case StreamMessage::kHorizon:
       require(!words.empty());
       horizon_ = as_nanos(Ticks{words[0]});
+      require(horizon_ >= -kNever && horizon_ <= kNever);
       return out_.reach(horizon_);
     case StreamMessage::kFlush:
       return out_.flush();
@@ -252,6 +287,9 @@ void StreamReader::handle(StreamMessage type, std::span<const Word> words, size_
       ended_ = false;
       ++runs_;
       return;
+    case StreamMessage::kFailure:
+      out_.send();
+      throw Error(std::string(content));
     case StreamMessage::kListing:
       const size_t divider = content.find('\0');
       for (wire::Report& report : wire::decode_reports(content.substr(divider + 1))) {
@@ -266,7 +304,7 @@ bool StreamReader::read() {
   char* const bytes = reinterpret_cast<char*>(buffer_.data());
   // No more than stays in the cache.
   const size_t room = std::min(buffer_.size() * sizeof(Word) - filled_bytes_, 2 * kBlockWords * sizeof(Word));
-  const ssize_t got = ::read(socket_.get(), bytes + filled_bytes_, room);
+  const ssize_t got = socket_.read({bytes + filled_bytes_, room});
   if (got <= 0) return got < 0 && (errno == EAGAIN || errno == EINTR);
   filled_bytes_ += static_cast<size_t>(got);
 

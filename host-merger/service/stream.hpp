@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "base/event_loop.hpp"
-#include "base/handles.hpp"
+#include "base/peer_socket.hpp"
 #include "base/uninitialized.hpp"
 #include "record/batch_builder.hpp"
 #include "record/catalog.hpp"
@@ -24,10 +24,11 @@ enum class StreamMessage : uint32_t {
   kEnd,
   kListing,
   kRunBegins,
-  kEventsInRing
+  kEventsInRing,
+  kFailure
 };
 
-// The two ends of a new stream. Throws Error.
+// The writer's end of a new stream, and the reader's. Nothing can be sent the other way. Throws Error.
 std::pair<Fd, Fd> make_stream();
 
 // It may go on after finish(): that only ends one run of a session.
@@ -41,6 +42,8 @@ class StreamWriter final : public Sink {
   explicit StreamWriter(Fd socket) : socket_(std::move(socket)) {}
 
   size_t backlog() const { return backlog_; }
+  // The same with the memory of what waits in the socket.
+  size_t unread_bytes() const;
 
   void write(const SharedBatch& batch) override;
   void flush() override { send_now(StreamMessage::kFlush, {}); }
@@ -48,6 +51,8 @@ class StreamWriter final : public Sink {
   // Takes back the last finish().
   void begin_run() { add(StreamMessage::kRunBegins, std::string_view{}); }
   void list(const std::string& machine, const wire::Listing& listing);
+  // In place of finish(). The reader throws this error, if it still reads.
+  void fail(const std::string& error);
 
  private:
   // Returns the place for the message's content.
@@ -57,6 +62,7 @@ class StreamWriter final : public Sink {
   void add_events(StreamMessage type, std::span<const Event> events);
   void send_now(StreamMessage type, std::string_view content);
   void send();
+  void send_later();
 
   EventLoop* loop_ = nullptr;
   Fd socket_;
@@ -65,6 +71,7 @@ class StreamWriter final : public Sink {
   std::deque<UninitializedVector<Word>> blocks_;
   size_t sent_of_first_ = 0;
   size_t backlog_ = 0;
+  bool gave_up_ = false;  // On a reader that it waited for.
   Nanos horizon_ = -kNever;
   EventLoop::Handle writable_;
 };
@@ -77,8 +84,8 @@ class StreamReader {
       : socket_(std::move(socket)), ring_(std::move(ring)), out_(sink) {}
 
   int fd() const { return socket_.get(); }
-  // Takes what is there, or some of it. False once the writer has closed. Throws ProtocolError, and whatever
-  // the sink throws.
+  // Takes what is there, or some of it. False once the writer has closed. Throws ProtocolError, the writer's
+  // own Error, and whatever the sink throws.
   bool read();
 
   bool ended() const { return ended_; }
@@ -92,6 +99,7 @@ class StreamReader {
   struct Shape {
     size_t fields;
     uint64_t tail_mask;
+    bool is_span;
   };
 
   // The reader's own copy of some records. The words never grow, so the payloads stay in place.
@@ -105,7 +113,7 @@ class StreamReader {
   void handle(StreamMessage type, std::span<const Word> words, size_t bytes);
   std::shared_ptr<Received> unpack(std::span<const Word> words, size_t count, bool ordered);
 
-  Fd socket_;
+  PeerSocket socket_;
   std::optional<StreamRing> ring_;
   size_t ring_words_read_ = 0;  // In this call of read().
   BatchBuilder out_;

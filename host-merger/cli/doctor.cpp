@@ -20,7 +20,8 @@ enum class Need : uint8_t { kRequired, kOptional };
 
 class Checklist {
  public:
-  // `look` returns what it found, or throws Error with the cause and the remedy.
+  // `look` returns what it found, and claims no more than it has seen; if that is nothing, there is no line.
+  // Or it throws Error with the cause and the remedy.
   bool check(const std::string& subject, Need need, const std::function<std::string()>& look) {
     std::string verdict = "ok";
     std::string text;
@@ -29,10 +30,14 @@ class Checklist {
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {
-      verdict = need == Need::kRequired ? "FAULT" : "note";
-      failed_ |= need == Need::kRequired;
+      // There need be no service, but one that does not answer holds up every recording.
+      const bool is_fault =
+          need == Need::kRequired || dynamic_cast<const service::NoAnswer*>(&error) != nullptr;
+      verdict = is_fault ? "FAULT" : "note";
+      failed_ |= is_fault;
       text = error.what();
     }
+    if (text.empty() && verdict == "ok") return true;
     text = printable(text);
     if (const size_t remedy = text.find("; "); verdict != "ok" && remedy != std::string::npos) {
       text.replace(remedy, 2, "\n" + std::string(kIndent, ' ') + "to mend: ");
@@ -61,7 +66,7 @@ std::string check_kvm_events() {
     throw Error(
         "this kernel has no KVM tracepoints; run `sudo modprobe kvm_intel` or `sudo modprobe kvm_amd`");
   }
-  return "entries and exits can be traced";
+  return "the kernel has its tracepoints";
 }
 
 std::string check_opencl() {
@@ -70,6 +75,26 @@ std::string check_opencl() {
       run_and_capture({.command = {find_part("opencl-probe")}, .environment = {setting}}, 30s);
   if (probe.status != 0) throw Error(std::string(split(probe.errors + "the probe crashed", "\n").front()));
   return probe.output;
+}
+
+// A listing shows that the agent can read tracefs. Only a recording would show that it can enable events.
+std::string tracepoints_in(const std::vector<wire::Listing>& sources) {
+  std::string found;
+  for (const wire::Listing& source : sources) {
+    if (!source.problem.empty()) throw Error(source.problem);
+    if (source.source == "kernel" && source.user == kNoUid)
+      found = format_count(source.events.size()) + " tracepoints";
+  }
+  return found;
+}
+
+// Which way a recording will take. Nothing is timed here.
+std::string check_clock(Pid process) {
+  if (!uses_kvm(process)) return "KVM was not found in use, so a recording will measure it by round trips";
+  if (!read_tsc_rules(find_vcpu_debug_folders(process)).empty())
+    return "KVM's TSC offset can be read, which lets a recording make it exact";
+  throw Error(
+      "KVM's TSC offset cannot be read, so it will be measured; run as root, with debugfs and a stable TSC");
 }
 
 void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
@@ -91,10 +116,8 @@ void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
                   " into the guest and run it with --install");
     });
     list.check(vm.name() + ": tracefs", Need::kRequired, [&] {
-      for (const wire::Listing& source : agent->inventory.sources) {
-        if (!source.problem.empty()) throw Error(source.problem);
-      }
-      return "the agent can trace its kernel";
+      const std::string found = tracepoints_in(agent->inventory.sources);
+      return found.empty() ? found : "the agent lists " + found;
     });
   }
   const Pid process = loop.run(vm.process());
@@ -105,13 +128,9 @@ void check_vm(Checklist& list, EventLoop& loop, Vm& vm) {
       throw Error("their threads cannot be found; start QEMU with `-name NAME,debug-threads=on`");
     return std::to_string(count) + (uses_kvm(process) ? ", under KVM" : ", emulated");
   });
-  list.check(vm.name() + ": clock", Need::kOptional, [&] {
-    if (!uses_kvm(process)) return "measured by round trips";
-    if (!read_tsc_rules(find_vcpu_debug_folders(process)).empty()) return "exact, from KVM's TSC offset";
-    throw Error(
-        "KVM's TSC offset cannot be read, so it will be measured; run as root, with debugfs and a stable "
-        "TSC");
-  });
+  // Without an agent, no record comes by the guest's clock.
+  if (answers && process != kNoPid)
+    list.check(vm.name() + ": clock", Need::kOptional, [&] { return check_clock(process); });
 }
 
 // An agent has one host at a time, so the service must ask its own guests. Returns the other VMs.
@@ -124,10 +143,8 @@ std::vector<std::string> check_service(Checklist& list, EventLoop& loop, const V
   for (const auto& machine : known.machines) {
     if (machine.first == "host") continue;
     list.check(machine.first + ": agent", config.addresses.empty() ? Need::kOptional : Need::kRequired, [&] {
-      for (const wire::Listing& source : machine.second) {
-        if (!source.problem.empty()) throw Error(source.problem);
-      }
-      return "it answers the service, and can trace its kernel";
+      const std::string found = tracepoints_in(machine.second);
+      return "it answers the service" + (found.empty() ? found : ", and lists " + found);
     });
   }
   return known.unknown_vms;
@@ -154,7 +171,10 @@ int run_doctor(const VmConfig& config) {
       if (finder->vms().empty()) {
         throw Error("it is not running; start it with `virsh start`");
       }
-      return "found";
+      // A socket is not looked for until it is opened.
+      const bool is_socket =
+          address.find("unix:") != std::string::npos || address.find("vsock:") != std::string::npos;
+      return is_socket ? "" : "found";
     });
     for (size_t i = 0; found && i < finder->vms().size(); ++i) check_vm(list, loop, *finder->vms()[i]);
   }

@@ -16,8 +16,8 @@ const Target* chosen = nullptr;
 
 void choose(const std::vector<std::string>& arguments) {
   std::string names;
-  for (const Target* target :
-       {&kChunks, &kDspRing, &kExpressions, &kImporters, &kPages, &kSlices, &kTraceFile, &kWire}) {
+  for (const Target* target : {&kChunks, &kDspRing, &kExpressions, &kImporters, &kPages, &kRequests, &kSlices,
+                               &kStream, &kTraceFile, &kWire}) {
     names.append(" ").append(target->name);
     if (arguments.size() > 2 && arguments[1] == target->name) chosen = target;
   }

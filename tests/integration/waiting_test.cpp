@@ -1,5 +1,4 @@
 // The service goes on serving while something that it waits for hangs.
-#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -7,6 +6,8 @@
 
 #include "base/unix_socket.hpp"
 #include "integration/service_fixture.hpp"
+#include "service/passing.hpp"
+#include "service/silence.hpp"
 
 namespace hvtrace::test {
 namespace {
@@ -55,40 +56,34 @@ TEST_F(ServiceTest, ALibvirtThatHangsDelaysOnlyTheSessionThatNeedsIt) {
   EXPECT_THAT(waiting.output(), HasSubstr("cannot connect to libvirt"));
 }
 
-TEST_F(ServiceTest, APassedDescriptorWhoseCloseBlocksHoldsNobodyUp) {
-  serve();
-  // The last close of a lingering socket waits until its peer has read what was sent.
-  const Fd listener{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  ASSERT_EQ(::bind(listener.get(), generic, size) | ::listen(listener.get(), 1) |
-                ::getsockname(listener.get(), generic, &size),
-            0);
-  Fd lingering{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  ASSERT_EQ(::connect(lingering.get(), generic, size), 0);
-  const std::string bytes(65536, 'x');
-  while (::send(lingering.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) > 0) {
-  }
-  const linger for_ten_minutes{1, 600};
-  ASSERT_EQ(::setsockopt(lingering.get(), SOL_SOCKET, SO_LINGER, &for_ten_minutes, sizeof for_ten_minutes),
-            0);
+class PassedDescriptors : public ServiceTest {
+ protected:
+  void hold_nobody_up(const std::string& socket);
+};
 
-  // The service is stopped meanwhile, so that its copy is the last.
-  const Fd control = connect_unix(path("run/control"), SOCK_SEQPACKET);
+void PassedDescriptors::hold_nobody_up(const std::string& socket) {
+  const Lingering lingering;
+  serve();
   const Child& server = service->program().process();
+  // The service is stopped meanwhile, so that its copies are the last.
   server.signal(SIGSTOP);
-  ASSERT_TRUE(eventually([&] {
-    return read_file("/proc/" + std::to_string(raw(server.pid())) + "/stat").value_or("").find(") T") !=
-           std::string::npos;
-  }));
-  EXPECT_TRUE(send_packet(control, "no message", lingering.get()));
-  lingering.reset();
+  ASSERT_TRUE(eventually([&] { return hvtrace::service::is_stopped(server.pid()); }));
+  const auto connect = [&] { return connect_unix(path(socket), SOCK_SEQPACKET); };
+  pass(connect(), "one", lingering.sockets());
+  pass(connect(), "surplus", lingering.sockets(3));
+  pass(connect(), "", lingering.sockets());
+  const Fd queued = connect();
+  EXPECT_TRUE(send_packet(queued, "\xff\xff\xff"));
+  pass(queued, "never read", lingering.sockets());
   server.signal(SIGCONT);
 
+  ASSERT_TRUE(status_shows("no sessions"));
   succeed(Words{"record", "--no-kernel", "--"} + app("steady", 100));
   EXPECT_EQ(open("trace.hvt").find("app:tick").size(), 100U);
+  EXPECT_EQ(service->end(), 0);
 }
+
+TEST_F(PassedDescriptors, ThatLingerOnTheControlSocketHoldNobodyUp) { hold_nobody_up("run/control"); }
 
 }  // namespace
 }  // namespace hvtrace::test

@@ -7,6 +7,7 @@
 #include "collector/collector.hpp"
 #include "collector/name_reaper.hpp"
 #include "host_clock.hpp"
+#include "memory_lock.hpp"
 #include "outbox.hpp"
 
 namespace hvtrace::agent {
@@ -62,6 +63,7 @@ class Agent {
   std::optional<Link> link_;
   bool handling_ = false;  // A frame, at whose end the reports are sent.
   bool send_posted_ = false;
+  MemoryLock memory_lock_;
   HostClock host_clock_;
   NameReaper reaper_;
   Collector collector_;

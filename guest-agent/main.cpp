@@ -7,6 +7,7 @@
 
 #include "base/child.hpp"
 #include "base/command_line.hpp"
+#include "base/descriptor_limit.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/installation.hpp"
@@ -31,6 +32,12 @@ void go_before_other_work() {
   if (::getpriority(PRIO_PROCESS, 0) == 0) ::setpriority(PRIO_PROCESS, 0, kNiceness);
 }
 
+// A guest that runs out of memory is one that somebody wants to trace. The agent's own memory is bounded.
+void be_killed_last() {
+  constexpr const char* kScore = "/proc/self/oom_score_adj";
+  if (read_line(kScore) == "0") write_file(kScore, "-1000");
+}
+
 struct Arguments {
   std::vector<std::string> addresses;
   std::string source_socket;
@@ -44,6 +51,8 @@ struct Arguments {
 int serve(const Arguments& arguments) {
   if (arguments.temporary) std::filesystem::remove(std::filesystem::read_symlink("/proc/self/exe"));
   go_before_other_work();
+  be_killed_last();
+  raise_descriptor_limit();
   EventLoop loop;
   bool ended = false;
   const EventLoop::Handle signals = loop.on_signals({SIGINT, SIGTERM, SIGHUP}, [&](int) { ended = true; });

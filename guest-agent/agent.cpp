@@ -161,6 +161,9 @@ void Agent::release_link() {
 }
 
 void Agent::start(const wire::Start& request) {
+  // It leaves at once, since planning what to enable keeps the loop from answering.
+  report(wire::Starting{});
+  send_reports();
   if (link_->deferring) {
     collector_.hold(false);
     collector_.flush(0);
@@ -224,6 +227,7 @@ void Agent::end_link() {
 }
 
 void Agent::check_lease() {
+  memory_lock_.renew();
   if (absolute_now() - link_->heard > (link_->connection != nullptr ? kLeaseConnected : kLeaseDisconnected))
     release_link();
 }

@@ -64,10 +64,11 @@ hvtrace_library(test_service support/service.cpp support/simulated_guests.cpp US
 hvtrace_test(integration-tests
   integration/demo_test.cpp integration/help_test.cpp integration/hostile_test.cpp
   integration/modes_test.cpp integration/record_test.cpp integration/service_test.cpp integration/waiting_test.cpp
+  integration/slow_guest_test.cpp
   USES test_service hvtrace_engine hvtrace_storage GTest::gmock
-  GUESTS Demo.* ALONE Recording.KillNine*)
+  GUESTS Demo.* SLOW_GUESTS patience *SlowGuest.Patiently* ALONE Recording.KillNine*)
 add_dependencies(integration-tests traced-app)
-hvtrace_test(stream-tests unit/stream_test.cpp USES hvtrace_service)
+hvtrace_test(stream-tests unit/stream_test.cpp unit/window_test.cpp USES hvtrace_service)
 
 add_subdirectory(vm)
 add_subdirectory(devices)

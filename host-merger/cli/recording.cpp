@@ -117,6 +117,7 @@ int record(EventLoop& loop, Interruption& interruption, RecordCommand command) {
   if (!options.command.empty()) require_runnable(options.command.front());
   if (command.opencl) options.environment.push_back(opencl_layer_setting());
   check(command.recording.dsp);
+  command.recording.runs_command = !options.command.empty();
 
   std::optional<LiveSink> live;
   Fanout others;
@@ -140,7 +141,10 @@ int record(EventLoop& loop, Interruption& interruption, RecordCommand command) {
     throw Error("the service ended the recording; the trace has what came until then");
   if (status != 0)
     inform(fmt::format("'{}' failed with status {}; the trace is whole", options.command.front(), status));
-  return status == 0 ? 0 : 1;
+  // It is not thrown, since the caller may go on to read the trace.
+  const std::string failure = recording.start_report().failure;
+  if (!failure.empty()) inform(failure);
+  return status == 0 && failure.empty() ? 0 : 1;
 }
 
 }  // namespace hvtrace::cli

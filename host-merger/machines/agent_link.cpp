@@ -22,10 +22,11 @@ constexpr size_t kMaxUnsentBytes = size_t{1} << 20;
 
 }  // namespace
 
-AgentLink::AgentLink(EventLoop& loop, Dialer dial, Listener& listener)
+AgentLink::AgentLink(EventLoop& loop, Dialer dial, Listener& listener, uint32_t most_programs)
     : loop_(loop),
       dial_(std::move(dial)),
       listener_(listener),
+      most_programs_(most_programs),
       heard_(absolute_now()),
       hello_pause_(kHelloPause),
       timer_(loop.every(kCheckPeriod, [this] { check(); })) {
@@ -72,9 +73,13 @@ CycleReading AgentLink::send_timed(const wire::Ping& ping) {
 
 void AgentLink::say_hello() {
   hello_sent_ = absolute_now();
+  expects_new_agent_ = true;
   hello_pause_ = std::min(hello_pause_ * 3 / 2, kLongestHelloPause);
-  send_frame(
-      wire::Hello{.agent = agent_, .received = received_, .sent = continuous_now(), .takes_pages = true});
+  send_frame(wire::Hello{.agent = agent_,
+                         .received = received_,
+                         .sent = continuous_now(),
+                         .takes_pages = true,
+                         .most_programs = most_programs_});
 }
 
 void AgentLink::restart() {
@@ -126,8 +131,14 @@ void AgentLink::on_greeting(const wire::Greeting& greeting) {
     problem_ = "its agent is busy with another recording; wait for that to end";
     return;
   }
-  const bool resumed = std::exchange(agent_, greeting.agent) == greeting.agent;
+  const bool resumed = agent_ != wire::AgentId{} && greeting.agent == agent_;
   if (!resumed) {
+    // The next hello asks again, in case this was a real agent that read an old one.
+    if (!std::exchange(expects_new_agent_, false)) {
+      greeted_ = false;
+      return;
+    }
+    agent_ = greeting.agent;
     received_ = 0;
     pages_ = {};
   }

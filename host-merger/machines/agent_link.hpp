@@ -27,7 +27,7 @@ class AgentLink {
     virtual void on_broken(Ending ending, const std::string& cause) = 0;
   };
 
-  AgentLink(EventLoop& loop, Dialer dial, Listener& listener);
+  AgentLink(EventLoop& loop, Dialer dial, Listener& listener, uint32_t most_programs);
   // Tells the agent that the link is over.
   ~AgentLink();
 
@@ -65,11 +65,14 @@ class AgentLink {
   EventLoop& loop_;
   Dialer dial_;
   Listener& listener_;
+  uint32_t most_programs_;
   std::optional<wire::FrameChannel> channel_;
   wire::LinkId id_{wire::random_id()};
   wire::AgentId agent_{};
   bool greeted_ = false;  // On the present stream.
   bool expelled_ = false;
+  // Each new agent costs the trace a source and a clock, so a hello lets in only one.
+  bool expects_new_agent_ = false;
   uint64_t received_ = 0;
   PageDecoder pages_;  // The listener gets only Records.
   size_t unacknowledged_bytes_ = 0;

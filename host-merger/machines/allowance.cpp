@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kHostThreadNameBytes = size_t{64} << 20;
 // Every tracepoint of a kernel together takes about 3 MiB.
 constexpr size_t kSchemaBytes = size_t{8} << 20;
+// For a program of a few threads.
+constexpr size_t kProgramBytes = 4096;
 constexpr Nanos kReturnDelay = 2s;
 
 size_t bytes_of(const Schema& schema) {
@@ -38,6 +40,8 @@ bool Allowance::take(size_t bytes, Nanos now) {
 }
 
 void Allowance::give_back(size_t bytes, Nanos now) { returning_.emplace_back(now + kReturnDelay, bytes); }
+
+uint32_t Allowances::most_programs() const { return static_cast<uint32_t>(live_bytes_ / kProgramBytes); }
 
 Allowance& Allowances::of(MachineId machine, Uid user) {
   const size_t bytes = is_trusted(machine, user) ? SIZE_MAX / 2 : live_bytes_;

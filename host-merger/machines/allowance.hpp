@@ -29,6 +29,8 @@ class Allowances {
   // An account may have `live_bytes` in sources and lanes at one time, and a guest as much in thread names.
   explicit Allowances(size_t live_bytes) : live_bytes_(live_bytes) {}
 
+  // How many programs a guest's agent is to take at a time, so that it stays within its allowance.
+  uint32_t most_programs() const;
   // For sources and their lanes. A guest is one account; on the host, each user is.
   Allowance& of(MachineId machine, Uid user);
   Allowance& for_thread_names(MachineId machine);

@@ -15,9 +15,15 @@ constexpr uint64_t kQuietRecordsPerSecond = 50'000;
 constexpr Nanos kQuietRest = 150ms;
 // A quiet guest's kernel can hold the horizon 400 ms back, which must stay well within --max-delay.
 constexpr Nanos kLeastDelayForRest = 1s;
-constexpr uint32_t kVersionWithStaticProbes = 2;
+// How long a confirmation may take after the request, and after a sign that the agent works on it. Reading a
+// kernel's symbols or formats is one step, and takes an emulated guest many seconds.
+constexpr Nanos kRequestPatience = 5s;
+constexpr Nanos kWorkPatience = 15s;
+constexpr Nanos kAnswerPatience = 4s;
+// The first with static probes, samples and wire::Starting.
+constexpr uint32_t kSecondVersion = 2;
 // So that a guest cannot fill the host's log.
-constexpr int kMaxWarnings = 100;
+constexpr size_t kMaxWarnings = 100;
 constexpr size_t kMaxWarningBytes = 500;
 
 }  // namespace
@@ -32,7 +38,7 @@ Guest::Guest(Context& context, MachineId machine, Dialer dial)
     : context_(context),
       name_(context.engine.catalog().machine(machine).name),
       machine_(machine),
-      link_(context.loop, std::move(dial), *this) {}
+      link_(context.loop, std::move(dial), *this, context.allowances.most_programs()) {}
 
 // The arrows of the diagram in the header.
 bool Guest::may_follow(Phase from, Phase to) {
@@ -62,6 +68,18 @@ void Guest::enter(Phase next) {
   HVTRACE_ASSERT(attachment_.has_value() == (next != Phase::kAbsent));
   HVTRACE_ASSERT(next != Phase::kStarting || demand_ == Demand::kRecord);
   phase_ = next;
+  if (next == Phase::kStarting) expect_confirmation(false);
+}
+
+// An agent of release 1.0 cannot say that it works, so it is taken to.
+void Guest::expect_confirmation(bool agent_works) {
+  agent_works |= synchronized() && attachment_->version < kSecondVersion;
+  expected_until_ = absolute_now() + (agent_works ? kWorkPatience : kRequestPatience);
+}
+
+void Guest::warn_once(const std::string& text) {
+  const std::string kept = text.substr(0, kMaxWarningBytes);
+  if (warnings_.size() < kMaxWarnings && warnings_.insert(kept).second) warn(name_ + ": " + kept);
 }
 
 void Guest::on_greeting(const wire::Greeting& greeting, bool resumed) {
@@ -97,13 +115,13 @@ void Guest::attach(const wire::Greeting& greeting) {
 // probe.
 wire::Start Guest::request_for_agent() {
   wire::Start request = request_;
-  if (attachment_->version >= kVersionWithStaticProbes) return request;
+  if (attachment_->version >= kSecondVersion) return request;
   const auto is_static = [](const std::string& probe) { return parse_probe(probe).is_static; };
   std::string unserved = std::erase_if(request.probes, is_static) > 0 ? "usdt: in --slice or --probe" : "";
   if (request.profile_hz > 0) unserved += unserved.empty() ? "--profile" : ", and --profile";
-  if (std::exchange(attachment_->unserved, unserved) != unserved && !unserved.empty()) {
-    warn(name_ + ": recording without " + unserved +
-         ", since its agent is too old; put this release's hvtrace-agent in the guest");
+  if (!unserved.empty()) {
+    warn_once("recording without " + unserved +
+              ", since its agent is too old; put this release's hvtrace-agent in the guest");
   }
   return request;
 }
@@ -119,16 +137,18 @@ void Guest::want() {
   if (!attached()) link_.start_anew();
 }
 
-bool Guest::start(wire::Start request) {
+void Guest::start(wire::Start request) {
   want();
   request.serial = request_.serial;
-  if (std::exchange(demand_, Demand::kRecord) == Demand::kRecord && request == request_) return false;
+  if (std::exchange(demand_, Demand::kRecord) == Demand::kRecord && request == request_) return;
   request_ = std::move(request);
   ++request_.serial;
+  asked_at_ = absolute_now();
   refusal_.clear();
+  warnings_.clear();
   if (phase_ == Phase::kReady) enter(Phase::kStarting);
+  if (synchronized()) expect_confirmation(false);
   send_request();
-  return true;
 }
 
 void Guest::on_started(const wire::Started& started) {
@@ -137,11 +157,17 @@ void Guest::on_started(const wire::Started& started) {
     // Starting can take a slow guest seconds, and the records of that time wait for a sample.
     if (!attachment_->sampler.in_burst()) begin_burst();
   }
-  if (!recording() || started.serial != request_.serial) return;
+  if (!recording() || confirmed() || started.serial != request_.serial) return;
   attachment_->answered_serial = started.serial;
-  refusal_ = started.error;
-  if (!refusal_.empty() && started.serial == attachment_->inherited_serial) warn(name_ + ": " + refusal_);
-  for (const std::string& warning : started.warnings) warn(name_ + ": " + warning);
+  confirmed_at_ = continuous_now();
+  refusal_ = started.error.substr(0, kMaxWarningBytes);
+  if (!refusal_.empty() && started.serial == attachment_->inherited_serial) warn_once(refusal_);
+  for (const std::string& warning : started.warnings) warn_once(warning);
+}
+
+void Guest::mark_absent(std::string_view cause) {
+  if (attached())
+    context_.engine.mark(attachment_->feed.collector(), Marker::kStalled, continuous_now(), {cause});
 }
 
 void Guest::list(std::string file) {
@@ -184,8 +210,13 @@ bool Guest::in_round() const {
   return attached() && !paused_ && (attachment_->open_flush || attachment_->sampler.in_burst());
 }
 
+bool Guest::answers() const { return absolute_now() - link_.heard() < kAnswerPatience; }
+
+// A stop can take a slow guest many seconds, and its last records need a sample after them even if it never
+// finishes.
 void Guest::sample_clock() {
-  if (recording() && needs_more_samples() && !paused_ && !in_round()) begin_burst();
+  if (!attached() || paused_ || attachment_->sampler.in_burst()) return;
+  if (phase_ == Phase::kStopping || (recording() && needs_more_samples() && !in_round())) begin_burst();
 }
 
 void Guest::on_flushed(const wire::Flushed& flushed, Nanos arrival) {
@@ -243,10 +274,8 @@ void Guest::on_report(wire::Report& report, Nanos arrival) {
   agent.feed.handle(report, arrival);
   if (const auto* flushed = std::get_if<wire::Flushed>(&report)) on_flushed(*flushed, arrival);
   if (const auto* started = std::get_if<wire::Started>(&report)) on_started(*started);
-  if (const auto* warning = std::get_if<wire::Warning>(&report); warning && agent.warnings < kMaxWarnings) {
-    ++agent.warnings;
-    warn(name_ + ": " + warning->text.substr(0, kMaxWarningBytes));
-  }
+  if (const auto* warning = std::get_if<wire::Warning>(&report)) warn_once(warning->text);
+  if (std::holds_alternative<wire::Starting>(report)) expect_confirmation(true);
   if (std::holds_alternative<wire::Stopped>(report)) on_stopped();
 }
 

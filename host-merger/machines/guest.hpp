@@ -1,6 +1,8 @@
 // One guest's part in a recording: attaching to its agent, rounds, and coming and going.
 #pragma once
 
+#include <set>
+
 #include "machines/clock_sampler.hpp"
 #include "machines/inventory.hpp"
 #include "machines/machine_feed.hpp"
@@ -54,21 +56,32 @@ class Guest final : private AgentLink::Listener {
   bool recording() const { return phase_ == Phase::kRecording; }
   // Whether it is recording, and has answered the latest request.
   bool confirmed() const { return recording() && attachment_->answered_serial == request_.serial; }
+  // When it last did so, on the host's continuous clock.
+  Nanos confirmed_at() const { return confirmed_at_; }
+  // When its present request was made, and until when a confirmation is worth waiting for. That moves on for
+  // as long as the agent shows progress. Both are on the absolute clock.
+  Nanos asked_at() const { return asked_at_; }
+  Nanos expected_until() const { return expected_until_; }
   bool idle() const { return demand_ == Demand::kNone; }
   bool attached() const { return phase_ != Phase::kAbsent; }
   // Whether it has owed an answer for several rounds.
   bool is_silent() const;
   // Whether an answer in the present round can still be expected soon.
   bool in_round() const;
+  // After stop(): whether the agent still answers, and whether it has sources that it has not ended.
+  bool answers() const;
+  bool owes_records() const { return attached() && attachment_->feed.has_sources(); }
 
   // From now on, any agent that answers is attached.
   void want();
-  // Like want(), and the agent is asked to record this. Returns whether the request is a new one.
-  bool start(wire::Start request);
+  // Like want(), and the agent is asked to record this.
+  void start(wire::Start request);
   // Asks the agent for its records and then samples its clock. A quiet guest sits out every other round.
   void flush(uint64_t round);
-  // Offers to take clock samples between rounds. They are taken if the bounds need them.
+  // Offers to take clock samples between rounds, or after the last. They are taken if the bounds need them.
   void sample_clock();
+  // Says in the trace that the recording goes on without it.
+  void mark_absent(std::string_view cause);
   // It goes idle, and is no longer attached once the agent has delivered the rest.
   void stop();
   // The answer fills inventory(). The request is repeated to each agent that may not have it.
@@ -113,9 +126,7 @@ class Guest final : private AgentLink::Listener {
     Nanos previous_flush_sent{};
     uint64_t records = 0;  // Since the last answer to a flush.
     bool quiet = false;    // Whether that answer came after few records.
-    int warnings = 0;
-    uint32_t version = 0;    // Of the protocol.
-    std::string unserved{};  // The options that it was last said to be too old for.
+    uint32_t version = 0;  // Of the protocol.
   };
 
   static bool may_follow(Phase from, Phase to);
@@ -133,6 +144,8 @@ class Guest final : private AgentLink::Listener {
   void on_burst_ended();
   void begin_burst();
   void send_request();
+  void expect_confirmation(bool agent_works);
+  void warn_once(const std::string& text);
   wire::Start request_for_agent();
   void ask_for_list();
   bool needs_more_samples() const;
@@ -145,7 +158,11 @@ class Guest final : private AgentLink::Listener {
   Phase phase_ = Phase::kAbsent;
   bool paused_ = false;
   wire::Start request_;
+  Nanos asked_at_ = -kNever;
+  Nanos expected_until_ = -kNever;
+  Nanos confirmed_at_ = -kNever;
   std::string refusal_;
+  std::set<std::string> warnings_;  // Those printed since the latest request, whichever agent caused them.
   Inventory inventory_{.complete = true};
   std::string listed_file_;
   Nanos list_sent_{};

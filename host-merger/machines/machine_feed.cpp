@@ -8,8 +8,8 @@
 namespace hvtrace {
 namespace {
 
-// A collector has 1,024 connections, its kernel, and the devices whose ticks that carries.
-constexpr size_t kMaxLiveSources = 1100;
+// Beside its programs, a collector has its kernel, its facts, and the devices whose ticks the kernel carries.
+constexpr size_t kMaxOtherSources = 100;
 // What each costs to remember, roughly.
 constexpr size_t kSourceBytes = 2048;
 constexpr size_t kLaneBytes = 256;
@@ -68,8 +68,9 @@ bool MachineFeed::charge(Source& source, size_t bytes, Nanos now) {
 }
 
 void MachineFeed::add_source(const wire::SourceAdded& added, Nanos now) {
-  require(!sources_.contains(added.source) && (machine_ == kHostMachine || sources_.size() < kMaxLiveSources),
-          "it added too many sources");
+  const bool has_room =
+      machine_ == kHostMachine || sources_.size() < allowances_.most_programs() + kMaxOtherSources;
+  require(!sources_.contains(added.source) && has_room, "it added too many sources");
   require(added.clock.valid() && added.role != SourceRole::kCollector, "it added an impossible source");
   const SourceInfo info{{}, machine_, shortened(added.name), added.role, added.pid, added.clock, added.user};
   Source source{.user = added.user};
@@ -160,6 +161,8 @@ bool MachineFeed::is_turned_away(wire::Report& report, Nanos now) {
   if (turned_away_.empty() || !std::visit(names_one, report)) return false;
   if (const auto* records = std::get_if<wire::Records>(&report))
     engine_.count_lost(collector_, records->chunk.count + records->chunk.lost, "too many programs", now);
+  if (const auto* dropped = std::get_if<wire::Dropped>(&report); dropped != nullptr && dropped->count > 0)
+    engine_.count_lost(collector_, dropped->count, "too many programs", now);
   if (const auto* ended = std::get_if<wire::SourceEnded>(&report)) turned_away_.erase(ended->source);
   return true;
 }

@@ -28,6 +28,8 @@ class MachineFeed {
   // The source that stands for the machine as a whole.
   SourceId collector() const { return collector_; }
   ClockId clock() const { return clock_; }
+  // Apart from that one.
+  bool has_sources() const { return !sources_.empty(); }
 
  private:
   struct Source {

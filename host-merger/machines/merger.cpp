@@ -17,10 +17,9 @@ constexpr Nanos kTickPeriod = 10ms;
 constexpr Nanos kRoundPatience = 50ms;
 // What a crash can cost, beyond the records that still wait for the horizon.
 constexpr Nanos kSinkFlushPeriod = 500ms;
-// Enabling a whole kernel's tracepoints takes an emulated guest this long.
-constexpr Nanos kStartPatience = 60s;
-constexpr Nanos kShortStartPatience = 5s;
+// At the end, a guest is waited for this long after its last sign of life, and this long in all.
 constexpr Nanos kStopPatience = 4s;
+constexpr Nanos kLongestStop = 60s;
 constexpr Nanos kListPatience = 5s;
 
 HostTime host_time() {
@@ -150,29 +149,7 @@ void Merger::wake() {
 void Merger::ask_guests() {
   choose_guests();
   for (Guest& guest : guests_) {
-    std::optional<wire::Start> request = requests_(guest.name());
-    if (request && guest.start(std::move(*request))) asked_at_[guest.machine()] = absolute_now();
-  }
-}
-
-// Guests are found by name each time, because one may be removed during the wait.
-Task<> Merger::await_guests(std::vector<std::string> names, Nanos since, Patience patience) {
-  std::erase_if(names, [&](const std::string& name) {
-    const Guest* guest = find_guest(name);
-    return guest == nullptr || asked_at_[guest->machine()] < since;
-  });
-  const auto starting = [this](const std::string& name) {
-    const Guest* guest = find_guest(name);
-    return guest != nullptr && guest->attached() && !guest->confirmed() && !guest->is_paused();
-  };
-  const Nanos limit = patience == Patience::kShort ? kShortStartPatience : kStartPatience;
-  co_await loop_.until([&] { return std::none_of(names.begin(), names.end(), starting); }, limit);
-  for (const std::string& name : names) {
-    const std::string unconfirmed = name + ": its agent did not confirm the start; check that the guest runs";
-    if (starting(name) && patience == Patience::kInsisting) throw Error(unconfirmed);
-    if (starting(name)) warn(unconfirmed);
-    const Guest* guest = find_guest(name);
-    if (guest != nullptr && !guest->refusal().empty()) throw Error(name + ": " + guest->refusal());
+    if (std::optional<wire::Start> request = requests_(guest.name())) guest.start(std::move(*request));
   }
 }
 
@@ -258,16 +235,25 @@ Task<> Merger::collect_rest() {
   collector_.stop();
   const auto delivering = [](const Guest& guest) { return guest.attached() && !guest.is_paused(); };
   const auto done = [&] { return host_stopped_ && std::none_of(guests_.begin(), guests_.end(), delivering); };
-  // The wait goes on for as long as records keep coming.
-  const Nanos deadline = absolute_now() + kStartPatience;
+  const auto more_will_come = [](const Guest& guest) { return guest.owes_records() && guest.answers(); };
+  const EventLoop::Handle sampling = loop_.every(kRoundPeriod, [this] {
+    for (Guest& guest : guests_) guest.sample_clock();
+  });
+  // The wait goes on for as long as records keep coming, or an agent that has more of them answers.
+  const Nanos deadline = absolute_now() + kLongestStop;
   uint64_t seen = UINT64_MAX;
-  while (!done() && engine_.chunks_submitted() != seen && absolute_now() < deadline) {
+  while (!done() && absolute_now() < deadline &&
+         (engine_.chunks_submitted() != seen || std::ranges::any_of(guests_, more_will_come))) {
     seen = engine_.chunks_submitted();
     co_await loop_.until(done, kStopPatience);
   }
   co_await loop_.until([this] { return host_stopped_; });
-  for (Guest& guest : guests_)
-    guest.detach(Ending::kVanished, guest.is_paused() ? "paused at the end" : "no answer at the end");
+  for (Guest& guest : guests_) {
+    // It may still be disabling its events, which needs no host.
+    const bool has_delivered = !guest.owes_records() && guest.answers() && !guest.is_paused();
+    guest.detach(has_delivered ? Ending::kStopped : Ending::kVanished,
+                 guest.is_paused() ? "paused at the end" : "no answer at the end");
+  }
 }
 
 Task<> Merger::pause() {

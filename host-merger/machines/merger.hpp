@@ -2,7 +2,6 @@
 #pragma once
 
 #include <list>
-#include <map>
 
 #include "base/turns.hpp"
 #include "collector/collector.hpp"
@@ -17,12 +16,6 @@ struct MergerOptions {
   size_t allowance_bytes = 0;  // See Allowances.
   bool exact_sync = true;      // Use KVM's TSC offset where it can be read.
   std::string source_socket;   // Empty for a new one in the usual place.
-};
-
-// What to do about a guest that does not confirm a request.
-enum class Patience : uint8_t {
-  kInsisting,  // Wait for a minute, and then fail.
-  kShort,      // Wait for seconds, and then warn, so that the other machines are recorded.
 };
 
 // What a machine is to record now, by its name. Nothing leaves a guest idle.
@@ -48,9 +41,6 @@ class Merger {
   void choose_guests();
   // The same, and sends each guest its request if that has changed.
   void ask_guests();
-  // Waits until those of the named guests that were asked at or after `since`, on the absolute clock, have
-  // confirmed. Throws Error if one refuses.
-  Task<> await_guests(std::vector<std::string> names, Nanos since, Patience patience);
   // Gives the host's collector its request, and has rounds run. Throws Error, and then the collector goes on
   // as before. One call at a time.
   Task<> start_host();
@@ -98,7 +88,6 @@ class Merger {
   std::optional<MachineFeed> host_;  // Empty during a pause.
   Collector collector_;
   std::list<Guest> guests_;
-  std::map<MachineId, Nanos> asked_at_;  // When each guest last got a new request.
 
   uint64_t host_serial_ = 0;
   wire::Started host_started_;  // The latest answer.

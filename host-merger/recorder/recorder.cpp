@@ -22,6 +22,16 @@ constexpr size_t kStandaloneBacklogBytes = size_t{512} << 20;
 // 8 MiB is 1,000 programs of 24 threads at once. A standalone recorder has no fixed budget to keep.
 constexpr size_t kServiceAllowanceBytes = size_t{8} << 20;
 constexpr size_t kStandaloneAllowanceBytes = size_t{64} << 20;
+// The host starts once its guests have answered, or after this. By then it knows their vCPUs, and can leave
+// out the KVM events of other VMs from the first.
+constexpr Nanos kGuestsHeadStart = 500ms;
+// Sources never start or stop at one instant. If they all start within the first of these, the trace has all
+// that they recorded; and it has what they record until the second after its end.
+constexpr Nanos kStartSlack = 1s;
+constexpr Nanos kEndSlack = 500ms;
+// Of records that wait for the window to open.
+constexpr size_t kServiceWaitingBytes = size_t{8} << 20;
+constexpr size_t kStandaloneWaitingBytes = size_t{32} << 20;
 
 MergerOptions merger_options(const RecorderOptions& options) {
   MergeOptions merge{.reuse_ids = true};
@@ -81,7 +91,9 @@ class Recorder::Start {
     const Nanos wall_clock = read_clock(CLOCK_REALTIME) - (continuous_now() - start);
     session.end_at_ = kNever;
     session.from_host_.reset();
+    session.start_report_ = {};
     session.output_->begin_run();
+    session.window_.hold(recorder_.options_.standalone ? kStandaloneWaitingBytes : kServiceWaitingBytes);
     session.view_.begin(*session.from_guests_, config.drop_late,
                         {session.to_absolute_.has_value(), start, wall_clock},
                         recorder_.merger_.engine().sent_catalog());
@@ -170,26 +182,61 @@ Task<> Recorder::begin(std::shared_ptr<Session> session, SessionConfig config) {
   start.guests = guests_of(start.config);
   co_await loop_.until([&] { return !pausing_ && start.may_ask_guests(); });
 
-  const Nanos began = absolute_now();
+  const Nanos began = continuous_now();
+  RollCall roll_call(merger_, start.config);
   start.apply();
   share_options();
-  // Guests are slower to start, and the host's kernel events would pile up meanwhile.
   merger_.choose_guests();
-  if (attaches) co_await pool_.await(start.config);
+  Task<VmPool::SlowGuests> linking;
+  if (attaches) {
+    linking = pool_.await(start.config);
+    linking.start();
+  }
+  const auto linked = [&] { return !linking.running(); };
+  VmPool::SlowGuests slow;
+  const bool linked_early = co_await loop_.until(linked, kGuestsHeadStart);
+  if (attaches && linked_early) slow = linking.result();
+  // From here on rounds run, so guests' clocks are sampled while they enable their events.
   merger_.ask_guests();
-  const Patience patience = start.config.vms.empty() ? Patience::kShort : Patience::kInsisting;
-  co_await merger_.await_guests(guests_of(start.config), began, patience);
+  co_await start_host(*session);
+  const Nanos host_ready = continuous_now();
+  co_await loop_.until(linked);
+  if (!linked_early) slow = linking.result();
+  co_await roll_call.await(loop_, guests_of(start.config), std::move(slow));
+  if (start.is_change() || !start.config.takes_start_report) co_await roll_call.insist(loop_);
 
-  const Turns::Turn turn = co_await host_turns_.take(start.config.privileged());
   if (!session->running() || session->ending()) throw Error("the session is ending");
-  session->from_host_ = session->from_guests_;
-  co_await merger_.start_host();
+  roll_call.announce();
+  const Nanos ready = std::max(host_ready, roll_call.ready_at());
+  if (!start.is_change()) open_window(*session, std::move(roll_call), began, ready);
   start.complete();
+}
+
+Task<> Recorder::start_host(Session& session) {
+  const Turns::Turn turn = co_await host_turns_.take(session.config_.privileged());
+  if (!session.running() || session.ending()) throw Error("the session is ending");
+  session.from_host_ = session.from_guests_;
+  co_await merger_.start_host();
+}
+
+// `ready` is when the last source that has started did so. The time spent waiting for the others since then
+// is part of the recording.
+void Recorder::open_window(Session& session, RollCall roll_call, Nanos began, Nanos ready) {
+  ready = std::max(ready, session.window_.held_since());
+  const Nanos elapsed = continuous_now() - ready;
+  if (elapsed > session.config_.duration) session.window_.close(ready + session.config_.duration);
+  session.window_.open(ready - began > kStartSlack ? ready : session.window_.held_since());
+  session.start_report_ = roll_call.report(false);
+  session.start_report_.elapsed = elapsed;
+  session.roll_call_.emplace(std::move(roll_call)).count_from(ready);
+  session.on_start_report(session.start_report_);
 }
 
 void Recorder::end(Session& session) {
   if (!session.running() || session.ending()) return;
   session.end_at_ = continuous_now();
+  session.window_.close(session.end_at_ + kEndSlack);
+  session.call_roll(true);
   untidy_ = true;
 }
 
@@ -202,6 +249,7 @@ void Recorder::close(Session& session) {
   for (const Guest& guest : merger_.guests()) {
     if (guest.is_paused() || guest.is_silent()) silent.push_back(guest.name());
   }
+  session.call_roll(true);
   session.view_.end(merger_.horizon(), silent);
   untidy_ = true;
   std::erase_if(running_, [&](const auto& one) { return one.get() == &session; });
@@ -263,7 +311,7 @@ void Recorder::write(const SharedBatch& batch) {
 }
 
 void Recorder::flush() {
-  for (const auto& session : running_) session->output_->flush();
+  for (const auto& session : running_) session->window_.flush();
 }
 
 void Recorder::on_round() {

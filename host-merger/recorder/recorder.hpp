@@ -35,7 +35,7 @@ class Recorder final : private Sink {
   std::shared_ptr<Session> open(std::unique_ptr<SessionOutput> output, bool absolute_clock);
   // Starts a session, or changes it. Many may start at once: one waits only for its own guests, and for
   // others that are starting on the same guests. If it throws Error or is cancelled, what ran before goes on
-  // as it was.
+  // as it was. A guest that is too slow is left to join later, and the session's StartReport tells of it.
   Task<> begin(std::shared_ptr<Session> session, SessionConfig config);
   // Ends the session once all that has happened until now is in its output.
   void end(Session& session);
@@ -65,6 +65,8 @@ class Recorder final : private Sink {
   std::optional<wire::Start> request_of(const std::string& machine) const;
   SessionFilter filter_of(const SessionConfig& config) const;
   std::vector<std::string> guests_of(const SessionConfig& config) const;
+  Task<> start_host(Session& session);
+  void open_window(Session& session, RollCall roll_call, Nanos began, Nanos ready);
   void share_options();
   void share_backlogs();
   void on_round();

@@ -42,13 +42,17 @@ Task<> Recording::begin_run() {
   HVTRACE_ASSERT(!running_);
   storage_.watch_triggers(true);
   storage_.set_recorded(recorded_by(config_.session.sources));
+  const bool starts_work = config_.runs_command || !config_.dsp.rings.empty() || !config_.dsp.logs.empty();
+  config_.session.takes_start_report = true;
+  config_.session.duration = starts_work ? kNever : config_.duration;
   co_await link_->begin(config_.session, storage_);
   running_ = true;
   time_is_up_ = false;
   dsp_helpers_.emplace(loop_, config_.dsp, link_->source_socket());
   co_await dsp_helpers_->await_ready();
-  if (config_.duration != kNever)
-    duration_timer_ = loop_.after(config_.duration, [this] { time_is_up_ = true; });
+  if (config_.duration == kNever) co_return;
+  const Nanos elapsed = starts_work ? 0ns : std::min(start_report().elapsed, config_.duration);
+  duration_timer_ = loop_.after(config_.duration - elapsed, [this] { time_is_up_ = true; });
 }
 
 Task<> Recording::change(SessionConfig session) {
@@ -73,6 +77,7 @@ Task<> Recording::stop() {
   const bool was_running = link_->running();
   co_await link_->end();
   ended_by_recorder_ = !was_running || link_->cut_short();
+  for (const std::string& note : start_report().notes) warn(note);
   storage_.finish();
   if (dsp_helpers_) dsp_helpers_->finish();
   dsp_helpers_.reset();

@@ -17,7 +17,8 @@ class Recording {
   // Error.
   Recording(EventLoop& loop, RecordingConfig config, Sink* also = nullptr);
 
-  // Waits until every named source has confirmed. If that throws Error, it may be tried with another link.
+  // Waits until every named source has confirmed, or is too slow to wait for. If that throws Error, it may be
+  // tried with another link.
   Task<> start(std::unique_ptr<SessionLink> link);
   // From now on it records this. Throws Error, and then nothing has changed.
   Task<> change(SessionConfig session);
@@ -32,6 +33,8 @@ class Recording {
   bool should_stop() const;
   // Whether the recorder ended it unasked, or its stream broke off.
   bool ended_by_recorder() const { return ended_by_recorder_; }
+  // What became of the guests that were slow to start. After stop() it is final.
+  StartReport start_report() const { return link_->start_report(); }
   // Waits until the storage has been given all that happened before `time`, on the session's clock. A stalled
   // source delays this by --max-delay at most.
   Task<> await_horizon(Nanos time);

@@ -13,6 +13,8 @@ struct RecordingConfig {
   StorageConfig storage{};
   DspConfig dsp{};
   Nanos duration = kNever;
+  // Something is run once the recording has started, so the duration must not include the wait for a guest.
+  bool runs_command = false;
 };
 
 }  // namespace hvtrace

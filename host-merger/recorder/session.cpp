@@ -13,7 +13,8 @@ constexpr size_t kChokeBytes = size_t{4} << 20;
 Session::Session(const MergeEngine& engine, std::unique_ptr<SessionOutput> output, bool absolute_clock)
     : sleeps_(engine.sleeps()),
       output_(std::move(output)),
-      view_(absolute_clock ? to_absolute_.emplace(sleeps_, *output_) : static_cast<Sink&>(*output_)) {}
+      window_(absolute_clock ? to_absolute_.emplace(sleeps_, *output_) : static_cast<Sink&>(*output_)),
+      view_(window_) {}
 
 Room Session::room() const {
   return backlog() < backlog_limit_ / 2 ? Room::kPlenty
@@ -23,7 +24,16 @@ Room Session::room() const {
 
 Nanos Session::now() const { return to_absolute_ ? absolute_now() : continuous_now(); }
 
+void Session::call_roll(bool last) {
+  if (!roll_call_) return;
+  StartReport report = roll_call_->report(last);
+  if (last) roll_call_.reset();
+  report.elapsed = start_report_.elapsed;
+  if (std::exchange(start_report_, report) != report) on_start_report(report);
+}
+
 void Session::settle(Nanos horizon) {
+  call_roll(false);
   view_.settle(horizon, room());
   if (room() != Room::kNone) full_at_.reset();
   if (room() == Room::kNone && !full_at_) full_at_ = backlog();

@@ -21,13 +21,16 @@ class SessionLink {
  public:
   virtual ~SessionLink() = default;
 
-  // Starts the session, and waits until every named source has confirmed. Later calls, with the same output,
-  // change what it records or start it again. Throws Error, the first time with the output untouched.
+  // Starts the session, and waits until every named source has confirmed, or is too slow to wait for. Later
+  // calls, with the same output, change what it records or start it again. Throws Error, the first time with
+  // the output untouched.
   virtual Task<> begin(SessionConfig config, SessionOutput& output) = 0;
   // Waits until the output has the rest. It does not finish the output.
   virtual Task<> end() = 0;
 
   virtual bool running() const = 0;
+  // The latest. After end() it is final.
+  virtual StartReport start_report() const { return {}; }
   // Whether the stream broke off before its end.
   virtual bool cut_short() const = 0;
   // Where programs find the collector.

@@ -52,6 +52,7 @@ class StandaloneSession final : public SessionLink {
   Task<> end() override { return recorder_.shut_down(); }
 
   bool running() const override { return session_ && session_->running(); }
+  StartReport start_report() const override { return session_ ? session_->start_report() : StartReport{}; }
   bool cut_short() const override { return session_ && session_->choked(); }
   const std::string& source_socket() const override { return recorder_.socket_path(); }
 

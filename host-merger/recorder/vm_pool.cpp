@@ -113,13 +113,34 @@ std::vector<std::string> VmPool::guests_of(const std::vector<std::string>& vms) 
   return names;
 }
 
-Task<> VmPool::await(const SessionConfig& config) {
+// The guest that the error is about, if nothing is known against it but its silence.
+const Guest* VmPool::slow_guest(const Entry& entry, const SessionConfig& config,
+                                std::string_view error) const {
+  for (const std::string& name : entry.vms.names()) {
+    Guest* guest = merger_.find_guest(name);
+    if (guest == nullptr || !error.starts_with(name + ": ")) continue;
+    if (guest->attached() || (guest->link().problem().empty() && !config.install_agent)) return guest;
+  }
+  return nullptr;
+}
+
+Task<VmPool::SlowGuests> VmPool::await(const SessionConfig& config) {
   // All of them share one time limit.
   const Nanos began = absolute_now();
   const Entries entries = entries_;
+  SlowGuests slow;
   for (const auto& entry : entries) {
-    if (is_needed(*entry, config)) co_await entry->vms.await(began, !config.vms.empty());
+    if (!is_needed(*entry, config)) continue;
+    Task<> waiting = entry->vms.await(began, !config.vms.empty());
+    try {
+      co_await waiting;
+    } catch (const Error& error) {
+      const Guest* guest = slow_guest(*entry, config, error.what());
+      if (guest == nullptr) throw;
+      slow[guest->name()] = error.what();
+    }
   }
+  co_return slow;
 }
 
 void VmPool::let_go_unless(const std::function<bool(const Entry&)>& stays) {

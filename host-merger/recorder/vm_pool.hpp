@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "recorder/session_config.hpp"
 #include "vm/attachments.hpp"
@@ -16,8 +17,11 @@ class VmPool {
   // These two link VMs that are not linked yet. They throw UsageError or Error.
   Task<> add_own(const VmConfig& config, bool install_agent);
   Task<> add(const SessionConfig& config);
-  // Waits until the session's guests have answered. Throws Error for one that it names and that does not.
-  Task<> await(const SessionConfig& config);
+  // Waits until the session's guests have answered and their clocks are known. Of those that the session
+  // names, it throws Error for one that cannot be reached, and gives those that were only too slow, each with
+  // what to tell the user.
+  using SlowGuests = std::map<std::string, std::string>;
+  Task<SlowGuests> await(const SessionConfig& config);
   // Lets go of the VMs that none of the sessions needs. A session must be among them while add() or await()
   // runs for it.
   void keep_only(const std::vector<const SessionConfig*>& configs);
@@ -47,6 +51,7 @@ class VmPool {
                               bool is_own);
   Task<> find(Entry& entry, VmConfig config);
   bool is_needed(const Entry& entry, const SessionConfig& config) const;
+  const Guest* slow_guest(const Entry& entry, const SessionConfig& config, std::string_view error) const;
   void let_go_unless(const std::function<bool(const Entry&)>& stays);
   Task<> reap();
 

@@ -13,7 +13,7 @@ class AgentQuery final : private AgentLink::Listener {
   AgentQuery(EventLoop& loop, Vm& vm, std::string file = {})
       : file_(std::move(file)),
         link_(
-            loop, [&vm] { return vm.dial(); }, *this) {
+            loop, [&vm] { return vm.dial(); }, *this, wire::Hello{}.most_programs) {
     loop.run_until([&] { return inventory.complete || !link_.problem().empty(); }, kPatience);
     if (!inventory.complete) throw Error(vm.no_answer(link_));
   }

@@ -14,7 +14,7 @@
 namespace hvtrace::wire {
 
 // Raised for additions too, so that a peer can tell what the other understands. Version 2 has static probes,
-// samples, and the listing of a file's probes.
+// samples, the listing of a file's probes, and Starting.
 inline constexpr uint32_t kVersion = 2;
 
 inline constexpr std::string_view kAgentPortName = "org.hvtrace.agent.0";
@@ -34,9 +34,11 @@ struct Hello {
   uint64_t received = 0;     // The last numbered frame that arrived in order.
   Nanos sent{};              // On the host's continuous clock.
   bool takes_pages = false;  // The host decodes Layout and Pages.
+  // How many programs it takes at a time. A host of release 1.0 does not say.
+  uint32_t most_programs = 1000;
 
   static void members(auto& self, auto&& visit) {
-    visit(self.version, self.agent, self.received, self.sent, self.takes_pages);
+    visit(self.version, self.agent, self.received, self.sent, self.takes_pages, self.most_programs);
   }
 };
 
@@ -336,9 +338,12 @@ struct Samples {
   }
 };
 
+// The latest Start has arrived, or the work on it has come further. The host waits longer for such an agent.
+struct Starting {};
+
 using Report = std::variant<Greeting, Pong, Started, SourceAdded, SchemaAdded, LaneAdded, ThreadNames,
                             Records, Dropped, ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped,
-                            Listing, Listed, Warning, Layout, Pages, Samples>;
+                            Listing, Listed, Warning, Layout, Pages, Samples, Starting>;
 
 std::string encode(const Request& message);
 std::string encode(const Report& message);

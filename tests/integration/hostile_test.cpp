@@ -75,7 +75,8 @@ TEST_F(ServiceTest, AStandaloneRecordingAllowsAGuestMoreLanesThanTheService) {
   EXPECT_THAT(succeed(record + Words{"--standalone"}), Not(HasSubstr("too many")));
   const Trace trace = open("trace.hvt");
   EXPECT_EQ(trace.status("big/sim").ending, Ending::kStopped);
-  EXPECT_EQ(trace.find("big/sim:tick").size(), guests->sent("big"));
+  // Defining them can take so long that the first ticks come before the window.
+  EXPECT_EQ(trace.find("big/sim:tick").size() + trace.status("big/sim").ledger.filtered, guests->sent("big"));
 }
 
 // Plays a program on the service's socket, and comes back whenever it is expelled.

@@ -243,9 +243,7 @@ TEST_F(Recording, AFailedWriteSaysWhatReachedTheDisk) {
 
 TEST_F(Recording, OneThatCannotStartLeavesTheOutputAsItWas) {
   write_file(path, "precious");
-  const Fd mute = listen_unix(folder / "mute.sock", SOCK_STREAM);
   const Words start{"record", "-o", path, "-o", folder / "new.pftrace"};
-  expect_refusal(run_hvtrace(start + Words{"--vm", "unix:" + folder / "mute.sock"}), 1, "no agent answered");
   expect_refusal(run_hvtrace(start + Words{"--vm", "unix:" + folder / "none.sock"}), 1, "cannot connect");
   expect_refusal(run_hvtrace(start + Words{"--", "no-such-program"}), 1, "cannot run");
   expect_refusal(run_hvtrace(start + Words{"-o", folder / "no/such/folder.hvt"}), 1, "cannot write");

@@ -25,7 +25,8 @@ class SimulatedGuests::Guest {
         random_(seed),
         listener_(listen_unix(path, SOCK_STREAM)),
         accepting_(loop.on_readable(listener_.get(), [this] { accept(); })) {
-    if (plan.conduct >= Conduct::kNoise && plan.conduct <= Conduct::kDefinitions)
+    if ((plan.conduct >= Conduct::kNoise && plan.conduct <= Conduct::kDefinitions) ||
+        plan.conduct == Conduct::kChangesId)
       misbehaving_ = loop.every(1ms, [this] { misbehave(); });
     boot();
   }
@@ -64,18 +65,23 @@ class SimulatedGuests::Guest {
   }
   void report(const wire::Report& news) { send(wire::encode(news), ++number_); }
 
+  void greet(wire::AgentId agent, Nanos hello_sent) {
+    const wire::Greeting greeting{wire::kVersion, agent, {"1.0", "sim", plan.lanes}, false, hello_sent};
+    send(wire::encode(wire::Report{greeting}), 0);
+  }
+
   void handle(wire::LinkId link, const wire::Request& request) {
     const Overloaded act{
         [&](const wire::Hello& hello) {
+          if (plan.conduct == Conduct::kFrozen && deaf_until_ == 0ns)
+            deaf_until_ = absolute_now() + plan.delay;
           if (absolute_now() < deaf_until_) return;
           if (std::exchange(link_, link) != link) {
             agent_ = wire::AgentId{random_()};
             number_ = 0;
             recording_ = false;
           }
-          send(wire::encode(wire::Report{
-                   wire::Greeting{wire::kVersion, agent_, {"1.0", "sim", plan.lanes}, false, hello.sent}}),
-               0);
+          greet(agent_, hello.sent);
         },
         [&](const wire::Ping& ping) {
           if (drowsy_trips_ > 0 && deaths == 0) fall_asleep();
@@ -98,7 +104,13 @@ class SimulatedGuests::Guest {
     channel_.reset();
   }
 
+  // The host repeats the start with each flush until it is confirmed.
   void start(uint64_t serial) {
+    serial_ = serial;
+    if (plan.conduct == Conduct::kRefuses) return report(wire::Started{"no, thank you", {}, serial});
+    if (first_asked_ == 0ns) first_asked_ = absolute_now();
+    const bool early = absolute_now() < first_asked_ + plan.delay;
+    if (early && plan.conduct == Conduct::kStartsLate) return;
     if (!std::exchange(recording_, true)) {
       report(wire::SourceAdded{kSource, "sim", SourceRole::kProcess, Pid{7}, {}, Uid{0}});
       report(wire::SchemaAdded{kSource, {}, {"sim", "tick", EventKind::kInstant, {{"i", FieldType::kUint}}}});
@@ -108,6 +120,7 @@ class SimulatedGuests::Guest {
       written_until_ = now();
       dies_at_ = absolute_now() + 500ms + Nanos{random_() % 4'000'000'000};
     }
+    if (early && plan.conduct == Conduct::kStartsSlowly) return report(wire::Starting{});
     if (plan.conduct != Conduct::kNeverStarts) report(wire::Started{.serial = serial});
   }
 
@@ -157,6 +170,8 @@ class SimulatedGuests::Guest {
     if (plan.conduct == Conduct::kSleeps && sent > 300 && drowsy_trips_ == 0) fall_asleep();
     if (recording_) deliver_due();
     if (plan.conduct == Conduct::kMute) return;
+    for (int i = 0; i < 100 && plan.conduct == Conduct::kRepeatsStarted; ++i)
+      report(wire::Started{{}, {"old news", "news " + std::to_string(random_())}, serial_});
     if (recording_) report(wire::SourceWatermark{kSource, as_ticks(written_until_ + skew())});
     report(wire::Flushed{round, recording_ ? written_until_ + skew() : 0ns, now()});
     if (plan.conduct != Conduct::kComesAndGoes || !recording_ || absolute_now() < dies_at_ ||
@@ -169,11 +184,13 @@ class SimulatedGuests::Guest {
   }
 
   void stop() {
-    if (!recording_) return;
-    deliver_due();
+    if (std::exchange(stopped_link_, link_) == link_) return;
+    if (recording_) {
+      deliver_due();
+      report(wire::SourceEnded{kSource, Ending::kStopped});
+    }
     recording_ = false;
-    report(wire::SourceEnded{kSource, Ending::kStopped});
-    report(wire::Stopped{});
+    if (plan.conduct != Conduct::kNeverFinishes) report(wire::Stopped{});
     if (plan.conduct == Conduct::kSlowToGreet) deaf_until_ = absolute_now() + 1s;
   }
 
@@ -198,6 +215,11 @@ class SimulatedGuests::Guest {
   }
 
   void misbehave() {
+    if (plan.conduct == Conduct::kChangesId) {
+      for (int burst = 0; burst < 64 && channel_ && channel_->unsent_bytes() == 0; ++burst)
+        greet(wire::AgentId{random_()}, 0ns);
+      return;
+    }
     for (int burst = 0; burst < 16 && recording_ && channel_ && channel_->unsent_bytes() == 0; ++burst) {
       const ChunkWords junk = random_words(floods() ? 0 : 64);
       const std::string bytes(reinterpret_cast<const char*>(junk.data()), junk.size() * sizeof(Word));
@@ -216,7 +238,10 @@ class SimulatedGuests::Guest {
   EventLoop::Handle misbehaving_;
   std::optional<wire::FrameChannel> channel_;
   wire::LinkId link_{};
+  wire::LinkId stopped_link_{};
   wire::AgentId agent_{};
+  uint64_t serial_ = 0;
+  Nanos first_asked_{};
   uint64_t number_ = 0;
   uint64_t defined_ = 0;
   bool recording_ = false;

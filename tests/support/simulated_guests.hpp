@@ -23,9 +23,17 @@ enum class Conduct : uint8_t {
   kNeverStarts,
   kYearsAhead,
   kYearsBehind,
-  kSleeps,       // Once, inside a round trip. Its `i` is the true time.
-  kSlowToGreet,  // After a recording, answers no hello for a second.
-  kLosesLists,   // Dies halfway through its first list, and loses the next request with its connection.
+  kSleeps,          // Once, inside a round trip. Its `i` is the true time.
+  kSlowToGreet,     // After a recording, answers no hello for a second.
+  kLosesLists,      // Dies halfway through its first list, and loses the next request with its connection.
+  kRefuses,         // Answers each start with an error.
+  kRepeatsStarted,  // Confirms the start again with each flush, with warnings old and new.
+  kChangesId,       // Greets without end, each time as a new agent.
+  kNeverFinishes,   // Ends its sources, and never says that it has stopped.
+  // These three act for the `delay` of their configuration.
+  kFrozen,        // Answers nothing, from the first hello.
+  kStartsLate,    // Answers all but the start.
+  kStartsSlowly,  // The same, but says that it works on it. Its records begin before it confirms.
 };
 
 struct GuestConfig {
@@ -34,6 +42,7 @@ struct GuestConfig {
   uint32_t lanes = 2;
   uint64_t rate = 1000;  // Events a second, on all lanes together. They are sim:tick, with `i` counting up.
   uint32_t idle_programs = 0;  // Further sources, each with as many lanes and no records.
+  Nanos delay{};
 };
 
 // All on one thread of their own.

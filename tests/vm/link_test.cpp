@@ -3,8 +3,10 @@
 #include <poll.h>
 
 #include <atomic>
+#include <filesystem>
 #include <random>
 
+#include "base/text.hpp"
 #include "base/unix_socket.hpp"
 #include "machines/guest_clock.hpp"
 #include "support/simulated_guests.hpp"
@@ -124,7 +126,8 @@ TEST_F(Link, WorksThroughAHypervisorsVsockSocket) {
   start_app(200);
   app->process().wait();
   expect_every_tick_once(stop(), 200);
-  const Finished refused = run_hvtrace({"record", "-o", path, "--vm", "vsock:" + folder / "relay:1234"});
+  const Finished refused =
+      run_hvtrace({"record", "-d", "1s", "-o", path, "--vm", "vsock:" + folder / "relay:1234"});
   EXPECT_EQ(refused.status, 1);
   EXPECT_THAT(refused.errors, ContainsRegex("nothing listens on vsock port 1234|no agent answered"));
 }
@@ -155,9 +158,10 @@ TEST_F(Link, ASecondRecordingIsToldThatTheAgentIsBusyUntilTheFirstIsKilled) {
   EXPECT_EQ(run_hvtrace(second).status, 0);
 }
 
-TEST_F(Link, AnAgentWhoseClockCannotBeMeasuredIsAnError) {
+TEST_F(Link, AnAgentWhoseClockCannotBeMeasuredIsAnErrorThatLeavesATrace) {
   const Fd listener = listen_unix(folder / "mute", SOCK_STREAM);
-  recorder.emplace(Words{built("bin/hvtrace"), "record", "-o", path, "--vm", "unix:" + folder / "mute"});
+  recorder.emplace(
+      Words{built("bin/hvtrace"), "record", "-d", "1s", "-o", path, "--vm", "unix:" + folder / "mute"});
   Fd stream;
   ASSERT_TRUE(
       eventually([&] { return static_cast<bool>(stream = Fd{::accept(listener.get(), nullptr, nullptr)}); }));
@@ -168,6 +172,38 @@ TEST_F(Link, AnAgentWhoseClockCannotBeMeasuredIsAnError) {
                                               wire::encode(wire::Greeting{.agent = wire::AgentId{1}})}));
   EXPECT_EQ(recorder->process().wait(60s), 1);
   EXPECT_THAT(recorder->output(), HasSubstr("its clock could not be measured"));
+  const Trace trace(path);
+  EXPECT_TRUE(trace.complete);
+  EXPECT_EQ(trace.find("mute/hvtrace:stalled").back().texts.at("cause"), "it has not begun to record");
+}
+
+TEST_F(Link, TheAgentLocksItsOwnMemoryButNoArena) {
+  NEEDS_KERNEL();
+  start({"-e", "g/app:*", "--vm", "g=unix:" + socket, "--buffer", "64MiB"});
+  start_app(100'000);
+  ASSERT_TRUE(wait_for("g/app:tick"));
+  const std::string process = "/proc/" + std::to_string(raw(agent->process().pid()));
+  // By name, how many mappings are locked and how many are not.
+  std::map<std::string, std::array<int, 2>> mappings;
+  const auto all_own_are_locked = [&] {
+    mappings.clear();
+    std::string name;
+    const std::string text = read_file(process + "/smaps").value();
+    for (const std::string_view line : split(text, "\n")) {
+      const std::vector<std::string_view> words = split(line, " ");
+      if (!words[0].ends_with(':')) name = words.size() > 5 ? words[5] : words[1];
+      if (words[0] == "VmFlags:") ++mappings[name].at(line.find(" lo") == std::string_view::npos ? 1 : 0);
+    }
+    return mappings["rw-p"][1] == 0 && mappings["[heap]"][1] == 0;
+  };
+  EXPECT_TRUE(eventually(all_own_are_locked, 10s));
+  EXPECT_EQ(mappings[std::filesystem::canonical(built("bin/hvtrace-agent"))][1], 0);
+  EXPECT_EQ(mappings["[stack]"], (std::array{1, 0}));
+  const auto arena =
+      std::ranges::find_if(mappings, [](auto& one) { return one.first.starts_with("/memfd:"); });
+  ASSERT_NE(arena, mappings.end());
+  EXPECT_EQ(arena->second[0], 0);
+  stop();
 }
 
 TEST_F(Link, TheAgentInstallsItsUnitAndRule) {

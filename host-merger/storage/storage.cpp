@@ -28,7 +28,7 @@ Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& con
   GuardedOutputs& files = outputs_.emplace(paths);
   switch (config.mode) {
     case StorageMode::kStream:
-      kept_.add(files);
+      kept_.add(counted_.emplace(&Ledger::filtered, files));
       break;
     case StorageMode::kFill:
       kept_.add(fill_.emplace(files, config.size));

@@ -50,6 +50,8 @@ class Storage {
   std::vector<std::string> snapshot_paths_;
   uint64_t size_;
   std::optional<GuardedOutputs> outputs_;
+  // A stream whose service was killed ends with records that its last ledgers do not count. This counts them.
+  std::optional<Excerpt> counted_;
   std::optional<Rotation> rotation_;
   std::optional<FillLimit> fill_;
   std::optional<FlightRecorder> ring_;

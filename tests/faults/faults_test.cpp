@@ -49,6 +49,25 @@ TEST(Faults, EveryFileOpensAndEveryLedgerIsTrueOrSaysThatItCannotKnow) {
   std::printf("%u trials: %zu ledgers agree, %zu cannot know\n", trials, all.agreed, all.unknown);
 }
 
+// The stopped agent holds the horizon, so the host's program ends long before its records are written.
+TEST(Faults, ARotatedFileDoesNotCountAProgramWhoseRecordsAreStillOnTheirWay) {
+  Trial trial({.options = {"--rotate", "200ms", "--max-delay", "10s"},
+               .programs = {{}, {.in_guest = true}},
+               .steps = {{0ms, Deed::kStop, Party::kAgent},
+                         {600ms, Deed::kEnd, Party::kProgram},
+                         {1500ms, Deed::kContinue, Party::kAgent}}});
+  EXPECT_EQ(judge(trial.run()).faults, "");
+}
+
+// The stream to the stopped keeper is full, so it breaks off between some records and their ledger.
+TEST(Faults, AStreamThatBreaksOffLeavesALedgerOfTheRecordsThatCame) {
+  Trial trial({.programs = {{.burst = 400, .padding = 3000}, {.in_guest = true}},
+               .steps = {{0ms, Deed::kStop, Party::kKeeper},
+                         {1000ms, Deed::kKill, Party::kService},
+                         {1100ms, Deed::kContinue, Party::kKeeper}}});
+  EXPECT_EQ(judge(trial.run()).faults, "");
+}
+
 TEST(Faults, TheSeedsDoEachHarmToEachParty) {
   for (const Party party : {Party::kService, Party::kKeeper, Party::kAgent, Party::kProgram}) {
     for (const Deed deed : {Deed::kKill, Deed::kStop, Deed::kStarve}) {

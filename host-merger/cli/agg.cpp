@@ -38,6 +38,7 @@ void show(const analysis::Aggregator& aggregator, bool json) {
   if (const auto& where = aggregator.aggregation().where) {
     for (const std::string& sentence : where->unknown_arguments(aggregator.catalog())) warn(sentence);
   }
+  if (aggregator.turned_away() > 0) warn(turned_away_note(aggregator.turned_away()));
   if (aggregator.groups().empty()) warn("no record that was chosen has such a value");
   OutputFile("-").write(json ? aggregates_as_json(aggregator) : aggregates_as_text(aggregator));
 }

@@ -143,6 +143,7 @@ void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) 
     where.set_passing_begins(first_pass.take_passing_begins());
   }
   play_matching(trace, part, purpose, where);
+  if (where.turned_away() > 0) warn(turned_away_note(where.turned_away()));
 }
 
 why::Trace trace_with_slices(TraceFile& trace, const TracePart& part) {

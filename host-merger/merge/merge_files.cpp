@@ -1,5 +1,6 @@
 #include "merge/merge_files.hpp"
 
+#include "base/text.hpp"
 #include "engine/engine.hpp"
 #include "import/staged_slices.hpp"
 
@@ -127,6 +128,9 @@ class Feed {
     if (left_.empty() && !read_all_) {
       left_ = stage_.sorted().next();
       read_all_ = left_.empty();
+      if (read_all_ && open_.turned_away() > 0)
+        stage_.warn(format_count(open_.turned_away()) +
+                    " slices were open among too many to give their ends a name");
       note_progress();
       if (read_all_ || names_threads_next()) return {};
     }

@@ -70,11 +70,14 @@ void Aggregator::consume(std::span<const Event> events) {
       open_.begin(stack_of(catalog(), event), event.schema).assign(event);
       continue;
     }
-    const auto* slice =
-        kind == EventKind::kEnd ? open_.end(stack_of(catalog(), event), event.schema).slice : nullptr;
-    if (slice != nullptr) {
-      add(slice->note.get(), &event);
-    } else {
+    if (kind != EventKind::kEnd) {
+      add(event);
+      continue;
+    }
+    const auto ended = open_.end(stack_of(catalog(), event), event.schema);
+    if (ended.slice != nullptr) {
+      add(ended.slice->note.get(), &event);
+    } else if (!ended.was_dropped) {
       add(event);
     }
   }

@@ -48,13 +48,15 @@ class Aggregator final : public Consumer {
   const Aggregation& aggregation() const { return aggregation_; }
   // Those that have a value, the largest of the first measure first. With no grouping, always one.
   std::vector<const Group*> groups() const;
+  // Slices that are counted with no `dur`, for the limits of the tracker.
+  uint64_t turned_away() const { return open_.turned_away(); }
 
  private:
   void add(const Event& event, const Event* end = nullptr);
   Group& group_of(const query::Subject& subject);
 
   Aggregation aggregation_;
-  SliceTracker<OwnedEvent> open_{catalog()};
+  SliceTracker<OwnedEvent> open_{catalog(), kAnyDepth};
   std::unordered_map<std::string, Group> groups_;
   SampleBudget budget_;
   std::string key_;

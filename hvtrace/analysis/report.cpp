@@ -72,10 +72,11 @@ class Writer {
                  {"ended", "ended"}}};
     uint64_t missing = 0;
     for (const SourceInfo& source : catalog_.sources()) {
-      if (source.role == SourceRole::kCollector) continue;
       const SourceStatus& status = catalog_.status(source.id);
       const Ledger& ledger = status.ledger;
       missing += ledger.lost + ledger.dropped_late + ledger.malformed;
+      // It has no records, but answers for those of programs that there was no room for.
+      if (source.role == SourceRole::kCollector) continue;
       table.rows.push_back({name_of(source.machine), source.name, ledger.written, status.clock_method,
                             static_cast<double>(status.drift_ppb) / 1000, status.median_error,
                             status.max_error, status.clock_breaks, ledger.lost, ledger.late, ledger.malformed,

@@ -38,7 +38,7 @@ class Survey final : public Sink {
 
   EventRoles roles_{catalog};
   EventRoles begin_roles_{catalog};
-  SliceTracker<OwnedEvent> open_{catalog};
+  SliceTracker<OwnedEvent> open_{catalog, kAnyDepth};
   std::vector<std::vector<SliceInfo>> slowest_;  // By schema, the longest first.
 };
 

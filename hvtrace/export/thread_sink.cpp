@@ -7,8 +7,6 @@ namespace {
 // range.
 constexpr uint64_t kIdsPerMachine = 10'000'000;
 constexpr size_t kFullBatchBytes = size_t{256} << 10;
-constexpr size_t kMaxDepth = 500;
-constexpr size_t kMaxRows = 256;
 
 uint64_t id_on(MachineId machine, int32_t id) {
   return raw(machine) * kIdsPerMachine + static_cast<uint32_t>(id);
@@ -50,34 +48,43 @@ ThreadSink::Thread& ThreadSink::thread_of(const Event& event) {
   if (real && !own_id) name += " " + std::to_string(raw(event.tid));
   const uint64_t tid = own_id ? id_on(source.machine, raw(event.tid)) : next_made_up_id_++;
   name_thread({pid, tid}, name);
-  return threads_.emplace(key, Thread{pid, std::move(name), {{tid}}}).first->second;
+  return threads_.emplace(key, Thread{{pid, tid}, std::move(name)}).first->second;
+}
+
+Rows::Id ThreadSink::add_row(Thread& thread) {
+  const uint64_t tid = next_made_up_id_++;
+  name_thread({thread.place.pid, tid}, thread.name + " (" + std::to_string(++thread.row_count) + ")");
+  return Rows::Id{tid};
 }
 
 ThreadSink::Place ThreadSink::place_span(Thread& thread, Nanos start, Nanos end) {
-  const auto fits = [&](Row& row) {
-    if (start < row.last_start) return false;
-    std::erase_if(row.open_ends, [&](Nanos open_end) { return open_end <= start; });
-    return row.open_ends.empty() || (end <= row.open_ends.back() && row.open_ends.size() < kMaxDepth);
-  };
-  auto row = std::find_if(thread.rows.begin(), thread.rows.end(), fits);
-  if (row == thread.rows.end() && thread.rows.size() == kMaxRows) return {thread.pid, thread.rows.back().tid};
-  if (row == thread.rows.end()) {
-    row = thread.rows.insert(row, {next_made_up_id_++});
-    name_thread({thread.pid, row->tid}, thread.name + " (" + std::to_string(thread.rows.size()) + ")");
-  }
-  row->last_start = start;
-  row->open_ends.push_back(end);
-  return {thread.pid, row->tid};
+  const Rows::Id row = thread.rows.for_span(start, end, [&] { return add_row(thread); });
+  return row == Rows::kOwn ? thread.place : Place{thread.place.pid, raw(row)};
+}
+
+ThreadSink::Place ThreadSink::place_at_depth(Thread& thread, size_t depth) {
+  if (depth < Rows::kDepth) return thread.place;
+  return {thread.place.pid, raw(thread.rows.at_depth(depth, [&] { return add_row(thread); }))};
 }
 
 // The formats pair by nesting alone, so each slice that this end cuts off gets an end of its own first.
-void ThreadSink::add_end(Item item) {
-  const auto ended = slices_.end(stack_at(item.place.pid, item.place.tid), item.event.schema);
-  for (auto slice = ended.cut_off.rbegin(); slice != ended.cut_off.rend(); ++slice) {
-    const Schema& begin = catalog().schema(slice->schema);
-    add({item.event, {begin.category, begin.name, EventKind::kEnd}, EventKind::kEnd, item.place});
+void ThreadSink::add_end(Thread& thread, Item item) {
+  const StackId stack = stack_at(thread.place.pid, thread.place.tid);
+  const auto ended = slices_.end(stack, item.event.schema);
+  const size_t depth = slices_.depth_of(stack);
+  for (size_t inner = ended.cut_off.size(); inner > 0; --inner) {
+    const Schema& begin = catalog().schema(ended.cut_off[inner - 1].schema);
+    add({item.event,
+         {begin.category, begin.name, EventKind::kEnd},
+         EventKind::kEnd,
+         place_at_depth(thread, depth + inner)});
+    if (out.size() >= kFullBatchBytes) flush();
   }
-  if (!ended.was_open) item.kind = EventKind::kInstant;
+  if (ended.was_open) {
+    item.place = place_at_depth(thread, depth);
+  } else {
+    item.kind = EventKind::kInstant;
+  }
   add(item);
 }
 
@@ -85,17 +92,20 @@ void ThreadSink::consume(std::span<const Event> events) {
   for (const Event& event : events) {
     const Schema& schema = catalog().schema(event.schema);
     Thread& thread = thread_of(event);
-    Item item{event, schema, schema.kind, {thread.pid, thread.rows.front().tid}};
+    Item item{event, schema, schema.kind, thread.place};
     if (schema.kind == EventKind::kSpan)
       item.place = place_span(thread, event.time, event.time + event.duration());
-    if (schema.kind == EventKind::kBegin)
-      slices_.begin(stack_at(item.place.pid, item.place.tid), event.schema);
+    if (schema.kind == EventKind::kBegin) {
+      const StackId stack = stack_at(thread.place.pid, thread.place.tid);
+      item.place = place_at_depth(thread, slices_.depth_of(stack));
+      slices_.begin(stack, event.schema);
+    }
     if (const auto flow = schema.find(FieldType::kFlow)) item.flow_id = event.payload[*flow];
     // Both formats tie flows to slices only.
     if (item.flow_id != 0 && (schema.kind == EventKind::kBegin || schema.kind == EventKind::kSpan)) {
       item.flow = flows_.note(item.flow_id, event.time) ? Flow::kStarts : Flow::kContinues;
     }
-    schema.kind == EventKind::kEnd ? add_end(item) : add(item);
+    schema.kind == EventKind::kEnd ? add_end(thread, item) : add(item);
     if (out.size() >= kFullBatchBytes) flush();
   }
 }

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/output_file.hpp"
+#include "export/rows.hpp"
 #include "model/flows.hpp"
 #include "record/catalog.hpp"
 #include "record/sink.hpp"
@@ -13,7 +14,8 @@
 namespace hvtrace {
 
 // Gives each record a thread to lie on. A machine's ids are raised by ten million times its number; CPUs,
-// queues and markers get made-up threads, and so do spans that overlap without nesting.
+// queues and markers get made-up threads, and so do spans that overlap without nesting and slices that nest
+// very deep.
 class ThreadSink : public Consumer {
  public:
   // Side events need no sorting: readers of both formats sort what they load.
@@ -46,27 +48,25 @@ class ThreadSink : public Consumer {
   std::string out;
 
  private:
-  struct Row {
-    uint64_t tid;
-    Nanos last_start = -kNever;
-    std::vector<Nanos> open_ends{};
-  };
   struct Thread {
-    uint64_t pid;
+    Place place;
     std::string name;
-    std::vector<Row> rows{};  // The first is the thread itself.
+    Rows rows{};
+    uint64_t row_count = 1;
   };
 
   uint64_t process_of(const SourceInfo& source);
   Thread& thread_of(const Event& event);
+  Rows::Id add_row(Thread& thread);
   Place place_span(Thread& thread, Nanos start, Nanos end);
-  void add_end(Item item);
+  Place place_at_depth(Thread& thread, size_t depth);
+  void add_end(Thread& thread, Item item);
 
   OutputFile file_;
   std::unordered_set<uint64_t> named_processes_;
   std::map<std::pair<uint64_t, uint64_t>, Thread> threads_;  // By pid, then tid or lane.
   uint64_t next_made_up_id_ = 2'000'000'000;
-  SliceTracker<std::monostate> slices_{catalog()};  // On the threads of the output.
+  SliceTracker<std::monostate> slices_{catalog(), kAnyDepth};  // On the threads of the output.
   FlowTracker flows_;
 };
 

@@ -12,16 +12,20 @@ class StagedSlices {
   using Slice = typename SliceTracker<Note>::Slice;
 
   explicit StagedSlices(const Stage& stage)
-      : slices_([&stage](SchemaId id) -> const std::string& { return stage.schemas[raw(id)].name; }) {}
+      : slices_([&stage](SchemaId id) -> const std::string& { return stage.schemas[raw(id)].name; },
+                kAnyDepth) {}
 
   Note& begin(LaneId lane, Tid tid, SchemaId schema) { return slices_.begin(stack_at(lane, tid), schema); }
 
   // Other tools' formats let an end have no name, or another than its begin. It then closes the innermost
   // slice. Null if none is open.
   const Slice* end(LaneId lane, Tid tid, SchemaId schema) {
-    const Slice* named = slices_.end(stack_at(lane, tid), schema).slice;
-    return named != nullptr ? named : slices_.end_innermost(stack_at(lane, tid)).slice;
+    const auto named = slices_.end(stack_at(lane, tid), schema);
+    return named.slice != nullptr || named.was_dropped ? named.slice
+                                                       : slices_.end_innermost(stack_at(lane, tid)).slice;
   }
+
+  uint64_t turned_away() const { return slices_.turned_away(); }
 
  private:
   static StackId stack_at(LaneId lane, Tid tid) {

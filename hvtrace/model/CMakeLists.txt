@@ -1,3 +1,4 @@
-hvtrace_library(hvtrace_model block_requests.cpp distribution.cpp event_roles.cpp flows.cpp page_owners.cpp quotas.cpp
-  stacks.cpp thread_states.cpp vcpu_queue.cpp vcpu_states.cpp vm_facts.cpp wakeups.cpp
+hvtrace_library(hvtrace_model block_requests.cpp distribution.cpp event_roles.cpp flows.cpp name_tally.cpp
+  page_owners.cpp quotas.cpp slices.cpp stacks.cpp thread_states.cpp vcpu_queue.cpp vcpu_states.cpp
+  vm_facts.cpp wakeups.cpp
   USES hvtrace_record)

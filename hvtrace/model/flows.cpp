@@ -32,7 +32,7 @@ RequestTracker::RequestTracker(const Catalog& catalog, MachineId machine, Tid ti
       thread_(thread_key(machine, tid)),
       start_(start),
       own_flow_(flow),
-      helping_(catalog) {
+      helping_(catalog, kAnyDepth) {
   if (flow != 0) linked_.insert(flow);
 }
 

@@ -4,12 +4,12 @@
 
 namespace hvtrace::query {
 
-Judge::Judge(Expression condition, const Catalog& catalog)
+Judge::Judge(Expression condition, const Catalog& catalog, size_t max_depth)
     : condition_(std::move(condition)),
       catalog_(catalog),
       halves_differ_(condition_.uses(Property::Key::kKind) || condition_.uses(Property::Key::kTs)),
       needs_duration_(condition_.uses(Property::Key::kDur)),
-      open_(catalog) {}
+      open_(catalog, max_depth) {}
 
 bool Judge::waits_for_ends() const {
   return std::any_of(catalog_.schemas().begin(), catalog_.schemas().end(), [&](const Schema& schema) {

@@ -20,12 +20,14 @@ class Judge {
     uint64_t begins_before = 0;
   };
 
-  Judge(Expression condition, const Catalog& catalog);
+  Judge(Expression condition, const Catalog& catalog, size_t max_depth = kRecordingDepth);
 
   // Call it for every event, in the stream's order.
   Verdict judge(const Event& event);
   // Whether some verdict on this trace may have to wait for an end.
   bool waits_for_ends() const;
+  // The slices whose halves were judged apart, for the limits of the tracker.
+  uint64_t turned_away() const { return open_.turned_away(); }
   // Visits the begin of each slice that is open, with how many begins came before it.
   template <class Visit>
   void for_each_open(Visit visit) const {
@@ -34,6 +36,8 @@ class Judge {
 
  private:
   struct Note {
+    size_t heap_bytes() const { return begin.heap_bytes(); }
+
     OwnedEvent begin;
     bool passed = false;
     uint64_t begins_before = 0;
@@ -53,13 +57,15 @@ class WhereSink final : public Sink {
  public:
   // Markers explain gaps, so they pass unless `filter_markers`.
   WhereSink(Expression condition, bool filter_markers, Sink& next)
-      : judge_(std::move(condition), catalog_), filter_markers_(filter_markers), out_(next) {}
+      : judge_(std::move(condition), catalog_, kAnyDepth), filter_markers_(filter_markers), out_(next) {}
 
   // A stream that can be read twice needs no side path. Play it first to a WhereSink that only looks for the
   // begins which pass with their ends, then give those to a second one, which passes them on in their places.
   void only_find_passing_begins() { first_pass_ = true; }
   std::vector<bool> take_passing_begins() { return std::move(passing_begins_); }
   void set_passing_begins(std::vector<bool> begins) { passing_begins_ = std::move(begins); }
+
+  uint64_t turned_away() const { return judge_.turned_away(); }
 
   void write(const SharedBatch& batch) override;
   void flush() override { out_.flush(); }

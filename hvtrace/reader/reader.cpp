@@ -90,8 +90,8 @@ class Reader::State final : public Consumer {
 
   std::function<bool()> step_;
   bool more_ = true;
-  std::vector<std::string> names_;       // By schema.
-  SliceTracker<Nanos> open_{catalog()};  // With the time of each begin.
+  std::vector<std::string> names_;                  // By schema.
+  SliceTracker<Nanos> open_{catalog(), kAnyDepth};  // With the time of each begin.
   EventBuffer buffer_;
   std::span<const Event> left_;
   Record record_;

@@ -176,6 +176,8 @@ class Caveats {
                     [](auto& walked) { return walked.account.shortened(); })) {
       say("Paths were too long to list, so their shortest steps are joined to others. The causes are exact.");
     }
+    if (const uint64_t slices = survey_.census().turned_away(); slices > 0)
+      say("{}.", turned_away_note(slices));
     if (survey_.census().overflowed())
       say("Only the first {} names of slices were counted. Choose one with --of.", Census::kMostGroups);
     if (survey_.overview().facts().overflowed())

@@ -46,7 +46,7 @@ Census::Census(const Catalog& catalog, const Trace& trace, const Question& quest
       window_(question.window),
       where_(question.where),
       origin_(std::max(question.window.from, trace.catalog.trace().start)),
-      open_(catalog_),
+      open_(catalog_, kAnyDepth),
       budget_{kMostMeasured - 1} {
   const Nanos length = std::min(question.window.to, trace.end) - origin_;
   while ((length.count() >> bucket_shift_) >= kMostBuckets) ++bucket_shift_;

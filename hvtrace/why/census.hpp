@@ -69,6 +69,8 @@ class Census {
   bool overflowed() const { return overflowed_; }
   // Slices that never came to their ends, and so have no length.
   uint64_t missed_ends() const { return missed_ends_; }
+  // Slices that are left out for the limits of the tracker.
+  uint64_t turned_away() const { return open_.turned_away(); }
   Nanos bucket_start(size_t bucket) const { return origin_ + static_cast<int64_t>(bucket) * bucket_width(); }
   Nanos bucket_width() const { return Nanos{int64_t{1} << bucket_shift_}; }
 

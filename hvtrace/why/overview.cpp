@@ -27,6 +27,12 @@ uint16_t evidence_in(const EventRole& role) {
 }  // namespace
 
 void Overview::follow_catalog() {
+  lanes_of_source_.resize(catalog_.sources().size());
+  lanes_of_machine_.resize(catalog_.machines().size());
+  for (const LaneInfo& lane : std::span(catalog_.lanes()).subspan(lanes_.size())) {
+    lanes_of_source_[raw(lane.source)].push_back(lane.id);
+    lanes_of_machine_[raw(catalog_.source(lane.source).machine)].push_back(lane.id);
+  }
   lanes_.resize(catalog_.lanes().size());
   machines_.resize(catalog_.machines().size());
   while (roles_.size() < catalog_.schemas().size()) {
@@ -70,11 +76,10 @@ void Overview::add_with_care(const Event& event) {
     return open_gap(lane, kind == LaneKind::kCpu ? lane.before_previous_lap : lane.last, true);
   }
   if (!role.marks_loss && !(detached && source.role == SourceRole::kCollector)) return;
-  for (const LaneInfo& other : catalog_.lanes()) {
-    const bool shares =
-        detached ? catalog_.source(other.source).machine == source.machine : other.source == source.id;
-    Lane& sharing = lanes_[raw(other.id)];
-    if (shares && sharing.first != kNever) open_gap(sharing, sharing.last, !detached);
+  for (const LaneId other :
+       detached ? lanes_of_machine_[raw(source.machine)] : lanes_of_source_[raw(source.id)]) {
+    Lane& sharing = lanes_[raw(other)];
+    if (sharing.first != kNever) open_gap(sharing, sharing.last, !detached);
   }
 }
 
@@ -97,13 +102,15 @@ void Overview::add(std::span<const Event> events) {
 
 void Overview::finish() {
   follow_catalog();
+  cpus_with_gaps_.resize(catalog_.sources().size());
   std::vector<Nanos> scheduled_from(machines_.size(), kNever);
   for (const LaneInfo& info : catalog_.lanes()) {
     const Lane& lane = lanes_[raw(info.id)];
     const MachineId id = catalog_.source(info.source).machine;
     Coverage& machine = machines_[raw(id)];
     machine.evidence |= lane.evidence;
-    if (!lane.gaps.empty()) lanes_with_gaps_.push_back(info.id);
+    if (!lane.gaps.empty() && info.spec.kind == LaneKind::kCpu)
+      cpus_with_gaps_[raw(info.source)].push_back(info.id);
     machine.recorded = {std::min(machine.recorded.start, lane.first),
                         std::max(machine.recorded.end, lane.last)};
     if ((lane.evidence & kSwitches) != 0)
@@ -123,14 +130,12 @@ void Overview::finish() {
 
 bool Overview::may_lack_slices(LaneId lane, Period period) const {
   const auto lacks = [&](LaneId id) {
-    const LaneInfo& other = catalog_.lane(id);
-    // A thread takes its slices from one CPU to another.
-    const bool shares =
-        other.id == lane || (other.source == catalog_.lane(lane).source && other.spec.kind == LaneKind::kCpu);
-    const std::span<const Gap> gaps = touching(lanes_[raw(other.id)].gaps, period);
-    return shares && std::any_of(gaps.begin(), gaps.end(), [](const Gap& gap) { return gap.lost; });
+    const std::span<const Gap> gaps = touching(lanes_[raw(id)].gaps, period);
+    return std::any_of(gaps.begin(), gaps.end(), [](const Gap& gap) { return gap.lost; });
   };
-  return std::any_of(lanes_with_gaps_.begin(), lanes_with_gaps_.end(), lacks);
+  // A thread takes its slices from one CPU to another.
+  const std::vector<LaneId>& cpus = cpus_with_gaps_[raw(catalog_.lane(lane).source)];
+  return lacks(lane) || std::any_of(cpus.begin(), cpus.end(), lacks);
 }
 
 Nanos Overview::earlier_by(Nanos time, size_t records) const {

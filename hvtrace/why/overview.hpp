@@ -80,7 +80,9 @@ class Overview {
   std::vector<EventRole> roles_;  // By schema.
   std::vector<Kind> kinds_;       // Likewise.
   std::vector<Lane> lanes_;
-  std::vector<LaneId> lanes_with_gaps_;
+  std::vector<std::vector<LaneId>> lanes_of_source_;
+  std::vector<std::vector<LaneId>> lanes_of_machine_;
+  std::vector<std::vector<LaneId>> cpus_with_gaps_;  // By source.
   std::vector<Coverage> machines_;
   VmFacts facts_;
   std::vector<Nanos> marks_;

@@ -146,27 +146,39 @@ void TrackEvents::add_named(Track track, Type type, const Event& event, bool mir
 }
 
 void TrackEvents::add_on(Track track, const Event& event, bool mirror) {
-  const EventKind kind = catalog_.schema(event.schema).kind;
-  if (kind != EventKind::kSpan) {
-    return add_named(track, kind == EventKind::kBegin ? Type::kBegin : Type::kInstant, event, mirror);
-  }
+  if (catalog_.schema(event.schema).kind != EventKind::kSpan)
+    return add_named(track, Type::kInstant, event, mirror);
   const Track row = tracks_.row_for(track, event.time, event.time + event.duration());
   add_named(row, Type::kBegin, event, mirror);
   add_bare_end(row, event.time + event.duration());
 }
 
+void TrackEvents::add_begin(Track track, const Event& event, bool mirrored) {
+  const StackId stack{raw(track.uuid)};
+  const size_t depth = slices_.depth_of(stack);
+  slices_.begin(stack, event.schema) = {mirrored};
+  add_named(tracks_.row_at(track, depth), Type::kBegin, event, false);
+  if (mirrored) add_named(tracks_.row_at(tracks_.mirror(event), depth), Type::kBegin, event, true);
+}
+
 // Perfetto pairs by nesting alone, so each slice that this end cuts off gets an end of its own first.
 void TrackEvents::add_end(const Event& event) {
   const Track track = tracks_.own(event);
-  const auto ended = slices_.end(StackId{raw(track.uuid)}, event.schema);
+  const StackId stack{raw(track.uuid)};
+  const auto ended = slices_.end(stack, event.schema);
   intern(track.machine, event.schema);
   if (!ended.was_open) return;
-  for (auto slice = ended.cut_off.rbegin(); slice != ended.cut_off.rend(); ++slice) {
-    add_bare_end(track, event.time);
-    if (slice->note.mirrored) add_bare_end(tracks_.mirror(event), event.time);
+  const size_t depth = slices_.depth_of(stack);
+  const auto end_mirror = [&](const OpenSlice& slice, size_t at) {
+    if (slice.mirrored) add_bare_end(tracks_.row_at(tracks_.mirror(event), at), event.time);
+  };
+  for (size_t inner = ended.cut_off.size(); inner > 0; --inner) {
+    add_bare_end(tracks_.row_at(track, depth + inner), event.time);
+    end_mirror(ended.cut_off[inner - 1].note, depth + inner);
   }
-  emit(track, Type::kEnd, event.time, [&](Message& message) { annotate(message, event); });
-  if (ended.slice->note.mirrored) add_bare_end(tracks_.mirror(event), event.time);
+  emit(tracks_.row_at(track, depth), Type::kEnd, event.time,
+       [&](Message& message) { annotate(message, event); });
+  if (ended.slice != nullptr) end_mirror(ended.slice->note, depth);
 }
 
 void TrackEvents::add_counters(const Event& event) {
@@ -201,9 +213,9 @@ void TrackEvents::add(const Event& event, const EventRole& role) {
   const Track track =
       role.marker ? tracks_.markers(catalog_.source_of(event.lane).machine) : tracks_.own(event);
   const bool mirrored = track.machine != kHostMachine && role.flow_of(event) != 0;
+  if (role.kind == EventKind::kBegin) return add_begin(track, event, mirrored);
   add_on(track, event, false);
   if (mirrored) add_on(tracks_.mirror(event), event, true);
-  if (role.kind == EventKind::kBegin) slices_.begin(StackId{raw(track.uuid)}, event.schema) = {mirrored};
 }
 
 }  // namespace hvtrace::perfetto

@@ -29,6 +29,7 @@ class TrackEvents {
   void add_named(Track track, Type type, const Event& event, bool mirror);
   void add_on(Track track, const Event& event, bool mirror);
   void add_bare_end(Track track, Nanos time);
+  void add_begin(Track track, const Event& event, bool mirrored);
   void add_end(const Event& event);
   void add_counters(const Event& event);
   void annotate(Message& message, const Event& event) const;
@@ -36,9 +37,8 @@ class TrackEvents {
   const Catalog& catalog_;
   Packets& packets_;
   Tracks& tracks_;
-  std::vector<std::vector<bool>> interned_;  // By machine, then schema.
-  // By track. Perfetto nests without a limit, so no begin may be given up.
-  SliceTracker<OpenSlice> slices_{catalog_, SIZE_MAX};
+  std::vector<std::vector<bool>> interned_;              // By machine, then schema.
+  SliceTracker<OpenSlice> slices_{catalog_, kAnyDepth};  // By track.
 };
 
 }  // namespace hvtrace::perfetto

@@ -12,6 +12,9 @@ enum DescriptorField : Tag {
 };
 enum OwnerField : Tag { kPid = 1, kProcessName = 6 };
 
+// Further rows have uuids from here, and no entry among the described tracks.
+constexpr uint64_t kFirstRowUuid = uint64_t{1} << 32;
+
 constexpr auto kNothingMore = [](Message&) {};
 
 bool on_thread(const Event& event, const SourceInfo& source) {
@@ -20,16 +23,16 @@ bool on_thread(const Event& event, const SourceInfo& source) {
 
 }  // namespace
 
-template <class Describe>
-Track Tracks::find(MachineId machine, Key key, Describe describe) {
+template <class Make>
+Track Tracks::find(MachineId machine, Key key, Make make) {
   auto found = known_.find(key);
-  if (found == known_.end()) found = known_.emplace(key, describe()).first;
+  if (found == known_.end()) found = known_.emplace(key, make()).first;
   return {machine, found->second};
 }
 
 template <class More>
-TrackUuid Tracks::add(MachineId machine, std::string name, TrackUuid parent, More more) {
-  const TrackUuid uuid{described_.size() + 1};
+void Tracks::describe(MachineId machine, TrackUuid uuid, const std::string& name, TrackUuid parent,
+                      More more) {
   packets_.add(machine, [&](Message& body) {
     Message descriptor(body, packet::kTrackDescriptor);
     descriptor.add_integer(kUuid, raw(uuid));
@@ -37,6 +40,12 @@ TrackUuid Tracks::add(MachineId machine, std::string name, TrackUuid parent, Mor
     if (parent != TrackUuid{}) descriptor.add_integer(kParentUuid, raw(parent));
     more(descriptor);
   });
+}
+
+template <class More>
+TrackUuid Tracks::add(MachineId machine, std::string name, TrackUuid parent, More more) {
+  const TrackUuid uuid{described_.size() + 1};
+  describe(machine, uuid, name, parent, more);
   described_.push_back({std::move(name), parent});
   return uuid;
 }
@@ -115,21 +124,22 @@ Track Tracks::vcpu(const VcpuInfo& info) {
   });
 }
 
+Rows::Id Tracks::add_row(Track track) {
+  const Described& first = described_[raw(track.uuid) - 1];
+  const TrackUuid uuid{kFirstRowUuid + rows_added_++};
+  describe(track.machine, uuid, first.name, first.parent, kNothingMore);
+  return Rows::Id{raw(uuid)};
+}
+
 Track Tracks::row_for(Track track, Nanos start, Nanos end) {
-  const size_t index = raw(track.uuid) - 1;
-  if (described_[index].rows.empty()) described_[index].rows.push_back({track.uuid});
-  for (Row& row : described_[index].rows) {
-    // A span from the side path is older than what the row remembers.
-    if (start < row.last_start) continue;
-    while (!row.open_ends.empty() && row.open_ends.back() <= start) row.open_ends.pop_back();
-    if (!row.open_ends.empty() && (end > row.open_ends.back() || row.open_ends.size() >= 256)) continue;
-    row.last_start = start;
-    row.open_ends.push_back(end);
-    return row.uuid == track.uuid ? track : Track{track.machine, row.uuid};
-  }
-  const TrackUuid uuid = add(track.machine, described_[index].name, described_[index].parent, kNothingMore);
-  described_[index].rows.push_back({uuid, start, {end}});
-  return {track.machine, uuid};
+  const Rows::Id row =
+      described_[raw(track.uuid) - 1].rows.for_span(start, end, [&] { return add_row(track); });
+  return row == Rows::kOwn ? track : Track{track.machine, TrackUuid{raw(row)}};
+}
+
+Track Tracks::deep_row(Track track, size_t depth) {
+  const Rows::Id row = described_[raw(track.uuid) - 1].rows.at_depth(depth, [&] { return add_row(track); });
+  return {track.machine, TrackUuid{raw(row)}};
 }
 
 }  // namespace hvtrace::perfetto

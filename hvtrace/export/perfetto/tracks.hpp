@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "export/perfetto/packets.hpp"
+#include "export/rows.hpp"
 #include "record/catalog.hpp"
 
 namespace hvtrace::perfetto {
@@ -39,6 +40,8 @@ class Tracks {
   Track vcpu(const VcpuInfo& info);
   // A track is a stack, so spans that overlap without nesting get further rows. Returns one that is free.
   Track row_for(Track track, Nanos start, Nanos end);
+  // The row for a begin or an end that lies inside `depth` others.
+  Track row_at(Track track, size_t depth) { return depth < Rows::kDepth ? track : deep_row(track, depth); }
 
   // Guests' names are part of their tracks', for viewers that show no machines.
   std::string qualified(MachineId machine, const std::string& name) const;
@@ -46,15 +49,10 @@ class Tracks {
  private:
   enum class Kind : uint8_t { kProcess, kThread, kLane, kMirror, kCounter, kMarkers, kVcpu };
   using Key = std::tuple<Kind, uint64_t, uint64_t>;
-  struct Row {
-    TrackUuid uuid{};
-    Nanos last_start = -kNever;
-    std::vector<Nanos> open_ends{};  // Of the spans around the last one, the innermost last.
-  };
   struct Described {
     std::string name;
     TrackUuid parent{};
-    std::vector<Row> rows{};
+    Rows rows{};
   };
 
   struct Recent {
@@ -63,10 +61,14 @@ class Tracks {
   };
 
   Track find_own(const Event& event);
-  template <class Describe>
-  Track find(MachineId machine, Key key, Describe describe);
+  template <class More>
+  void describe(MachineId machine, TrackUuid uuid, const std::string& name, TrackUuid parent, More more);
+  template <class Make>
+  Track find(MachineId machine, Key key, Make make);
   template <class More>
   TrackUuid add(MachineId machine, std::string name, TrackUuid parent, More more);
+  Track deep_row(Track track, size_t depth);
+  Rows::Id add_row(Track track);
   Track process(const SourceInfo& source);
   std::string place_of(const Event& event) const;
 
@@ -74,7 +76,8 @@ class Tracks {
   Packets& packets_;
   std::map<Key, TrackUuid> known_;
   std::vector<Described> described_;  // By uuid, less one.
-  std::vector<Recent> recent_;        // By lane: the last answer of own().
+  uint64_t rows_added_ = 0;
+  std::vector<Recent> recent_;  // By lane: the last answer of own().
 };
 
 }  // namespace hvtrace::perfetto

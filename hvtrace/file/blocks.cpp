@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <cstring>
 
@@ -37,6 +38,7 @@ std::string_view BlockPacker::pack(BlockHeader& header, std::span<const std::str
                                    : part.size() >= kOwnTablesBytes ? ZSTD_e_flush
                                                                     : ZSTD_e_continue;
     const size_t left = ZSTD_compressStream2(zstd_.get(), &out, &in, then);
+    if (ZSTD_getErrorCode(left) == ZSTD_error_memory_allocation) throw std::bad_alloc();
     if (ZSTD_isError(left) != 0 || in.pos != in.size || (then == ZSTD_e_end && left != 0)) {
       throw Error(std::string("cannot compress a block: ") + ZSTD_getErrorName(left));
     }
@@ -59,7 +61,10 @@ bool checksum_holds(std::string_view block) {
 bool unpack(const BlockHeader& header, std::string_view block, std::string& plain) {
   block.remove_prefix(sizeof header);
   plain.resize(header.plain_bytes);
-  return ZSTD_decompress(plain.data(), plain.size(), block.data(), block.size()) == plain.size();
+  const size_t bytes = ZSTD_decompress(plain.data(), plain.size(), block.data(), block.size());
+  // The block is not to blame for that.
+  if (ZSTD_getErrorCode(bytes) == ZSTD_error_memory_allocation) throw std::bad_alloc();
+  return bytes == plain.size();
 }
 
 }  // namespace hvtrace::hvt

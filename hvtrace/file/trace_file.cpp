@@ -1,13 +1,13 @@
 #include "file/trace_file.hpp"
 
 #include <algorithm>
-#include <list>
 
 #include "base/error.hpp"
 #include "base/pool.hpp"
 #include "file/column_decoder.hpp"
 #include "file/definition_codec.hpp"
 #include "file/open_state.hpp"
+#include "file/side_blocks.hpp"
 #include "record/batch_builder.hpp"
 
 namespace hvtrace {
@@ -22,20 +22,22 @@ constexpr size_t kPieceRecords = 2048;
 
 }  // namespace
 
-// One pass over the file. Side blocks are opened when the stream reaches their first time and dropped when
-// they run out, so memory follows how many of them overlap, not how many there are.
+// One pass over the file.
 class TraceFile::Replay {
  public:
   Replay(TraceFile& trace, Sink& sink, const Window& window, BlockSink* copier = nullptr)
-      : trace_(trace), out_(sink), copier_(copier), window_(window) {
+      : trace_(trace),
+        out_(sink),
+        copier_(copier),
+        window_(window),
+        side_(side_blocks(), [this](const IndexEntry& block, hvt::DecodedBlock& memory, bool again) {
+          const std::span<const Event> events = trace_.events_for(window_, block, memory);
+          if (!again) note_context(events, false);
+          return in_window(events);
+        }) {
     trace_.read_stacks();
     // A copied block would lack the stacks that its samples refer to.
     if (!trace_.stacks_->empty()) copier_ = nullptr;
-    for (const IndexEntry& block : blocks()) {
-      if (block.header.type == BlockType::kSideEvents && touches_window(block)) unopened_.push_back(&block);
-    }
-    std::stable_sort(unopened_.begin(), unopened_.end(),
-                     [](auto* a, auto* b) { return a->header.first < b->header.first; });
   }
 
   bool step() {
@@ -50,12 +52,13 @@ class TraceFile::Replay {
       take_piece();
     } else if (next_block_ < blocks().size()) {
       take(blocks()[next_block_++]);
-    } else if (!weave_side_before(Nanos::max())) {
-      send();
+    } else if (side_.has_before(Nanos::max())) {
+      weave_side();
     } else {
-      send();
       send_context();
-      for (const SourceInfo& source : catalog_.sources()) out_.define(trace_.catalog_.status(source.id));
+      out_.send();
+      // In one batch, since each batch would copy the table of all ledgers.
+      for (const SourceInfo& source : catalog_.sources()) out_.stage(trace_.catalog_.status(source.id));
       out_.finish();
       // A merge keeps many files open, and reads only some at a time.
       trace_.file_.free_buffer();
@@ -67,14 +70,16 @@ class TraceFile::Replay {
   }
 
  private:
-  struct SideBlock {
-    hvt::DecodedBlock decoded;
-    std::span<const Event> left;
-  };
-
   const std::vector<IndexEntry>& blocks() const { return trace_.file_.blocks(); }
   bool touches_window(const IndexEntry& block) const {
     return Nanos{block.header.last} >= window_.from && Nanos{block.header.first} <= window_.to;
+  }
+  std::vector<const IndexEntry*> side_blocks() const {
+    std::vector<const IndexEntry*> found;
+    for (const IndexEntry& block : blocks()) {
+      if (block.header.type == BlockType::kSideEvents && touches_window(block)) found.push_back(&block);
+    }
+    return found;
   }
   void define(const IndexEntry& block) {
     trace_.read_definitions(block, [&](const Definition& definition) { out_.stage(definition); });
@@ -92,11 +97,14 @@ class TraceFile::Replay {
         open_.update(decoded_->events);
     } else if (copier_ != nullptr && copy(block)) {
       return;
+    } else if (type == BlockType::kEvents && window_.with_context && !builds_context) {
+      // It lies before the checkpoint, so only its spans can reach the window.
+      if (touches_window(block)) note_context(trace_.events_for(window_, block, fresh_piece()), false);
     } else if (type == BlockType::kEvents && (builds_context || touches_window(block)) &&
                believed(block, trace_.file_.read(block, content_))) {
       decoder_.emplace(block.header, content_, catalog_);
       decoding_ = &block;
-      builds_context_ = builds_context;
+      trace_.records_decoded_ += block.header.records;
     }
   }
 
@@ -107,7 +115,8 @@ class TraceFile::Replay {
     if (believed(*decoding_, in_order) && !decoded_->events.empty()) {
       ordered_until_ = decoded_->events.back().time;
       trace_.stacks_->restore(catalog_, decoded_->events);
-      unsent_ = take_window(decoded_->events, builds_context_);
+      note_context(decoded_->events, true);
+      unsent_ = in_window(decoded_->events);
     }
     if (!in_order || decoder_->done()) decoder_.reset();
   }
@@ -135,7 +144,7 @@ class TraceFile::Replay {
     if (block.header.type != BlockType::kEvents) return false;
     const Nanos last{block.header.last};
     inside_window_ = Nanos{block.header.first} >= window_.from && last <= window_.to;
-    if (!inside_window_ || next_side(last) != nullptr) return false;
+    if (!inside_window_ || side_.has_before(last)) return false;
     send_context();
     std::vector<uint32_t> counts;
     if (!file.read(block, trace_.content_) ||
@@ -158,69 +167,54 @@ class TraceFile::Replay {
     return window_.with_context ? found : nullptr;
   }
 
-  // Returns the part that is in the window, and notes what the part before it leaves open.
-  std::span<const Event> take_window(std::span<const Event> events, bool track_slices) {
+  std::span<const Event> before_window(std::span<const Event> events) const {
     const auto early = [&](const Event& event) { return event.time < window_.from; };
+    return {events.begin(), std::partition_point(events.begin(), events.end(), early)};
+  }
+
+  std::span<const Event> in_window(std::span<const Event> events) const {
     const auto in_time = [&](const Event& event) { return event.time <= window_.to; };
-    const auto first = std::partition_point(events.begin(), events.end(), early);
-    if (track_slices) open_.update({events.begin(), first});
-    for (auto event = events.begin(); window_.with_context && event != first; ++event) {
-      const bool span = catalog_.schema(event->schema).kind == EventKind::kSpan;
-      if (span && event->time + event->duration() > window_.from) running_spans_.push(*event);
-    }
-    return {first, std::partition_point(first, events.end(), in_time)};
+    events = events.subspan(before_window(events).size());
+    return {events.begin(), std::partition_point(events.begin(), events.end(), in_time)};
   }
 
-  // The side block with the earliest next event, if that is before `limit`.
-  SideBlock* next_side(Nanos limit) {
-    while (true) {
-      SideBlock* earliest = nullptr;
-      for (SideBlock& side : opened_) {
-        if (side.left.empty() || side.left.front().time >= limit) continue;
-        earliest = &side;
-        limit = side.left.front().time;
-      }
-      if (next_unopened_ == unopened_.size() || Nanos{unopened_[next_unopened_]->header.first} >= limit) {
-        return earliest;
-      }
-      if (earliest != nullptr) ++limit;
-      SideBlock& side = opened_.emplace_back();
-      if (trace_.read_events(*unopened_[next_unopened_++], side.decoded)) {
-        side.left = take_window(side.decoded.events, false);
-      }
+  // Notes what those before the window leave open.
+  void note_context(std::span<const Event> events, bool track_slices) {
+    if (!window_.with_context) return;
+    events = before_window(events);
+    if (track_slices) open_.update(events);
+    for (const Event& event : events) {
+      const bool span = catalog_.schema(event.schema).kind == EventKind::kSpan;
+      if (!span || event.time + event.duration() <= window_.from) continue;
+      if (!window_.linked_spans_only || hvt::is_linked_span(catalog_, event)) running_spans_.push(event);
     }
   }
 
-  // False if it stopped early, at the end of a side block, so that the block can be freed.
-  bool weave_side_before(Nanos limit) {
-    while (SideBlock* side = next_side(limit)) {
-      batch_.push_back(side->left.front());
-      side->left = side->left.subspan(1);
-      if (side->left.empty()) return false;
+  // Writes about a piece of the side events before `limit`. Returns how many.
+  size_t weave_side(Nanos limit = Nanos::max()) {
+    size_t count = 0;
+    for (std::span<const Event> taken; count < kPieceRecords && !(taken = side_.take_before(limit)).empty();
+         count += taken.size()) {
+      send_context();
+      out_.write(taken);
     }
-    return true;
+    return count;
   }
 
   void weave() {
-    if (next_side(unsent_.back().time) == nullptr) {
+    if (!side_.has_before(unsent_.back().time)) {
       send_context();
       out_.share(std::exchange(unsent_, {}), {decoded_, trace_.stacks_},
                  decoded_->events.capacity() * sizeof(Event) + decoded_->words.capacity() * sizeof(Word));
       return;
     }
-    for (; !unsent_.empty() && weave_side_before(unsent_.front().time); unsent_ = unsent_.subspan(1)) {
-      batch_.push_back(unsent_.front());
-    }
-    send();
-  }
-
-  void send() {
-    if (!batch_.empty()) {
+    // Ordered events go before side events of the same time.
+    for (size_t woven = 0; !unsent_.empty() && (woven += weave_side(unsent_.front().time)) < kPieceRecords;) {
+      const auto later = std::ranges::upper_bound(unsent_, side_.earliest(), {}, &Event::time);
       send_context();
-      out_.write(batch_);
-      batch_.clear();
+      out_.write({unsent_.begin(), later});
+      unsent_ = {later, unsent_.end()};
     }
-    opened_.remove_if([](const SideBlock& side) { return side.left.empty(); });
   }
 
   void send_context() {
@@ -247,16 +241,12 @@ class TraceFile::Replay {
   size_t next_block_ = 0;
   Nanos ordered_until_ = Nanos::min();
   const IndexEntry* decoding_ = nullptr;
-  bool builds_context_ = false;  // Whether that block does.
-  std::string content_;          // Of that block.
+  std::string content_;  // Of that block.
   std::optional<hvt::ColumnDecoder> decoder_;
   Pool<hvt::DecodedBlock> spare_blocks_{4};
   std::shared_ptr<hvt::DecodedBlock> decoded_;
   std::span<const Event> unsent_;  // Of decoded_.
-  std::vector<const IndexEntry*> unopened_;
-  size_t next_unopened_ = 0;
-  std::list<SideBlock> opened_;
-  std::vector<Event> batch_;
+  hvt::SideBlocks side_;
 };
 
 TraceFile::TraceFile(std::string path) : file_(std::move(path)) {
@@ -301,12 +291,23 @@ void TraceFile::read_stacks() {
 }
 
 bool TraceFile::read_events(const IndexEntry& block, hvt::DecodedBlock& out) {
+  records_decoded_ += block.header.records;
   if (file_.read(block, content_) && hvt::decode_columns(block.header, content_, catalog_, out)) {
     stacks_->restore(catalog_, out.events);
     return true;
   }
   damaged_.insert(block.offset);
   return false;
+}
+
+// Those of the block's events that matter to the window, and perhaps others. None if the block is damaged.
+std::span<const Event> TraceFile::events_for(const Window& window, const IndexEntry& block,
+                                             hvt::DecodedBlock& memory) {
+  if (const auto known = long_spans_.enough_for(block, window)) return *known;
+  if (!read_events(block, memory)) return {};
+  if (window.with_context && Nanos{block.header.first} < window.from)
+    long_spans_.learn(catalog_, block, memory.events);
+  return memory.events;
 }
 
 Window TraceFile::window(std::optional<Nanos> from, std::optional<Nanos> to) const {

@@ -6,18 +6,12 @@
 
 #include "file/block_file.hpp"
 #include "file/columns.hpp"
+#include "file/long_spans.hpp"
 #include "file/stack_table.hpp"
+#include "file/window.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace {
-
-// Events with from <= time <= to, on the trace's clock.
-struct Window {
-  Nanos from = -kNever;
-  Nanos to = kNever;
-  // Also gives what began earlier and still goes on at `from`: slices, spans and running threads.
-  bool with_context = false;
-};
 
 // A sink that keeps the file's ids, and so can take its blocks undecoded.
 class BlockSink : public Sink {
@@ -54,6 +48,8 @@ class TraceFile {
   bool complete() const { return file_.ended() && damaged_.empty(); }
   // The end of the last record.
   Nanos last_time() const;
+  // By all replays so far, for tests of how that grows.
+  uint64_t records_decoded() const { return records_decoded_; }
 
  private:
   class Replay;
@@ -61,11 +57,15 @@ class TraceFile {
   void read_definitions(const hvt::IndexEntry& block, const std::function<void(const Definition&)>& apply);
   void read_stacks();
   bool read_events(const hvt::IndexEntry& block, hvt::DecodedBlock& out);
+  std::span<const Event> events_for(const Window& window, const hvt::IndexEntry& block,
+                                    hvt::DecodedBlock& memory);
 
   hvt::BlockFile file_;
   Catalog catalog_;
   std::set<uint64_t> damaged_;  // By offset.
   std::string content_;
+  hvt::LongSpans long_spans_;
+  uint64_t records_decoded_ = 0;
   std::shared_ptr<hvt::StackReader> stacks_;  // Null before the first replay. Batches point into it.
 };
 

@@ -300,7 +300,7 @@ class TimelineBuilder final : public Consumer {
 Timeline read_timeline(const Trace& trace, const Overview& overview, Period window,
                        std::span<const Subject* const> subjects) {
   TimelineBuilder builder(trace, overview, window, subjects);
-  trace.play(builder, {window.start, window.end, true});
+  trace.play(builder, {window.start, window.end, true, true});
   return builder.take();
 }
 

@@ -222,6 +222,10 @@ int CommandLine::main(int argc, char** argv) {
     return 2;
   } catch (const OutputFile::ReaderGone&) {
     return 0;
+  } catch (const std::bad_alloc&) {
+    // Unwinding has freed what the command held.
+    inform("there is not enough memory; allow more (see `ulimit -v`), or work on a part of the input");
+    return 1;
   } catch (const std::exception& error) {
     inform(error.what());
     return 1;

@@ -18,6 +18,7 @@ class Aligner {
  public:
   Aligner(std::list<Stage>& stages, const std::string& match) : match_(match) {
     for (Stage& stage : stages) inputs_.push_back({&stage});
+    for (Input& input : inputs_) input.guests = guests_of(input);
     for (Input& input : inputs_) find_host(input);
   }
 
@@ -55,15 +56,23 @@ class Aligner {
     Input* host = nullptr;  // If trace-cmd recorded it as the guest of that one.
     std::optional<Aligned> aligned{};
     std::optional<Mentions> mentions{};
+    std::vector<FileClock::Guest> guests{};
   };
+
+  std::vector<FileClock::Guest> guests_of(const Input& host) const {
+    std::vector<uint64_t> others;
+    for (const Input& input : inputs_) {
+      if (&input != &host && input.stage->clock.trace_id != 0) others.push_back(input.stage->clock.trace_id);
+    }
+    const auto& find_guests = host.stage->clock.find_guests;
+    return find_guests && !others.empty() ? find_guests(others) : std::vector<FileClock::Guest>();
+  }
 
   void find_host(Input& guest) {
     for (Input& host : inputs_) {
-      const auto& find_guest = host.stage->clock.find_guest;
-      const auto found = &host != &guest && host.host != &guest && find_guest
-                             ? find_guest(guest.stage->clock.trace_id)
-                             : std::nullopt;
-      if (!found) continue;
+      const auto found =
+          std::ranges::find(host.guests, guest.stage->clock.trace_id, &FileClock::Guest::trace_id);
+      if (&host == &guest || host.host == &guest || found == host.guests.end()) continue;
       guest.host = &host;
       // trace-cmd names a guest by its vsock address unless it was told better.
       const bool named = !found->name.empty() && !parse_integer<uint32_t>(found->name);

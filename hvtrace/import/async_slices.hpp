@@ -1,6 +1,7 @@
 // Joins the halves of slices that belong to no thread, as Chrome JSON and FXT have them, into spans.
 #pragma once
 
+#include "base/text.hpp"
 #include "import/stage.hpp"
 
 namespace hvtrace::import {
@@ -25,7 +26,11 @@ class AsyncSlices {
         partner = half;
     }
     if (partner == last) {
-      if (waiting_.size() == kMaxWaiting) finish();
+      if (waiting_bytes_ > kMaxWaitingBytes) {
+        turned_away_ += waiting_.size();
+        add_waiting();
+      }
+      waiting_bytes_ += bytes_of(key, draft);
       waiting_.emplace(key, Half{record, draft});
       return;
     }
@@ -37,17 +42,22 @@ class AsyncSlices {
     joined_.add_all(begin.draft);
     joined_.add_all(end.draft);
     stage_.add(begin.record, joined_);
+    waiting_bytes_ -= bytes_of(key, partner->second.draft);
     waiting_.erase(partner);
   }
 
   // Halves that found no partner are kept as they are.
   void finish() {
-    for (const auto& [key, half] : waiting_) stage_.add(half.record, half.draft);
-    waiting_.clear();
+    add_waiting();
+    if (turned_away_ > 0) {
+      stage_.warn("too many async slices were open at once, so " + format_count(turned_away_) +
+                  " are kept as begins and ends, which pair by name and not by id");
+    }
   }
 
  private:
-  static constexpr size_t kMaxWaiting = 65'536;
+  // About 150,000 halves.
+  static constexpr size_t kMaxWaitingBytes = size_t{64} << 20;
   static constexpr size_t kMaxTried = 16;
 
   struct Half {
@@ -55,8 +65,21 @@ class AsyncSlices {
     Draft draft;
   };
 
+  // With its node in the map.
+  static size_t bytes_of(const std::string& key, const Draft& draft) {
+    return 160 + key.size() + draft.bytes();
+  }
+
+  void add_waiting() {
+    for (const auto& [key, half] : waiting_) stage_.add(half.record, half.draft);
+    waiting_.clear();
+    waiting_bytes_ = 0;
+  }
+
   Stage& stage_;
   std::multimap<std::string, Half> waiting_;
+  size_t waiting_bytes_ = 0;
+  uint64_t turned_away_ = 0;
   Draft joined_;
 };
 

@@ -76,13 +76,15 @@ class EventImporter {
     if (const auto number = parse_id(text)) return fold_id(*number);
     if (text.empty()) return -1;
     const auto next = static_cast<int32_t>((1U << 29) + made_up_ids_.size());
-    return made_up_ids_.try_emplace(std::string(text), next).first->second;
+    const auto [entry, is_new] = made_up_ids_.try_emplace(std::string(text), next);
+    if (is_new) stage_.count_name(text.size());
+    return entry->second;
   }
 
   std::string_view add_metadata(const JsonObject& event) {
     const Pid pid{id_for(event.text("pid"))};
     const std::string name(event.text("args.name").substr(0, kMaxNameBytes));
-    if (event.text("name") == "process_name" && !name.empty()) process_names_[pid] = name;
+    if (event.text("name") == "process_name" && !name.empty()) stage_.set_name(process_names_, pid, name);
     // PyTorch numbers its GPUs as processes from 0, and their streams as threads.
     if (event.text("name") == "thread_name" && pid > Pid{0} && !name.starts_with("stream ")) {
       stage_.name_thread(machine_, {Tid{id_for(event.text("tid"))}, pid, name});

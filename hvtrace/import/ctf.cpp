@@ -1,5 +1,6 @@
 // The Common Trace Format (LTTng, perf, Zephyr, barectf), through libbabeltrace2.
 #include <babeltrace2/babeltrace.h>
+#include <fcntl.h>
 
 #include <list>
 
@@ -8,6 +9,7 @@
 #include "base/text.hpp"
 #include "import/importers.hpp"
 #include "import/places.hpp"
+#include "import/stage_relay.hpp"
 
 namespace hvtrace::import {
 namespace {
@@ -289,6 +291,25 @@ void find_traces(const std::string& folder, int depth, std::vector<std::string>&
   }
 }
 
+// The library reads on for ever in a packet of metadata that is cut short. The limits of its child would end
+// that too, but only after seconds.
+void require_whole_metadata(const std::string& folder) {
+  constexpr size_t kContentBitsAt = 24;
+  constexpr size_t kPacketBitsAt = 28;
+  const std::string path = folder + "/metadata";
+  const uint64_t size = bytes_in(path);
+  const Fd file{::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+  std::string head(kPacketBitsAt + sizeof(uint32_t), '\0');
+  for (uint64_t offset = 0;
+       ::pread(file.get(), head.data(), head.size(), static_cast<off_t>(offset)) == std::ssize(head);) {
+    const uint32_t packet_bytes = load<uint32_t>(head, kPacketBitsAt) / 8;
+    if (load<uint32_t>(head, 0) != 0x75d11d57 || packet_bytes < head.size()) return;
+    if (offset + load<uint32_t>(head, kContentBitsAt) / 8 > size)
+      throw Error(path + " ends in the middle of a packet; copy it again");
+    offset += packet_bytes;
+  }
+}
+
 // The root cause, and the library's error is cleared.
 std::string library_error() {
   const Owned<const bt_error, bt_error_release> error{bt_current_thread_take_error()};
@@ -314,19 +335,8 @@ const bt_component_source* add_reader(bt_graph* graph, const bt_plugin* plugin, 
   return reader;
 }
 
-}  // namespace
-
-void import_ctf(Stage& stage) {
-  std::string path = stage.options().path;
-  // A file of the trace stands for its folder.
-  if (::access((path + "/.").c_str(), F_OK) != 0)
-    path = path.find('/') == std::string::npos ? "." : path.substr(0, path.rfind('/') + 1);
-  std::vector<std::string> folders;
-  find_traces(path, 0, folders);
-  if (folders.empty())
-    throw Error(
-        "a CTF trace is a folder with a file named metadata, and there is none; put that beside the data");
-
+// Runs in the child.
+void read_ctf(Stage& stage, const std::vector<std::string>& folders) {
   const bt_plugin* found = nullptr;
   if (bt_plugin_find("ctf", BT_FALSE, BT_FALSE, BT_TRUE, BT_TRUE, BT_FALSE, &found) !=
       BT_PLUGIN_FIND_STATUS_OK) {
@@ -355,6 +365,29 @@ void import_ctf(Stage& stage) {
     std::rethrow_exception(failure);
   }
   require(done);
+}
+
+}  // namespace
+
+void import_ctf(Stage& stage) {
+  std::string path = stage.options().path;
+  // A file of the trace stands for its folder.
+  if (::access((path + "/.").c_str(), F_OK) != 0)
+    path = path.find('/') == std::string::npos ? "." : path.substr(0, path.rfind('/') + 1);
+  std::vector<std::string> folders;
+  find_traces(path, 0, folders);
+  if (folders.empty())
+    throw Error(
+        "a CTF trace is a folder with a file named metadata, and there is none; put that beside the data");
+
+  Confinement limits{"libbabeltrace2"};
+  for (const std::string& folder : folders) {
+    require_whole_metadata(folder);
+    for (const std::string& name : list_folder(folder))
+      limits.input_bytes += bytes_in(std::string(folder).append("/").append(name));
+  }
+  // An event takes at least a bit.
+  read_confined(stage, limits, 8 * limits.input_bytes, [&](Stage& its_own) { read_ctf(its_own, folders); });
 }
 
 }  // namespace hvtrace::import

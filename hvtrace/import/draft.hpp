@@ -32,6 +32,10 @@ class Draft {
   EventKind kind() const { return kind_; }
   const std::string& category() const { return category_; }
   const std::string& name() const { return name_; }
+  // Roughly the memory that a copy takes.
+  size_t bytes() const {
+    return sizeof *this + 2 * key_.size() + text_.size() + fields_.size() * sizeof(Entry);
+  }
   bool was_cut() const { return was_cut_; }
   // Empty if there is no such field, or it has text where `text` is false, or the reverse.
   std::optional<Value> find(std::string_view name, bool text) const;

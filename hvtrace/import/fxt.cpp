@@ -45,10 +45,13 @@ class FxtImporter {
         if (!provider_->rate.valid()) throw Error("its tick rate is impossible; record it again");
         return;
       case fxt::kString:
-        provider_->strings[bits(header, 16, 30)] = body.text(bits(header, 32, 46));
+        // One byte more than a record keeps, so that the cut is noticed.
+        stage_.set_name(provider_->strings, bits(header, 16, 30),
+                        body.text(bits(header, 32, 46)).substr(0, kMaxStringBytes + 1));
         return;
       case fxt::kThread:
-        provider_->threads[bits(header, 16, 23)] = thread(0, body);
+        if (provider_->threads.insert_or_assign(bits(header, 16, 23), thread(0, body)).second)
+          stage_.count_name(0);
         return;
       case fxt::kEvent:
         return add_event(header, body);
@@ -93,8 +96,11 @@ class FxtImporter {
 
   void add_metadata(Word header) {
     const uint64_t type = bits(header, 16, 19);
-    if (type == fxt::kProviderInfo || type == fxt::kProviderSection)
-      provider_ = &providers_[bits(header, 20, 51)];
+    if (type == fxt::kProviderInfo || type == fxt::kProviderSection) {
+      const auto [entry, is_new] = providers_.try_emplace(bits(header, 20, 51));
+      if (is_new) stage_.count_name(sizeof(Provider));
+      provider_ = &entry->second;
+    }
     if (type != fxt::kProviderEvent || bits(header, 52, 55) != 0) return;
     // It has no time of its own, and follows its provider's last record.
     overflowed_ = !latest_;
@@ -220,11 +226,16 @@ class FxtImporter {
     const std::string name(string(bits(header, 24, 39), body).substr(0, kMaxNameBytes));
     draft_.start("", "", EventKind::kInstant);
     add_arguments(bits(header, 40, 43), body);
-    if (bits(header, 16, 23) == fxt::kProcessObject) processes_[Pid{id}] = name;
+    if (bits(header, 16, 23) == fxt::kProcessObject) stage_.set_name(processes_, Pid{id}, name);
     if (bits(header, 16, 23) != fxt::kThreadObject) return;
     const auto owner = draft_.find("process", false);
     stage_.name_thread(machine_, {Tid{id}, owner ? Pid{fold_id(owner->slot)} : kNoPid, name});
-    threads_[Tid{id}] = name;
+    stage_.set_name(threads_, Tid{id}, name);
+  }
+
+  std::string_view name_of(Tid tid) const {
+    const auto found = threads_.find(tid);
+    return found != threads_.end() ? found->second : std::string_view();
   }
 
   void add_scheduling(Word header, Cursor& body) {
@@ -238,7 +249,7 @@ class FxtImporter {
         stage_.lane(stage_.source(machine_, "kernel", SourceRole::kKernel), {LaneKind::kCpu, "", cpu});
     if (type == kWakeup) {
       draft_.start("sched", "sched_waking", EventKind::kInstant);
-      draft_.add_text("comm", threads_[first]);
+      draft_.add_text("comm", name_of(first));
       draft_.add("pid", FieldType::kInt, raw(first));
       draft_.add("prio", FieldType::kInt, 0);
       draft_.add("target_cpu", FieldType::kInt, cpu);
@@ -246,9 +257,9 @@ class FxtImporter {
     }
     const Tid next = running_[cpu] =
         type == kOldSwitch ? thread(bits(header, 36, 43), body).tid : Tid{fold_id(body.word())};
-    start_zircon_switch(draft_, {first, threads_[first], type == kOldSwitch ? bits(header, 44, 51) : 0},
+    start_zircon_switch(draft_, {first, name_of(first), type == kOldSwitch ? bits(header, 44, 51) : 0},
                         type == kOldSwitch ? bits(header, 24, 27) : bits(header, 36, 39),
-                        {next, threads_[next], type == kOldSwitch ? bits(header, 52, 59) : 0});
+                        {next, name_of(next), type == kOldSwitch ? bits(header, 52, 59) : 0});
     if (type == kSwitch) add_arguments(bits(header, 16, 19), body);
     stage_.add({time, lane, {}, first}, draft_);
   }

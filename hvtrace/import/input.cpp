@@ -114,6 +114,7 @@ void ByteStream::fill(size_t bytes) {
   int code = Z_OK;
   ::gzerror(file_.get(), &code);
   if (got < 0 && code == Z_ERRNO) throw_errno("cannot be read", "check its name");
+  if (got < 0 && code == Z_MEM_ERROR) throw std::bad_alloc();
   if (got < 0) throw Error("its gzip data is damaged; copy it again");
   buffer_.resize(had + static_cast<size_t>(got));
   ended_ = static_cast<unsigned>(got) < wanted;

@@ -16,7 +16,35 @@ constexpr size_t kMaxMembers = 1024;
 constexpr size_t kMaxKeyBytes = 1024;
 constexpr size_t kMaxJsonDepth = 256;
 
-// RapidJSON's input stream, over a window that `refill` replaces when it runs out.
+// RapidJSON holds a whole string or number in memory, so it is shown only this much of a string. An escape
+// takes at most 6 bytes for each that it stands for, so that is still more than a record keeps.
+constexpr size_t kShownStringBytes = 6 * (kMaxStringBytes + 2);
+// A pair of surrogates.
+constexpr size_t kLongestEscape = 12;
+// No string that is shown has so many in a row.
+constexpr size_t kMaxDigits = 32'768;
+static_assert(kMaxDigits > kShownStringBytes + kLongestEscape);
+
+// Of the character or escape that a string's text goes on with.
+size_t bytes_of_character(std::string_view text) {
+  if (text.front() != '\\') return 1;
+  if (text.size() < 4 || text[1] != 'u') return 2;
+  const bool high_surrogate = (text[2] == 'd' || text[2] == 'D') &&
+                              std::string_view("89abAB").find(text[3]) != std::string_view::npos;
+  return high_surrogate ? kLongestEscape : 6;
+}
+
+// RapidJSON's own allocator gives null when memory runs out, and RapidJSON then writes there.
+struct CheckedAllocator : rapidjson::CrtAllocator {
+  void* Realloc(void* old, size_t old_bytes, size_t bytes) {
+    void* memory = CrtAllocator::Realloc(old, old_bytes, bytes);
+    if (memory == nullptr && bytes > 0) throw std::bad_alloc();
+    return memory;
+  }
+};
+
+// RapidJSON's input stream: a line, or a window on `more` that moves on when it runs out. What comes from
+// `more` may be of any length, so its strings are shortened. It ends at a number that is too long.
 class Stream {
  public:
   using Ch = char;
@@ -24,10 +52,9 @@ class Stream {
   Stream(std::string_view window, ByteStream* more) : window_(window), more_(more) {}
 
   char Peek() {
-    if (next_ == window_.size() && more_ != nullptr) {
-      more_->skip(next_);
-      before_ += std::exchange(next_, 0);
-      window_ = more_->peek(1);
+    if (next_ == window_.size() && more_ != nullptr) [[unlikely]] {
+      if (std::exchange(string_is_cut_, false)) skip_rest_of_string();
+      move_window(1);
     }
     return next_ < window_.size() ? window_[next_] : '\0';
   }
@@ -35,6 +62,13 @@ class Stream {
     const char byte = Peek();
     next_ += next_ < window_.size() ? 1U : 0U;
     lines += byte == '\n' ? 1 : 0;
+    digits_ = byte >= '0' && byte <= '9' ? digits_ + 1 : 0;
+    if (digits_ > kMaxDigits && more_ != nullptr) [[unlikely]] {
+      number_is_too_long = true;
+      window_ = window_.substr(0, next_);
+      more_ = nullptr;
+    }
+    if (byte == '"' && more_ != nullptr && Tell() > string_end_) measure_string();
     return byte;
   }
   size_t Tell() const { return before_ + next_; }
@@ -46,12 +80,49 @@ class Stream {
   static size_t PutEnd(char* /*begin*/) { return 0; }
 
   uint64_t lines = 0;
+  bool number_is_too_long = false;
 
  private:
+  void move_window(size_t least_bytes) {
+    more_->skip(next_);
+    before_ += std::exchange(next_, 0);
+    window_ = more_->peek(least_bytes);
+  }
+
+  // After an opening quote. If the string is too long, the window is made to end between two characters.
+  void measure_string() {
+    if (window_.size() - next_ < kShownStringBytes + kLongestEscape)
+      move_window(kShownStringBytes + kLongestEscape);
+    size_t at = next_;
+    while (at < window_.size() && window_[at] != '"' && at - next_ < kShownStringBytes)
+      at += bytes_of_character(window_.substr(at));
+    string_end_ = before_ + at + 1;
+    string_is_cut_ = at < window_.size() && window_[at] != '"';
+    if (string_is_cut_) window_ = window_.substr(0, at);
+  }
+
+  // Stops at the closing quote, or at a line end, which the parser then refuses.
+  void skip_rest_of_string() {
+    bool escaped = false;
+    const auto ends_string = [&](char byte) {
+      const bool ends = byte == '\n' || (byte == '"' && !escaped);
+      escaped = byte == '\\' && !escaped;
+      return ends;
+    };
+    do {
+      move_window(1);
+      while (next_ < window_.size() && !ends_string(window_[next_])) ++next_;
+    } while (next_ == window_.size() && !window_.empty());
+    string_end_ = Tell() + 1;
+  }
+
   std::string_view window_;
   ByteStream* more_;
   size_t next_ = 0;
   size_t before_ = 0;
+  size_t string_end_ = 0;  // Tell() after the closing quote of the latest string.
+  bool string_is_cut_ = false;
+  size_t digits_ = 0;  // In a row, up to here.
 };
 
 }  // namespace
@@ -128,7 +199,7 @@ class JsonObject::Collector : public rapidjson::BaseReaderHandler<rapidjson::UTF
     if (object_->size_ == kMaxMembers) return true;
     if (object_->size_ == object_->members_.size()) object_->members_.emplace_back();
     Member& member = object_->members_[object_->size_++];
-    member.key = key_;
+    member.key.assign(key_, 0, kMaxKeyBytes);
     member.type = type;
     member.text = text;
     return true;
@@ -145,13 +216,14 @@ struct JsonReader::Parser {
   std::string_view parse(Stream& stream, JsonObject& object) {
     collector.start(object);
     const rapidjson::ParseErrorCode code = reader.Parse<kFlags>(stream, collector).Code();
+    if (stream.number_is_too_long) return "It has more than 32,768 digits in a row";
     if (code == rapidjson::kParseErrorNone) return {};
     if (code == rapidjson::kParseErrorTermination) return "It is nested more than 256 deep";
     const std::string_view sentence = rapidjson::GetParseError_En(code);
     return sentence.substr(0, sentence.size() - 1);
   }
 
-  rapidjson::Reader reader;
+  rapidjson::GenericReader<rapidjson::UTF8<>, rapidjson::UTF8<>, CheckedAllocator> reader;
   JsonObject::Collector collector;
 };
 

@@ -84,7 +84,7 @@ class KtraceImporter {
   }
 
   void add_name(uint32_t table, uint32_t id, uint32_t owner, std::string_view name) {
-    names_[{table, id}] = name;
+    stage_.set_name(names_, std::pair(table, id), name);
     if (table == kThreadName)
       stage_.name_thread(machine_, {Tid{fold_id(id)}, Pid{fold_id(owner)}, std::string(name)});
     if (table == kProcessName)

@@ -1,10 +1,9 @@
 #include "import/spool.hpp"
 
-#include <fcntl.h>
 #include <zstd.h>
 
-#include "base/error.hpp"
-#include "base/files.hpp"
+#include <algorithm>
+#include <new>
 
 namespace hvtrace::import {
 namespace {
@@ -24,18 +23,6 @@ struct FrameHeader {
 
 size_t payload_words(const Word* record) { return static_cast<uint16_t>(record[3] >> 32); }
 
-std::string temporary_folder() {
-  const char* chosen = std::getenv("TMPDIR");
-  // /tmp is often memory.
-  return chosen != nullptr && *chosen != '\0' ? chosen
-         : ::access("/var/tmp", W_OK) == 0    ? "/var/tmp"
-                                              : "/tmp";
-}
-
-[[noreturn]] void fail() {
-  throw_errno("cannot be sorted in " + temporary_folder(), "set TMPDIR to a folder with free space");
-}
-
 }  // namespace
 
 Spool::Spool(size_t buffer_bytes) : buffer_words_(buffer_bytes / sizeof(Word)) {}
@@ -51,13 +38,8 @@ void Spool::add(const Staged& record, std::span<const Word> payload) {
 }
 
 void Spool::write_frame(std::vector<Word>& frame) {
-  if (!file_) {
-    std::string path = temporary_folder() + "/hvtrace-XXXXXX";
-    file_.reset(::mkostemp(path.data(), O_CLOEXEC));
-    if (!file_) fail();
-    ::unlink(path.c_str());
-    packer_.reset(ZSTD_createCCtx(), ZSTD_freeCCtx);
-  }
+  if (!packer_) packer_.reset(ZSTD_createCCtx(), ZSTD_freeCCtx);
+  if (!packer_) throw std::bad_alloc();
   const size_t bytes = frame.size() * sizeof(Word);
   stored_.resize(sizeof(FrameHeader) + ZSTD_compressBound(bytes));
   const size_t packed = ZSTD_compressCCtx(packer_.get(), stored_.data() + sizeof(FrameHeader),
@@ -65,8 +47,7 @@ void Spool::write_frame(std::vector<Word>& frame) {
   if (ZSTD_isError(packed) != 0) throw std::bad_alloc();
   const FrameHeader header{static_cast<uint32_t>(packed), static_cast<uint32_t>(frame.size())};
   std::memcpy(stored_.data(), &header, sizeof header);
-  if (!write_all(file_.get(), {stored_.data(), sizeof header + packed})) fail();
-  size_ += sizeof header + packed;
+  file_.append({stored_.data(), sizeof header + packed});
   frame.clear();
 }
 
@@ -75,7 +56,7 @@ void Spool::spill() {
   const auto earlier = [](const Key& a, const Key& b) { return a.stamp < b.stamp; };
   if (!std::is_sorted(keys_.begin(), keys_.end(), earlier))
     std::stable_sort(keys_.begin(), keys_.end(), earlier);
-  if (runs_.empty() || keys_.front().stamp < runs_.back().last) runs_.push_back({size_});
+  if (runs_.empty() || keys_.front().stamp < runs_.back().last) runs_.push_back({file_.size()});
   Run& run = runs_.back();
   std::vector<Word> frame;
   for (const Key& key : keys_) {
@@ -84,7 +65,7 @@ void Spool::spill() {
     frame.insert(frame.end(), record + 1, record + kHeadWords + payload_words(record));
     if (frame.size() >= kFrameWords || &key == &keys_.back()) write_frame(frame);
   }
-  run.end = size_;
+  run.end = file_.size();
   words_.clear();
   keys_.clear();
 }
@@ -95,25 +76,21 @@ void Spool::seal() {
   keys_ = std::vector<Key>();
   packer_.reset();
   unpacker_.reset(ZSTD_createDCtx(), ZSTD_freeDCtx);
+  if (!unpacker_) throw std::bad_alloc();
 }
 
 bool Spool::advance(Reader& reader) {
   if (reader.next == reader.frame.size()) {
     if (reader.offset == reader.end) return false;
-    const auto read = [&](void* into, size_t bytes) {
-      if (::pread(file_.get(), into, bytes, static_cast<off_t>(reader.offset)) != static_cast<ssize_t>(bytes))
-        fail();
-      reader.offset += bytes;
-    };
     FrameHeader header{};
-    read(&header, sizeof header);
+    file_.read(reader.offset, &header, sizeof header);
     stored_.resize(header.stored_bytes);
-    read(stored_.data(), stored_.size());
+    file_.read(reader.offset, stored_.data(), stored_.size());
     reader.frame.resize(header.words);
     const size_t bytes = header.words * sizeof(Word);
     if (ZSTD_decompressDCtx(unpacker_.get(), reader.frame.data(), bytes, stored_.data(), stored_.size()) !=
         bytes)
-      fail();
+      file_.fail();
     reader.next = 0;
   }
   const Word* record = &reader.frame[reader.next];

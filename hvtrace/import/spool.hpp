@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/handles.hpp"
+#include "file/spill_file.hpp"
 #include "import/sorted_records.hpp"
 
 struct ZSTD_CCtx_s;
@@ -68,8 +68,7 @@ class Spool final : public SortedRecords {
   size_t buffer_words_;
   std::vector<Word> words_;
   std::vector<Key> keys_;
-  Fd file_;
-  uint64_t size_ = 0;
+  SpillFile file_{"cannot be sorted"};
   std::vector<Run> runs_;
   std::shared_ptr<ZSTD_CCtx_s> packer_;
   std::shared_ptr<ZSTD_DCtx_s> unpacker_;

@@ -11,6 +11,8 @@ constexpr uint64_t kReportedRejections = 10;
 constexpr size_t kMaxMachines = 4096;
 // Past kMaxSchemasPerSource, new names share a few schemas. This many are room for those.
 constexpr size_t kSpareSchemas = 4096;
+// Of a table, without its text.
+constexpr size_t kBytesOfEntry = 96;
 
 void require_room(size_t used, size_t limit, const char* what) {
   if (used >= limit)
@@ -47,7 +49,8 @@ SourceId Stage::source(MachineId machine, std::string_view name, SourceRole role
 }
 
 LaneId Stage::lane(SourceId source, const LaneSpec& spec, int64_t key) {
-  const auto [entry, is_new] = lanes_by_spec_.try_emplace({source, key, spec.kind, spec.cpu, spec.name});
+  const auto [entry, is_new] =
+      lanes_by_spec_.try_emplace({source, key, spec.kind, spec.cpu, spec.name.substr(0, kMaxNameBytes)});
   if (is_new) {
     require_room(lanes.size(), kMaxLanes, "threads, CPUs and queues");
     entry->second = static_cast<LaneId>(lanes.size());
@@ -56,19 +59,32 @@ LaneId Stage::lane(SourceId source, const LaneSpec& spec, int64_t key) {
   return entry->second;
 }
 
+void Stage::count_name(size_t bytes) {
+  names_bytes_ += kBytesOfEntry + bytes;
+  if (names_bytes_ > kMaxNamesBytes)
+    throw Error("its names of events, fields and threads take more than " + format_size(kMaxNamesBytes) +
+                "; merge a part of it");
+}
+
 SchemaId Stage::add_schema(Schema schema) {
+  // The key by which it is found has its names again.
+  size_t bytes = sizeof schema + 2 * (schema.category.size() + schema.name.size());
+  for (const Field& field : schema.fields) bytes += sizeof field + 2 * field.name.size();
+  count_name(bytes);
   schemas.push_back(std::move(schema));
   return static_cast<SchemaId>(schemas.size() - 1);
 }
 
 void Stage::name_thread(MachineId machine, const ThreadName& thread, Stamp since) {
-  const auto [entry, is_new] = threads_.try_emplace(thread_key(machine, thread.tid), thread);
-  if (!is_new && entry->second == thread) return;
-  entry->second = thread;
-  namings.push_back({since,
-                     {machine,
-                      {thread.tid, thread.pid, thread.name.substr(0, kMaxNameBytes), thread.parent,
-                       thread.cgroup.substr(0, kMaxNameBytes)}}});
+  ThreadName kept{thread.tid, thread.pid, thread.name.substr(0, kMaxNameBytes), thread.parent,
+                  thread.cgroup.substr(0, kMaxNameBytes)};
+  const auto [entry, is_new] = threads_.try_emplace(thread_key(machine, thread.tid));
+  if (!is_new && entry->second == kept) return;
+  const size_t before = names_bytes_;
+  count_name((is_new ? sizeof kept : 0) + 2 * (kept.name.size() + kept.cgroup.size()));
+  thread_names_bytes_ += names_bytes_ - before;
+  entry->second = kept;
+  namings.push_back({since, {machine, std::move(kept)}});
 }
 
 // As with a live source, a reading may lie up to an eighth of a period before the one it follows.
@@ -110,7 +126,7 @@ Stamp Stage::keep_in_order(uint32_t writer, LaneId lane, Stamp stamp) {
 }
 
 void Stage::add(const Staged& record, std::span<const Word> payload) {
-  spool_.add(record, payload);
+  relay_ ? relay_(record, payload) : spool_.add(record, payload);
   first_ = std::min(first_, record.stamp);
   last_ = std::max(last_, record.stamp);
   if (raw(record.schema) <= raw(Marker::kDetach)) return;
@@ -126,6 +142,7 @@ void Stage::expect(uint64_t records, Stamp first, Stamp last) {
 void Stage::forget_thread_names() {
   threads_.clear();
   namings.clear();
+  names_bytes_ -= std::exchange(thread_names_bytes_, 0);
 }
 
 void Stage::add_values(const Staged& record, std::span<const Value> values) {

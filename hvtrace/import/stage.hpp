@@ -16,8 +16,11 @@ namespace hvtrace::import {
 struct FileClock {
   // trace-cmd's record of a guest.
   struct Guest {
+    uint64_t trace_id = 0;
     std::string name;
     std::vector<Tid> vcpu_threads;
+
+    static void members(auto& self, auto&& visit) { visit(self.trace_id, self.name, self.vcpu_threads); }
   };
 
   std::optional<Rate> rate = Rate{};  // Empty if it does not say.
@@ -29,24 +32,31 @@ struct FileClock {
 
   uint64_t trace_id = 0;
   bool shifted_to_host = false;
-  std::function<std::optional<Guest>(uint64_t trace_id)> find_guest{};
+  // Those of its guests that have one of these trace ids. It reads the file again.
+  std::function<std::vector<Guest>(const std::vector<uint64_t>& trace_ids)> find_guests{};
 };
 
 // Its ids are its own, and dense. A source's first lane is for markers, and the first schemas are theirs.
 class Stage {
  public:
-  static constexpr size_t kMaxLanes = size_t{1} << 17;
-  static constexpr size_t kMaxSources = 16'384;
+  static constexpr size_t kMaxLanes = size_t{1} << 19;
+  static constexpr size_t kMaxSources = size_t{1} << 17;
+  // For schemas, and all names that an importer keeps.
+  static constexpr size_t kMaxNamesBytes = size_t{512} << 20;
 
   struct Source {
     SourceInfo info;
     LaneId markers;
     // What the input says became of its records, apart from those that it holds.
     SourceStatus status{.ending = Ending::kStopped};
+
+    static void members(auto& self, auto&& visit) { visit(self.info, self.markers, self.status); }
   };
   struct Naming {
     Stamp since;
     ThreadInfo info;
+
+    static void members(auto& self, auto&& visit) { visit(self.since, self.info); }
   };
 
   Stage(InputOptions options, Warn warn);
@@ -64,6 +74,16 @@ class Stage {
   SourceId add_source(SourceInfo info);
   SchemaId add_schema(Schema schema);
   void name_thread(MachineId machine, const ThreadName& thread, Stamp since = Stamp{-kNever.count()});
+
+  // For an importer's own tables: a new entry with so many bytes of text, or a name to keep under a key.
+  // Both throw Error past kMaxNamesBytes.
+  void count_name(size_t bytes);
+  template <class Table, class Key>
+  void set_name(Table& table, const Key& key, std::string_view name) {
+    const auto [entry, is_new] = table.try_emplace(key);
+    if (is_new || name.size() > entry->second.capacity()) count_name(name.size());
+    entry->second = name;
+  }
 
   // Undoes the wrapping of --bits: call it in the file's order. Empty if the reading is out of range.
   std::optional<Stamp> unwrap(uint64_t reading);
@@ -113,6 +133,8 @@ class Stage {
   std::function<void()> on_progress;  // Called every few thousand records.
 
  private:
+  friend class StageRelay;
+
   struct Writer {
     Stamp last{-kNever.count()};
     int64_t shift = 0;
@@ -124,6 +146,7 @@ class Stage {
   InputOptions options_;
   Warn warn_;
   Spool spool_;
+  std::function<void(const Staged&, std::span<const Word>)> relay_;  // If set, it stands in for the spool.
   std::unique_ptr<SortedRecords> in_place_;
   std::map<std::tuple<MachineId, Pid, std::string>, SourceId> sources_by_name_;
   std::map<std::tuple<SourceId, int64_t, LaneKind, uint32_t, std::string>, LaneId> lanes_by_spec_;
@@ -136,6 +159,8 @@ class Stage {
   uint64_t rejected_ = 0;
   std::vector<std::string> rejections_;
   uint64_t cut_ = 0;
+  size_t names_bytes_ = 0;
+  size_t thread_names_bytes_ = 0;  // A part of those.
   Stamp first_{kNever.count()};
   Stamp last_{-kNever.count()};
 };

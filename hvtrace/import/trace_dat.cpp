@@ -7,7 +7,9 @@
 #include "base/text.hpp"
 #include "import/importers.hpp"
 #include "import/places.hpp"
+#include "import/stage_relay.hpp"
 #include "sources/kernel/tracepoint.hpp"
+#include "wire/codec.hpp"
 
 // trace-cmd.h does not compile as C++, and leaves out the last five, which the library exports.
 extern "C" {
@@ -153,42 +155,36 @@ bool counts_ticks(tracecmd_input* buffer) {
   return name == "uptime" || (!converted && (name == "x86-tsc" || name == "counter" || name == "ppc-tb"));
 }
 
-void describe(const std::shared_ptr<tracecmd_input>& file, Stage& stage) {
+void describe(tracecmd_input* file, Stage& stage) {
   SystemInfo& system = stage.machines[raw(stage.machine())].system;
-  system.cpus = static_cast<uint32_t>(tracecmd_cpus(file.get()));
-  const char* uname = tracecmd_get_uname(file.get());
+  system.cpus = static_cast<uint32_t>(tracecmd_cpus(file));
+  const char* uname = tracecmd_get_uname(file);
   if (const auto words = split(uname != nullptr ? uname : "", " \n"); words.size() == 4) {
     system.release = words[2];
     system.architecture = words[3];
   }
-  stage.clock.trace_id = tracecmd_get_traceid(file.get());
+  stage.clock.trace_id = tracecmd_get_traceid(file);
   // It fails if the file has no samples to shift its times by.
-  stage.clock.shifted_to_host = tracecmd_enable_tsync(file.get(), true) == 0;
-  stage.clock.find_guest = [file](uint64_t trace_id) -> std::optional<FileClock::Guest> {
-    const char* name = nullptr;
-    int vcpus = 0;
-    const int* threads = nullptr;
-    if (trace_id == 0 || tracecmd_get_guest_cpumap(file.get(), trace_id, &name, &vcpus, &threads) != 0)
-      return {};
-    FileClock::Guest guest{name != nullptr ? name : "", {}};
-    for (int vcpu = 0; vcpu < vcpus; ++vcpu) guest.vcpu_threads.push_back(Tid{threads[vcpu]});
-    return guest;
-  };
+  stage.clock.shifted_to_host = tracecmd_enable_tsync(file, true) == 0;
 }
 
-}  // namespace
-
-void import_trace_dat(Stage& stage) {
+Owned<tracecmd_input, tracecmd_close> open_trace_dat(const std::string& path) {
   tep_set_loglevel(TEP_LOG_NONE);
   tracecmd_set_loglevel(TEP_LOG_NONE);
-  tracecmd_input* opened = tracecmd_open(stage.options().path.c_str(), kLoadNoPlugins);
-  if (opened == nullptr) explain_refusal(stage.options().path);
-  const std::shared_ptr<tracecmd_input> file(opened, tracecmd_close);
+  Owned<tracecmd_input, tracecmd_close> file{tracecmd_open(path.c_str(), kLoadNoPlugins)};
+  if (!file) explain_refusal(path);
+  return file;
+}
+
+// Runs in the child.
+void read_trace_dat(Stage& stage) {
+  // The child's end frees it. Closing it can crash where a damaged file was read well enough.
+  tracecmd_input* opened = open_trace_dat(stage.options().path).release();
   if (tep_is_file_bigendian(tracecmd_get_tep(opened))) {
     throw Error(
         "it is from a big-endian machine; print it with `trace-cmd report`, and merge that with --pattern");
   }
-  describe(file, stage);
+  describe(opened, stage);
   std::optional<bool> in_ticks;
   const auto read = [&](tracecmd_input* buffer, const std::string& name) {
     const uint64_t before = stage.records();
@@ -207,6 +203,46 @@ void import_trace_dat(Stage& stage) {
     read(buffer.get(), "kernel " + name);
   }
   if (in_ticks == true) stage.clock.rate.reset();
+}
+
+// The library cannot list a file's guests, only look one up.
+std::vector<FileClock::Guest> guests_in(const std::string& path, const Confinement& limits,
+                                        const std::vector<uint64_t>& trace_ids) {
+  using Message = std::variant<FileClock::Guest>;
+  const auto look_up = [&](const Send& send) {
+    tracecmd_input* file = open_trace_dat(path).release();
+    for (const uint64_t trace_id : trace_ids) {
+      const char* name = nullptr;
+      int vcpus = 0;
+      const int* threads = nullptr;
+      if (tracecmd_get_guest_cpumap(file, trace_id, &name, &vcpus, &threads) != 0) continue;
+      FileClock::Guest guest{trace_id, name != nullptr ? name : "", {}};
+      for (int vcpu = 0; vcpu < vcpus; ++vcpu) guest.vcpu_threads.push_back(Tid{threads[vcpu]});
+      send(codec::encode(Message(std::move(guest))));
+    }
+  };
+  std::vector<FileClock::Guest> guests;
+  try {
+    run_confined(limits, look_up, [&](std::string_view bytes) {
+      for (Message& message : codec::decode_all<Message>(bytes))
+        guests.push_back(std::get<0>(std::move(message)));
+    });
+  } catch (const Error& error) {
+    throw Error("'" + path + "': " + error.what());
+  }
+  return guests;
+}
+
+}  // namespace
+
+void import_trace_dat(Stage& stage) {
+  const std::string& path = stage.options().path;
+  const Confinement limits{"libtracecmd", bytes_in(path)};
+  // Even compressed, a record's time takes more than an eighth of a bit.
+  read_confined(stage, limits, 64 * limits.input_bytes, read_trace_dat);
+  stage.clock.find_guests = [path, limits](const std::vector<uint64_t>& trace_ids) {
+    return guests_in(path, limits, trace_ids);
+  };
 }
 
 }  // namespace hvtrace::import

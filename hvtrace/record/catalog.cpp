@@ -6,6 +6,10 @@
 namespace hvtrace {
 namespace {
 
+// New threads have consecutive ids. This many share a part of the table, so that a burst duplicates few
+// parts.
+constexpr uint64_t kThreadsInARun = 64;
+
 void require(bool holds, const char* what) {
   if (!holds) throw Error(std::string("bad definition of a ") + what);
 }
@@ -47,7 +51,7 @@ void Catalog::apply(const Definition& definition) {
                  [&](const ThreadInfo& info) {
                    require(raw(info.machine) < machines_->size(), "thread");
                    const uint64_t key = thread_key(info.machine, info.thread.tid);
-                   auto& shard = threads_.edit()[key % kThreadShards].edit();
+                   auto& shard = threads_.edit()[key / kThreadsInARun % kThreadShards].edit();
                    if (info.thread.withdrawn()) {
                      shard.erase(key);
                    } else {
@@ -96,7 +100,7 @@ size_t Catalog::bytes_apart_from(const Catalog& other) const {
 
 const ThreadName* Catalog::thread(MachineId machine, Tid tid) const {
   const uint64_t key = thread_key(machine, tid);
-  const ThreadShard& shard = (*threads_)[key % kThreadShards];
+  const ThreadShard& shard = (*threads_)[key / kThreadsInARun % kThreadShards];
   const auto found = shard->find(key);
   return found == shard->end() ? nullptr : &found->second;
 }

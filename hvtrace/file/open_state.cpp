@@ -57,6 +57,17 @@ void OpenState::update(std::span<const Event> events) {
   }
 }
 
+void OpenState::forget_ended_programs() {
+  std::vector<StackId> ended;
+  slices_.for_each_open([&](const auto& slice) {
+    const Event begin = slice.note.event.get();
+    const SourceInfo& source = catalog_.source_of(begin.lane);
+    if (source.pid != kNoPid && catalog_.status(source.id).ending != Ending::kRunning)
+      ended.push_back(stack_of(catalog_, begin));
+  });
+  for (const StackId stack : ended) slices_.abandon(stack);
+}
+
 std::span<const Event> OpenState::events() {
   std::vector<const Kept*> all;
   slices_.for_each_open([&](const auto& slice) { all.push_back(&slice.note); });

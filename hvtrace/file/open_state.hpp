@@ -15,6 +15,8 @@ class OpenState {
   explicit OpenState(const Catalog& catalog) : catalog_(catalog), slices_(catalog) {}
 
   void update(std::span<const Event> events);
+  // Gives up the slices of programs that have ended, for a stream whose statuses follow their records.
+  void forget_ended_programs();
   // In order of time, and for equal times in the stream's order. Valid until the next call.
   std::span<const Event> events();
 

@@ -41,6 +41,8 @@ Result enqueue(Result (*call)(cl_command_queue, Arguments...), const char* opera
 
   traced->device->prepare();
   Command command{.lane = std::move(traced->lane), .flow = next_flow(), .in_order = traced->in_order};
+  // Before the call, since the command itself may end the process.
+  traced->device->expect(command, true);
   cl_event event = nullptr;
   const Result result = slice(command.flow, [&] {
     command.before = machine_now();
@@ -48,7 +50,10 @@ Result enqueue(Result (*call)(cl_command_queue, Arguments...), const char* opera
     command.after = machine_now();
     return returned;
   });
-  if (event == nullptr) return result;
+  if (event == nullptr) {
+    traced->device->expect(command, false);
+    return result;
+  }
   if (asked_for != nullptr) {
     driver->clRetainEvent(event);
     *asked_for = event;

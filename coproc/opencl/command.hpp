@@ -52,6 +52,8 @@ struct Command {
   Work work{};
   uint64_t flow = 0;
   bool in_order = false;
+  // The number of the device's recording in which the lane expects its span, or 0.
+  uint32_t expected_in = 0;
   // Around the enqueue call: the driver stamped QUEUED between them.
   MachineTime before{};
   MachineTime after{};

@@ -113,6 +113,18 @@ void Device::prepare() {
     enqueue_probes(kProbesAfterPause);
 }
 
+void Device::expect(Command& command, bool expected) {
+  const uint32_t recording = recording_number_.load(std::memory_order_relaxed);
+  if (!command.lane || expected == (command.expected_in == recording)) return;
+  command.expected_in = expected ? recording : 0;
+  hvt_lane_expect(command.lane->handle, expected ? 1 : -1);
+}
+
+// One whose event could not be defined stays expected, and so is counted as lost.
+void Device::expect_if_enabled(Command& command) {
+  if (command.span != nullptr) expect(command, hvt_event_enabled(command.span) != 0);
+}
+
 void Device::name(Command& command, const char* operation) {
   std::pair<std::string, Work::Kind> key{{}, command.work.kind};
   if (command.work.kernel != nullptr) {
@@ -130,6 +142,7 @@ void Device::name(Command& command, const char* operation) {
     entry->second = hvt_event_define(source_, &desc);
   }
   command.span = entry->second;
+  expect_if_enabled(command);
 }
 
 // After a wait it collects at once. The driver's events are then still in the cache, and go back to its
@@ -198,7 +211,8 @@ bool Device::accept(Command& command) {
   return command.lane != nullptr;
 }
 
-void Device::write(const Command& command) {
+void Device::write(Command& command) {
+  expect_if_enabled(command);
   const auto& times = command.profile.times;
   std::array<hvt_value, 9> values{hvt_uint(command.flow), hvt_uint(times[Profile::kQueued]),
                                   hvt_uint(times[Profile::kSubmitted])};
@@ -221,7 +235,11 @@ void Device::collect() {
 
   const auto take_if_over = [this](Command& command) {
     if (!command.poll()) return false;
-    if (accept(command)) finished_.push_back(std::move(command));
+    if (accept(command)) {
+      finished_.push_back(std::move(command));
+    } else {
+      expect(command, false);
+    }
     return true;
   };
   for (auto& [lane, commands] : pending_) {
@@ -252,7 +270,7 @@ void Device::collect() {
   };
   if (!std::is_sorted(finished_.begin(), finished_.end(), by_start))
     std::stable_sort(finished_.begin(), finished_.end(), by_start);
-  for (const Command& command : finished_) write(command);
+  for (Command& command : finished_) write(command);
   finished_.clear();
 }
 
@@ -286,15 +304,17 @@ void Device::flush() {
 void Device::abandon_pending() {
   const std::lock_guard lock(collecting_);
   collect();
-  for (const auto& [lane, commands] : pending_) {
+  for (auto& [lane, commands] : pending_) {
     if (lane == nullptr || commands.empty()) continue;
     const auto wanted = [](const Command& command) { return hvt_event_enabled(command.span) != 0; };
+    for (Command& command : commands) expect_if_enabled(command);
     hvt_lane_lost(lane->handle,
                   static_cast<uint64_t>(std::count_if(commands.begin(), commands.end(), wanted)));
     HVT_INSTANT("opencl", "unfinished", "command", commands.front().name, "count", commands.size(), "flow",
                 Flow{commands.front().flow});
   }
   pending_.clear();
+  ++recording_number_;
 }
 
 }  // namespace hvtrace::opencl

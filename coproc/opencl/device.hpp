@@ -35,6 +35,8 @@ class Device {
   // Before each enqueue call. After a pause it samples the clock: a command's own sample comes only when it
   // has finished, which for a long one is too late to bound its start.
   void prepare();
+  // Says whether the command is to have a span, which is then counted as lost if the process dies first.
+  void expect(Command& command, bool expected);
   // Sets the span's event and name. The name is the kernel's if there is one.
   void name(Command& command, const char* operation);
   // `after_wait`: earlier commands are likely to be over.
@@ -48,6 +50,7 @@ class Device {
     std::shared_ptr<_cl_command_queue> probe_queue;
   };
 
+  void expect_if_enabled(Command& command);
   void flush();
   void abandon_pending();
   void enqueue_probes(size_t count);
@@ -55,10 +58,11 @@ class Device {
   void release_finished();
   void collect();
   bool accept(Command& command);
-  void write(const Command& command);
+  void write(Command& command);
 
   cl_device_id id_;
   std::atomic<MachineTime> last_enqueue_{};
+  std::atomic<uint32_t> recording_number_ = 1;
   std::atomic<size_t> unfinished_ = 0;  // As of the last collect().
 
   std::mutex mutex_;

@@ -41,6 +41,8 @@ struct LaneControl {
   // Set from before the writer reads the clock until it has published.
   std::atomic<uint32_t> busy;
   std::atomic<uint64_t> speculated;  // Records that went to a speculation instead.
+  // How many records the lane is to have published or dropped in all. What is missing at its end is lost.
+  std::atomic<int64_t> expected;
 
   alignas(64) std::atomic<RingPosition> consumed;
   std::atomic<Tid> identified;  // The last `tid` that the collector has looked up.

@@ -61,6 +61,7 @@ Chunk RingReader::take() {
     // The last chunk answers for the writer's own count. The merger counts what is missing as malformed.
     if (words_before(seen_) == 0 || chunk.count > records_left) chunk.count = records_left;
     position_.records += static_cast<uint32_t>(chunk.count);
+    records_ += chunk.count;
     control().consumed.store(position_, std::memory_order_release);
   }
   // The ring was full when these were dropped, so they belong after what it held.
@@ -70,7 +71,13 @@ Chunk RingReader::take() {
 
 uint64_t RingReader::skip() {
   const uint32_t records = seen_.records - std::exchange(position_, seen_).records;
+  records_ += records;
   return records + (dropped_seen_ - std::exchange(dropped_, dropped_seen_));
+}
+
+uint64_t RingReader::missing() const {
+  const auto expected = static_cast<uint64_t>(std::max<int64_t>(control().expected, 0));
+  return expected - std::min(expected, records_ + dropped_);
 }
 
 }  // namespace hvtrace

@@ -24,6 +24,8 @@ class RingReader {
   Chunk take();
   // Gives up all of it. Returns how many records that was.
   uint64_t skip();
+  // How many records were expected, and have been neither taken nor skipped.
+  uint64_t missing() const;
 
  private:
   size_t ring_words() const { return arena_->ring_bytes() / sizeof(Word); }
@@ -34,6 +36,7 @@ class RingReader {
   size_t lane_;
   RingPosition position_;
   RingPosition seen_;
+  uint64_t records_ = 0;  // Up to position_, whose own count wraps.
   uint64_t dropped_ = 0;
   uint64_t dropped_seen_ = 0;
 };

@@ -153,3 +153,7 @@ void hvt_write_span(hvt_lane* lane, const hvt_event* event, uint64_t start, uint
 void hvt_lane_lost(hvt_lane* lane, uint64_t count) {
   if (lane != nullptr && lane->source->recording()) lane->source->registry.count_lost(count, lane);
 }
+
+void hvt_lane_expect(hvt_lane* lane, int64_t count) {
+  if (lane != nullptr && lane->source->recording()) lane->source->registry.expect(*lane, count);
+}

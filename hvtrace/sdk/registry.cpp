@@ -205,6 +205,12 @@ void Registry::count_lost(uint64_t count, const hvt_lane* lane) {
   });
 }
 
+void Registry::expect(const hvt_lane& lane, int64_t count) {
+  with_arena([&](const Arena& arena) {
+    if (lane.index < arena.lane_capacity()) arena.control(lane.index).expected += count;
+  });
+}
+
 void Registry::count_discarded(uint64_t count) {
   with_arena([&](const Arena& arena) { arena.header().discarded += count; });
 }

@@ -96,6 +96,7 @@ class Registry {
   // such lane, it returns false; in the second case the record is counted as lost.
   bool bind(hvt_lane& lane, Epoch epoch);
   void count_lost(uint64_t count = 1, const hvt_lane* lane = nullptr);
+  void expect(const hvt_lane& lane, int64_t count);
   void count_discarded(uint64_t count);
   void count_committed(uint64_t count);
   void note_exit();

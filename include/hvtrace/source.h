@@ -189,6 +189,11 @@ HVT_API void hvt_write_span(hvt_lane* lane, const hvt_event* event, uint64_t sta
 /* Any thread. `count` records belonged after the lane's last one, but the source could not keep them. */
 HVT_API void hvt_lane_lost(hvt_lane* lane, uint64_t count);
 
+/* Any thread. `count` more records will be written to the lane, or given to hvt_lane_lost(); a negative count
+ * takes some back. Those that are missing when the recording or the process ends, even by a crash, are
+ * counted as lost. Each recording starts from none. Expect all of a lane's records, or none. */
+HVT_API void hvt_lane_expect(hvt_lane* lane, int64_t count);
+
 /* ---- The calling process ---- */
 
 /* Any thread. The source behind the macros of <hvtrace/trace.hpp>, for defining events whose names are known

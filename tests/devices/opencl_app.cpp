@@ -1,9 +1,12 @@
 // OpenCL programs that know nothing of hvtrace: opencl-app SCENARIO [ARGUMENT]. Handles are left to the exit.
 #include <CL/cl_layer.h>
 #include <dlfcn.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -176,6 +179,31 @@ void threads(const App& app) {
   }
 }
 
+// Ends with no exit handlers, after 100 kernels have finished and while 3 more wait.
+void end_abruptly(const App& app, const std::string& how) {
+  ::prctl(PR_SET_DUMPABLE, 0);
+  cl_command_queue queue = app.queue();
+  cl_kernel kernel = app.kernel("good");
+  for (int i = 0; i < 100; ++i) {
+    launch(queue, kernel, 1);
+    if (i % 10 == 9) CHECK(clFinish(queue));
+  }
+  // It fails, so it has no span to lose.
+  if (clEnqueueNDRangeKernel(queue, kernel, 0, nullptr, nullptr, nullptr, NO_EVENTS) == CL_SUCCESS)
+    std::exit(1);
+  cl_event never = clCreateUserEvent(app.context, nullptr);
+  for (int i = 0; i < 3; ++i) launch(queue, kernel, 1, nullptr, never);
+  if (how == "_exit") ::_exit(0);
+  if (how == "abort") std::abort();
+  if (how == "kill") std::raise(SIGKILL);
+  // A fourth, which crashes on the driver's thread.
+  cl_command_queue other = app.queue();
+  int argument = 0;
+  CHECK(clEnqueueNativeKernel(
+      other, [](void*) { std::abort(); }, &argument, sizeof argument, 0, nullptr, nullptr, NO_EVENTS));
+  clFinish(other);
+}
+
 // The rest are for the faulty driver.
 
 void good_and_bad(const App& app) {
@@ -274,6 +302,8 @@ int main(int argc, char** argv) {
   const App app;
   if (words.at(0) == "long") {
     long_kernel(app, std::stoul(words.at(1)));
+  } else if (words[0] == "end-abruptly") {
+    end_abruptly(app, words.at(1));
   } else if (words[0] == "new-loader") {
     new_loader(app, words.at(1).c_str());
   } else {

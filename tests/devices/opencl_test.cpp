@@ -167,6 +167,22 @@ TEST_F(Pocl, SeveralDevicesQueuesAndThreads) {
   run.check_flows();
 }
 
+TEST_F(Pocl, EachCommandOfAProgramThatCrashesIsASpanOrIsCounted) {
+  const Words any_status{"sh", "-c", R"("$@"; true)", "sh"};
+  for (const std::string how : {"_exit", "abort", "kill", "kernel"}) {
+    SCOPED_TRACE(how);
+    const Traced run(any_status + app({"end-abruptly", how}), on_pocl());
+    const uint64_t commands = how == "kernel" ? 104 : 103;
+    EXPECT_EQ(run.device().ending, Ending::kDied);
+    EXPECT_EQ(run.device().ledger.produced, commands);
+    EXPECT_EQ(run.spans().size() + run.device().ledger.lost, commands);
+    EXPECT_THAT(records_of(run.trace, "OpenCL", "hvtrace:lost"), testing::Not(testing::IsEmpty()));
+    run.check_flows();
+  }
+  const Traced unwanted(any_status + app({"end-abruptly", "kill"}), on_pocl(), {"-e", "!opencl:good"});
+  EXPECT_EQ(unwanted.device().ledger.produced, 0U);
+}
+
 TEST_F(Pocl, AllKernelsOfClpeakAreThereAndFollowTheirEnqueue) {
   NEEDS_PROGRAM("clpeak");
   const Traced run({"clpeak", "--kernel-latency"}, on_pocl());

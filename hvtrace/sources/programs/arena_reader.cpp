@@ -148,6 +148,7 @@ void ArenaReader::finish() {
   uint64_t speculated = 0;
   for (Lane& lane : lanes_) {
     left += lane.ring.skip();
+    left += lane.ring.missing();
     speculated += lane.ring.control().speculated.load(std::memory_order_relaxed);
   }
   report_dropped(left, speculated - std::min<uint64_t>(speculated, arena_.header().committed));

@@ -34,7 +34,7 @@ class ArenaReader {
 
   // What is published from now on is ignored.
   void seal();
-  // After that: takes a longer turn, and counts the rest as lost.
+  // After that: takes a longer turn, and counts as lost the rest and all that was expected in vain.
   void finish();
 
   // Asks the writers to wake the collector, or not to.

@@ -14,6 +14,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr size_t kJsonPieceBytes = size_t{64} << 10;
+
 // The stored ledger of a file that was cut short or damaged is not about the records that it still holds.
 class Recount final : public Consumer {
  public:
@@ -64,7 +66,18 @@ Json describe(const TraceFile& trace, const Catalog& catalog, const SourceInfo& 
   return entry;
 }
 
-std::string as_json(const TraceFile& trace, const Catalog& catalog) {
+// The same as the value's part of a whole document, in which it is `depth` levels down.
+std::string json_at_depth(const Json& value, size_t depth) {
+  std::string text(2 * depth, ' ');
+  for (const char byte : value.dump(2, ' ', true, Json::error_handler_t::replace)) {
+    text += byte;
+    if (byte == '\n') text.append(2 * depth, ' ');
+  }
+  return text;
+}
+
+// The sources are written a few at a time, since there can be tens of thousands.
+void write_json(const TraceFile& trace, const Catalog& catalog, OutputFile& out) {
   const TraceInfo& info = catalog.trace();
   Json all{{"complete", trace.complete()},
            {"format_version", trace.file().version()},
@@ -82,10 +95,16 @@ std::string as_json(const TraceFile& trace, const Catalog& catalog) {
                                {"architecture", machine.system.architecture},
                                {"cpus", machine.system.cpus}});
   }
+  std::string text = json_at_depth(all, 0);
+  text.resize(text.rfind(']'));
+  bool any = false;
   for (const SourceInfo& source : catalog.sources()) {
-    if (source.role != SourceRole::kCollector) all["sources"].push_back(describe(trace, catalog, source));
+    if (source.role == SourceRole::kCollector && catalog.status(source.id).ledger.produced == 0) continue;
+    text += std::exchange(any, true) ? ",\n" : "\n";
+    text += json_at_depth(describe(trace, catalog, source), 2);
+    if (text.size() >= kJsonPieceBytes) out.write(std::exchange(text, {}));
   }
-  return all.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+  out.write(text + (any ? "\n  ]\n}\n" : "]\n}\n"));
 }
 
 std::string as_text(const TraceFile& trace, const Catalog& catalog) {
@@ -133,7 +152,8 @@ int run_info(const std::string& path, bool json) {
   trace.verify();
   Recount recount(trace.catalog());
   if (!trace.complete()) trace.replay(recount);
-  OutputFile("-").write((json ? as_json : as_text)(trace, recount.counted));
+  OutputFile out("-");
+  json ? write_json(trace, recount.counted, out) : out.write(as_text(trace, recount.counted));
   return 0;
 }
 

@@ -25,6 +25,19 @@ std::string clock_of(const SourceStatus& status) {
   return text;
 }
 
+// "died", or for a group that ended in several ways, "297 unregistered, 3 died".
+std::string endings_of(const SourceGroup& group) {
+  if (std::ranges::count(group.endings, 0U) + 1 == std::ssize(group.endings))
+    return std::string(name_of(group.status.ending));
+  std::string text;
+  for (size_t i = 0; i < group.endings.size(); ++i) {
+    if (group.endings[i] == 0) continue;
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", format_count(group.endings[i]),
+                        name_of(static_cast<Ending>(i)));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
@@ -47,15 +60,14 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows, std:
 std::string source_table(const Catalog& catalog) {
   std::vector<std::vector<std::string>> rows{
       {"machine", "source", "records", "lost", "late", "median bound", "worst bound", "clock", "ended"}};
-  for (const MachineInfo& machine : catalog.machines()) {
-    for (const SourceInfo& source : catalog.sources()) {
-      if (source.machine != machine.id || source.role == SourceRole::kCollector) continue;
-      const SourceStatus& status = catalog.status(source.id);
-      rows.push_back({printable(machine.name), printable(source.name), format_count(status.ledger.written),
-                      format_count(status.ledger.lost), format_count(status.ledger.late),
-                      bound_of(status.median_error), bound_of(status.max_error), clock_of(status),
-                      std::string(name_of(status.ending))});
-    }
+  for (const SourceGroup& group : group_sources(catalog)) {
+    const SourceStatus& status = group.status;
+    // A collector has losses when the merger has no room for a program.
+    if (group.first->role == SourceRole::kCollector && status.ledger.produced == 0) continue;
+    rows.push_back({printable(catalog.machine(group.first->machine).name), printable(group.name),
+                    format_count(status.ledger.written), format_count(status.ledger.lost),
+                    format_count(status.ledger.late), bound_of(status.median_error),
+                    bound_of(status.max_error), clock_of(status), endings_of(group)});
   }
   return rows.size() == 1 ? "no sources\n" : format_table(rows, "llrrrrrll");
 }

@@ -12,7 +12,7 @@ namespace hvtrace::cli {
 // Columns are as wide as their widest cell. `alignment` has an l or an r for each.
 std::string format_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
 
-// A row for each source: records, losses, error bound, clock and ending.
+// A row for each source, or group of them: records, losses, error bound, clock and ending.
 std::string source_table(const Catalog& catalog);
 
 }  // namespace hvtrace::cli

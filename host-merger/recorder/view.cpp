@@ -1,6 +1,7 @@
 #include "recorder/view.hpp"
 
 #include "base/overloaded.hpp"
+#include "record/refusals.hpp"
 
 namespace hvtrace {
 namespace {
@@ -82,18 +83,34 @@ SourceId View::open_account(SourceInfo info, bool pooled) {
   return info.id;
 }
 
+SourceId View::pool_for(MachineId machine, const std::string& name) {
+  const auto [pool, is_new] = pools_.try_emplace({machine, name});
+  if (is_new) pool->second = open_account({{}, machine, name}, true);
+  return pool->second;
+}
+
+// A stand-in has no pid, and may have no user. Each session that could have wanted its programs sees it.
+bool View::shows(const SourceInfo& source) {
+  if (refusal_of(source) == nullptr || filter().passes_all())
+    return periods_.back().filter.shows(all_, source);
+  const std::vector<Uid>& users = filter().request().users;
+  return filter().shows(all_.machine(source.machine).name) &&
+         (users.empty() || source.user == kNoUid || std::ranges::count(users, source.user) > 0);
+}
+
 // What `status` counts happened before the session could see the source.
 void View::introduce(const SourceInfo& source, const SourceStatus& status) {
   Source& state = at(sources_, source.id);
-  if (state.account || !periods_.back().filter.shows(all_, source)) return;
+  if (state.account || !shows(source)) return;
   SourceInfo info = source;
   info.machine = introduce(all_.machine(source.machine));
-  if (lane_count_ < (source.pid != kNoPid ? kMaxLanes : 2 * kMaxLanes)) {
+  if (refusal_of(source) != nullptr) {
+    state.account = pool_for(info.machine, info.name);
+    accounts_[raw(*state.account)].status.ending = Ending::kExpelled;
+  } else if (lane_count_ < (source.pid != kNoPid ? kMaxLanes : 2 * kMaxLanes)) {
     state.account = open_account(info, false);
   } else {
-    if (!pools_.contains(source.machine))
-      pools_[source.machine] = open_account({{}, info.machine, "further programs"}, true);
-    state.account = pools_[source.machine];
+    state.account = pool_for(info.machine, "further programs");
   }
   state.seen = status.ledger;
   take_status(status);
@@ -188,11 +205,13 @@ void View::take_status(const SourceStatus& status) {
   SourceStatus own = status;
   own.source = account.status.source;
   own.ledger = account.status.ledger;
+  // A source that has ended in good order is said to have ended after its last record.
+  if (count_is_known(own.ending) && status.ledger.in_flight() > 0) own.ending = Ending::kRunning;
   if (account.pooled) {
     own = account.status;
     own.clock_method = "various";
     own.max_error = std::max(own.max_error, status.max_error);
-    if (status.ending >= Ending::kVanished) own.ending = Ending::kVanished;
+    if (status.ending >= Ending::kVanished) own.ending = std::max(own.ending, Ending::kVanished);
   }
   account.status = std::move(own);
 }
@@ -375,7 +394,10 @@ void View::end(Nanos horizon, const std::vector<std::string>& silent) {
     const std::optional<SourceId> account = at(sources_, source.id).account;
     if (!account || accounts_[raw(*account)].status.ending != Ending::kRunning) continue;
     const bool unheard = std::count(silent.begin(), silent.end(), all_.machine(source.machine).name) > 0;
-    touch(*account).status.ending = unheard ? Ending::kVanished : Ending::kStopped;
+    const Ending known = accounts_[raw(*account)].pooled ? Ending::kRunning : all_.status(source.id).ending;
+    touch(*account).status.ending = known != Ending::kRunning ? known
+                                    : unheard                 ? Ending::kVanished
+                                                              : Ending::kStopped;
   }
   settle(horizon, Room::kPlenty);
   out_.finish();

@@ -51,7 +51,8 @@ class View {
     Nanos from;
     SessionFilter filter;
   };
-  // A source of the session's trace. It stands for one of the merger's, or for many once there are too many.
+  // A source of the session's trace. It stands for one of the merger's, or is a pool of many: of the
+  // programs past a limit, or of the stand-ins for one kind of refusal.
   struct Account {
     SourceStatus status;
     LaneId marker_lane;
@@ -100,6 +101,8 @@ class View {
   bool has_all_threads() const;
   MachineId introduce(const MachineInfo& machine);
   void introduce(const SourceInfo& source, const SourceStatus& status);
+  bool shows(const SourceInfo& source);
+  SourceId pool_for(MachineId machine, const std::string& name);
   SourceId open_account(SourceInfo info, bool pooled);
   LaneId add_lane(SourceId source, const LaneSpec& spec);
   void introduce(const LaneInfo& lane, const Account& account);
@@ -124,7 +127,7 @@ class View {
   std::vector<Lane> lanes_;
   std::vector<std::optional<SchemaId>> schemas_;
   std::unordered_map<uint64_t, ThreadName> named_;
-  std::map<MachineId, SourceId> pools_;
+  std::map<std::pair<MachineId, std::string>, SourceId> pools_;               // By name.
   std::map<std::pair<SourceId, LaneKind>, std::vector<LaneId>> spare_lanes_;  // Of pooled accounts.
   std::vector<MachineId> with_threads_;                                       // In this run.
 

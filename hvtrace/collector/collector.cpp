@@ -33,6 +33,7 @@ SystemInfo this_system() {
 Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket_path)
     : context_{loop, std::move(report), [this] { settle_all(); }, [this] { poll(); }} {
   auto programs = std::make_unique<ProgramSource>(context_, socket_path);
+  programs_ = programs.get();
   socket_path_ = programs->socket_path();
   sources_.push_back(std::make_unique<KernelSource>(context_));
   sources_.push_back(std::make_unique<ProfileSource>(context_));
@@ -95,6 +96,7 @@ void Collector::start(const wire::Start& request) {
     request_ = std::move(wanted);
     poll();
   }
+  programs_->repeat_refusals();
   await(control_wait_, Source::Call::kConfigure, kConfirmPatience, [this, serial = request.serial] {
     context_.report(wire::Started{{}, context_.warnings, serial});
   });
@@ -115,6 +117,8 @@ void Collector::set_own_processes(std::vector<Pid> processes) {
   context_.own_processes = std::move(processes);
   for (const auto& source : sources_) source->follow_context();
 }
+
+void Collector::limit_programs(size_t most) { programs_->limit_programs(most); }
 
 void Collector::drain_kernel() {
   for (const auto& source : sources_) source->catch_up();

@@ -8,6 +8,8 @@
 
 namespace hvtrace {
 
+class ProgramSource;
+
 SystemInfo this_system();
 
 class Collector {
@@ -36,6 +38,8 @@ class Collector {
   void limit_kvm_events(const std::optional<std::vector<Tid>>& threads);
   // hvtrace's other processes, whose system calls are left out like this one's. It replaces the last list.
   void set_own_processes(std::vector<Pid> processes);
+  // Programs are turned away while this many are recorded, for a host that can take no more.
+  void limit_programs(size_t most);
   // Takes what the kernel has now, between flushes.
   void drain_kernel();
 
@@ -63,7 +67,8 @@ class Collector {
   SourceContext context_;
   // Only the first may fail in configure(), so that a start which fails changes nothing.
   std::vector<std::unique_ptr<Source>> sources_;
-  FactSource* facts_ = nullptr;  // One of them.
+  FactSource* facts_ = nullptr;        // One of them,
+  ProgramSource* programs_ = nullptr;  // and another.
   std::string socket_path_;
   std::optional<wire::Start> request_;  // With no serial number.
   Wait flush_wait_;

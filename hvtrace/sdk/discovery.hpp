@@ -13,8 +13,13 @@ class Discovery {
  public:
   Discovery();
 
+  struct Attempt {
+    Fd socket;
+    bool queue_full = false;  // A collector is there, and too many programs wait for it.
+  };
+
   // The first collector that accepts, if it runs as root or as this user.
-  Fd connect() const;
+  Attempt connect() const;
 
  private:
   std::string socket_;

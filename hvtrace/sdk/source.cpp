@@ -17,7 +17,11 @@ using namespace hvtrace;
 namespace {
 
 constexpr auto kCollectorPatience = 1000ms;
+// The last part of that is for telling the collector that the program goes on without it.
+constexpr auto kTimeToTell = 50ms;
 constexpr auto kRetryPeriod = 1000ms;
+// A full queue is tried again after this long, and then after twice as long each time.
+constexpr auto kFirstQueueRetry = 10ms;
 constexpr int kSamplesInBurst = 8;
 
 thread_local const hvt_source* served_here = nullptr;
@@ -87,7 +91,16 @@ void hvt_source::start() {
       serve();
     });
   }
-  settled_changed_.wait_for(lock, kCollectorPatience, [this] { return settled_; });
+  const auto settled = [this] { return settled_; };
+  if (settled_changed_.wait_for(lock, kCollectorPatience - kTimeToTell, settled)) return;
+  missed_ = true;
+  wake();
+  settled_changed_.wait_for(lock, kTimeToTell, settled);
+}
+
+// The message waits in the socket, so even a collector that reads it after the program's end learns of it.
+void hvt_source::tell_if_missed() {
+  if (socket_.fd() && missed_.exchange(false)) send(local::Missed{});
 }
 
 void hvt_source::settle() {
@@ -131,14 +144,16 @@ void hvt_source::do_errands() {
   eventfd_t count = 0;
   ::eventfd_read(wake_.fd().get(), &count);
   if (collector_to_wake_.exchange(false) && recording()) send(local::Wake{});
+  tell_if_missed();
   if (on_wake) on_wake();
   if (thread_to_announce_.exchange(false) && recording()) send(local::NewThread{});
 }
 
-void hvt_source::rest() {
+void hvt_source::rest(Nanos period) {
   pollfd woken{wake_.fd().get(), POLLIN, 0};
-  const Nanos end = absolute_now() + kRetryPeriod;
-  while (serving() && absolute_now() < end && ::poll(&woken, 1, kRetryPeriod.count()) > 0 && serving())
+  const Nanos end = absolute_now() + period;
+  while (serving() && absolute_now() < end && ::poll(&woken, 1, static_cast<int>(period / 1ms)) > 0 &&
+         serving())
     do_errands();
 }
 
@@ -146,9 +161,16 @@ void hvt_source::serve() {
   served_here = this;
   ::pthread_setname_np(::pthread_self(), "hvtrace");
   if (on_start) on_start();
+  Nanos queue_retry = kFirstQueueRetry;
   while (serving()) {
     try {
-      socket_.reset(discovery_.connect());
+      sdk::Discovery::Attempt attempt = discovery_.connect();
+      if (attempt.queue_full) {
+        rest(std::exchange(queue_retry, std::min<Nanos>(2 * queue_retry, kRetryPeriod)));
+        continue;
+      }
+      socket_.reset(std::move(attempt.socket));
+      tell_if_missed();
       if (socket_.fd()) converse();
     } catch (const std::exception&) {
       // A collector that talks nonsense, or cannot be served for want of memory, is treated like one that has
@@ -157,7 +179,9 @@ void hvt_source::serve() {
     end_recording();
     socket_.reset();
     settle();
-    rest();
+    missed_ = false;
+    queue_retry = kFirstQueueRetry;
+    rest(kRetryPeriod);
   }
   settle();
   // start() may still be on its way out, so in this case the object itself stays.
@@ -207,29 +231,30 @@ void hvt_source::configure(const local::Configure& wanted) {
   if (recording()) {
     set_filter(wanted);
     call(desc_.filter_changed);
-  } else if (wanted.recording && begin_recording(wanted)) {
+  } else if (wanted.recording) {
+    begin_recording(wanted);
     call(desc_.enable);
     call(desc_.describe);
   }
   settle();
 }
 
-bool hvt_source::begin_recording(const local::Configure& wanted) {
+// Throws Error if it cannot, so that the source connects anew and tries again.
+void hvt_source::begin_recording(const local::Configure& wanted) {
   const Fd arena = registry.open_arena(wanted.ring_bytes);
-  if (!arena) return false;
   registration_.ring_bytes = wanted.ring_bytes;
   registration_.serial = wanted.serial;
   // Before any record is made: a collector that has read the clock then also finds this message.
-  if (!send(registration_, arena.get())) {
+  if (!arena || !send(registration_, arena.get())) {
     registry.close_arena();
-    return false;
+    send(local::Missed{.no_buffers = true});
+    throw Error("no buffers");
   }
   other_pid_space_ = wanted.other_pid_space;
   clock.take_samples();
   recording_ = true;
   sample_clock();
   set_filter(wanted);
-  return true;
 }
 
 void hvt_source::end_recording() {

@@ -57,10 +57,11 @@ struct hvt_source {
   static void wake_collector(hvt_source* source);
   void serve();
   void converse();
-  void rest();
+  void rest(hvtrace::Nanos period);
+  void tell_if_missed();
   void do_errands();
   void configure(const hvtrace::local::Configure& wanted);
-  bool begin_recording(const hvtrace::local::Configure& wanted);
+  void begin_recording(const hvtrace::local::Configure& wanted);
   void end_recording();
   void set_filter(const hvtrace::local::Configure& wanted);
   void flush();
@@ -82,6 +83,7 @@ struct hvt_source {
   std::atomic<bool> other_pid_space_ = false;
   std::atomic<bool> thread_to_announce_ = false;
   std::atomic<bool> collector_to_wake_ = false;
+  std::atomic<bool> missed_ = false;  // start() has given up waiting, and no collector has been told.
   bool unregistered_by_callback_ = false;
   bool abandoned_ = false;
 

@@ -92,7 +92,14 @@ struct NewThread {};
 // A writer has cleared ArenaHeader::collector_sleeps.
 struct Wake {};
 
-using FromSource = std::variant<Register, Samples, Flushed, Goodbye, Description, NewThread, Wake>;
+// The program goes on with its events off, though they may be wanted.
+struct Missed {
+  bool no_buffers = false;  // It could not make or pass its arena. Otherwise it had no answer in time.
+
+  static void members(auto& self, auto&& visit) { visit(self.no_buffers); }
+};
+
+using FromSource = std::variant<Register, Samples, Flushed, Goodbye, Description, NewThread, Wake, Missed>;
 
 // ---- In the arena's log ----
 

@@ -132,6 +132,32 @@ TEST_F(Hostile, MemoryThatCanShrink) {
   ASSERT_EQ(::ftruncate(unsealed.get(), ::lseek(arena.fd().get(), 0, SEEK_END)), 0);
   send(request(), unsealed.get());
   expect_expulsion("not sealed");
+  const Trace trace = rig.stop();
+  EXPECT_EQ(trace.status("host/turned away: bad registration").ending, Ending::kExpelled);
+  EXPECT_THAT(rig.expulsions, testing::ElementsAre(HasSubstr("not sealed")));
+}
+
+TEST_F(Hostile, AProgramPastTheLimitIsMarkedAndGetsInOnceThereIsRoom) {
+  rig.collector().limit_programs(1);
+  join();
+  App late({"steady"}, {"HVTRACE_SOCKET=" + rig.socket_path()});
+  ASSERT_TRUE(rig.run_until([this] { return !rig.expulsions.empty(); }));
+  EXPECT_THAT(rig.expulsions.front(),
+              HasSubstr("process " + std::to_string(raw(late.process().pid())) + " was turned away"));
+  socket.reset();
+  ASSERT_TRUE(rig.await("app:a"));
+  EXPECT_EQ(late.finish(rig), 0);
+  EXPECT_EQ(rig.stop().status("host/turned away: too many programs").ending, Ending::kExpelled);
+}
+
+TEST_F(Hostile, RecordsThatWereExpectedAndNeverWrittenAreLostWhenItDies) {
+  join();
+  arena.control(0).expected = 10;
+  write(0, 5);
+  arena.control(0).dropped = 2;
+  ASSERT_TRUE(rig.await("bad:event"));
+  socket.reset();
+  EXPECT_EQ(rig.stop().status("host/hostile").ledger, (Ledger{.produced = 10, .written = 5, .lost = 5}));
 }
 
 TEST_F(Hostile, MemoryThatIsPunchedOut) {

@@ -24,44 +24,58 @@ constexpr Nanos kAwakeTime = 50ms;
 
 }  // namespace
 
-LocalSource::LocalSource(SourceContext& context, Shared& shared, Fd socket,
+LocalSource::LocalSource(SourceContext& context, Shared& shared, ConnectionId connection, PeerSocket socket,
                          const local::Configure& configuration)
     : context_(context),
       shared_(shared),
+      connection_(connection),
       socket_(std::move(socket)),
-      pid_{peer_of(socket_).pid},
-      user_{peer_of(socket_).uid},
+      pid_{peer_of(socket_.fd()).pid},
+      user_{peer_of(socket_.fd()).uid},
       namespaces_(pid_) {
   configure(configuration);
   listen();
 }
 
 void LocalSource::listen() {
-  try {
-    readable_ = context_.loop.on_readable(socket_.get(), [this] {
-      receive();
-      if (std::exchange(needs_poll_, false)) context_.request_poll();
-      context_.on_change();
-    });
-  } catch (const Error& no_descriptor) {
-    expel(no_descriptor.what());
-  }
+  listening_ = listening_ || shared_.sockets.add(socket_.fd(), connection_);
+  if (listening_) return;
+  registered() ? expel("the kernel has no room to watch its socket")
+               : turn_away(RefusalCause::kNoDescriptors);
+}
+
+void LocalSource::stop_listening() {
+  if (std::exchange(listening_, false)) shared_.sockets.remove(socket_.fd());
+}
+
+// The program connects again in a second.
+void LocalSource::turn_away(RefusalCause cause) {
+  shared_.refusals.note(cause, pid_, user_);
+  close();
+}
+
+void LocalSource::unregister() {
+  if (std::exchange(reader_, nullptr)) --shared_.registered;
 }
 
 void LocalSource::close() {
-  readable_.reset();
+  stop_listening();
   resending_.reset();
   socket_.reset();
 }
 
 void LocalSource::expel(const std::string& reason) {
-  if (registered()) context_.report(wire::SourceEnded{id_, Ending::kExpelled, reason});
+  if (registered()) {
+    context_.report(wire::SourceEnded{id_, Ending::kExpelled, reason});
+  } else {
+    shared_.refusals.note(RefusalCause::kBadRegistration, pid_, user_, reason);
+  }
   if (configuration_.recording && absolute_now() >= shared_.next_warning) {
     shared_.next_warning = absolute_now() + kWarningPeriod;
     context_.report(
         wire::Warning{"a source of process " + std::to_string(raw(pid_)) + " was expelled: " + reason});
   }
-  reader_.reset();
+  unregister();
   leaving_.reset();
   close();
 }
@@ -91,23 +105,24 @@ void LocalSource::configure(const local::Configure& configuration) {
 // A source that is not reading gets the latest one when it does again.
 void LocalSource::send_configuration() {
   if (!socket_) return;
-  const bool full = !send_packet(socket_, local::encode(local::ToSource{configuration_})) && errno == EAGAIN;
+  const bool full =
+      !send_packet(socket_.fd(), local::encode(local::ToSource{configuration_})) && errno == EAGAIN;
   resending_ = full ? context_.loop.after(kAllowancePeriod, [this] { send_configuration(); }) : nullptr;
 }
 
 void LocalSource::describe() {
-  describing_ = send_packet(socket_, local::encode(local::ToSource{local::Describe{}}));
+  describing_ = send_packet(socket_.fd(), local::encode(local::ToSource{local::Describe{}}));
 }
 
 bool LocalSource::may_receive() {
-  if (!socket_ || !readable_) return false;
+  if (!listening_) return false;
   const Nanos now = absolute_now();
   if (now >= allowance_ends_) {
     allowance_ends_ = now + kAllowancePeriod;
     allowance_used_ = 0;
   }
   if (allowance_used_ < kAllowanceBytes) return true;
-  readable_.reset();
+  stop_listening();
   resuming_ = context_.loop.after(allowance_ends_ - now, [this] {
     if (socket_ && !leaving_) listen();
   });
@@ -116,11 +131,15 @@ bool LocalSource::may_receive() {
 
 void LocalSource::receive() {
   for (int turn = 0; turn < kPacketsPerTurn && may_receive(); ++turn) {
-    Packet packet = receive_packet(socket_);
+    PeerPacket packet = socket_.receive();
     if (packet.status == Packet::Status::kNone) return;
     allowance_used_ += kPacketCost + packet.bytes.size();
     guarded([&] {
-      if (packet.status == Packet::Status::kReceived) return handle(packet.bytes, std::move(packet.passed));
+      if (packet.status == Packet::Status::kReceived)
+        return handle(packet.bytes, packet.passed.take_memory());
+      if (packet.no_room && !registered()) return turn_away(RefusalCause::kNoDescriptors);
+      // Its rings are still being written, so its count cannot be known.
+      if (packet.no_room) throw ProtocolError("there is no room for a descriptor that it passed");
       close();
       if (registered()) begin_leaving(reader_->exited() ? Ending::kUnregistered : Ending::kDied);
     });
@@ -148,6 +167,10 @@ void LocalSource::handle(std::string_view bytes, Fd passed) {
         if (registered()) reader_->identify_threads();
       },
       [&](local::Wake) { stay_awake(); },
+      [&](local::Missed missed) {
+        shared_.refusals.note(missed.no_buffers ? RefusalCause::kNoBuffers : RefusalCause::kNoAnswer, pid_,
+                              user_);
+      },
       [&](local::Description& known) {
         if (std::exchange(describing_, false))
           context_.report(wire::Listing{known.name, std::move(known.events), {}, user()});
@@ -164,7 +187,12 @@ void LocalSource::admit(const local::Register& request, Fd arena) {
     throw ProtocolError("its rings are not of the size asked for");
   if (!request.clock.valid() || request.role < SourceRole::kProcess)
     throw ProtocolError("its clock or its role is impossible");
+  if (shared_.registered >= shared_.most_registered) return turn_away(RefusalCause::kTooManyPrograms);
+  if (arena.get() >= shared_.first_reserved_fd) return turn_away(RefusalCause::kNoDescriptors);
+  errno = 0;
   std::optional<Arena> attached = Arena::attach(std::move(arena), request.ring_bytes);
+  if (!attached && errno == ENOMEM)
+    throw ProtocolError("hvtrace cannot map its buffers; raise `ulimit -v` or vm.max_map_count");
   if (!attached)
     throw ProtocolError("its shared memory is missing, of the wrong size, or not sealed against shrinking");
   registration_ = request;
@@ -174,18 +202,21 @@ void LocalSource::admit(const local::Register& request, Fd arena) {
   Translator translator(namespaces_, machine_time ? namespaces_.time_offset() : 0ns,
                         machine_time && request.role == SourceRole::kProcess ? &shared_.cycles : nullptr);
   reader_ = std::make_unique<ArenaReader>(std::move(*attached), id_, std::move(translator), context_.report);
+  ++shared_.registered;
+  shared_.refusals.forget(pid_);
   context_.report(wire::SourceAdded{id_, registration_.name, request.role, pid_, request.clock, user_});
   stay_awake();
 }
 
 void LocalSource::stay_awake() {
   awake_until_ = absolute_now() + kAwakeTime;
-  needs_poll_ = true;
+  shared_.awake.insert(connection_);
+  shared_.wants_poll = true;
 }
 
 void LocalSource::flush(Nanos now) {
   // It may have registered, and written, before `now`.
-  if (!registered()) receive();
+  if (!registered() && configuration_.recording) receive();
   if (!registered() || flush_asked_) return;
   if (configuration_.cycles && !shared_.cycles.usable()) {
     configuration_.cycles = false;
@@ -193,7 +224,7 @@ void LocalSource::flush(Nanos now) {
   }
   if (!registration_.answers_flush) {
     guarded([&] { finish_flush(now, {}); });
-  } else if (!leaving_ && send_packet(socket_, local::encode(local::ToSource{local::Flush{}}))) {
+  } else if (!leaving_ && send_packet(socket_.fd(), local::encode(local::ToSource{local::Flush{}}))) {
     flush_asked_ = now;
   }
 }
@@ -201,6 +232,12 @@ void LocalSource::flush(Nanos now) {
 void LocalSource::finish_flush(Nanos asked, const local::Flushed& answer) {
   const Nanos settled = reader_->drain_up_to(asked);
   report_samples();
+  if (reader_->backlog()) {
+    stay_awake();
+  } else if (!shared_.awake.contains(connection_)) {
+    // A writer may have cleared the flag, and failed to send its message.
+    reader_->set_sleeping(true);
+  }
   // Only a process's lanes tell how far they have been taken.
   if (reader_->backlog() && (registration_.answers_flush || registration_.trails)) return;
   const Nanos previous = std::exchange(previous_flush_, settled);
@@ -251,7 +288,7 @@ void LocalSource::begin_leaving(Ending ending) {
   reader_->seal();
   report_samples();
   if (reader_->backlog()) {
-    readable_.reset();
+    stop_listening();
     stay_awake();
   } else {
     finish_leaving();
@@ -260,9 +297,9 @@ void LocalSource::begin_leaving(Ending ending) {
 
 void LocalSource::finish_leaving() {
   reader_->finish();
-  reader_.reset();
+  unregister();
   context_.report(wire::SourceEnded{id_, *std::exchange(leaving_, std::nullopt)});
-  if (socket_ && !readable_) listen();
+  if (socket_) listen();
 }
 
 void LocalSource::leave(Ending ending) {

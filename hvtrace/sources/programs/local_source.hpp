@@ -2,8 +2,12 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
+#include "base/peer_socket.hpp"
 #include "sources/programs/arena_reader.hpp"
+#include "sources/programs/refusal_log.hpp"
+#include "sources/programs/socket_set.hpp"
 #include "sources/source.hpp"
 #include "wire/local_messages.hpp"
 
@@ -13,12 +17,27 @@ class LocalSource {
  public:
   // What all connections of a collector share.
   struct Shared {
+    RefusalLog refusals;
+    SocketSet sockets{};
+    // Those that poll() has work for. The others sleep, and cost nothing between flushes.
+    std::set<ConnectionId> awake{};
+    bool wants_poll = false;  // One has woken since the owner last cleared this.
+    size_t registered = 0;
+    size_t most_registered = 0;
+    // No program may hold a descriptor from this number on, so those are left for all else.
+    int first_reserved_fd = 0;
     CycleClock cycles{};
     Nanos next_warning{};
   };
 
-  LocalSource(SourceContext& context, Shared& shared, Fd socket, const local::Configure& configuration);
+  LocalSource(SourceContext& context, Shared& shared, ConnectionId connection, PeerSocket socket,
+              const local::Configure& configuration);
+  LocalSource(const LocalSource&) = delete;
+  LocalSource& operator=(const LocalSource&) = delete;
+  ~LocalSource() { stop_listening(); }
 
+  // Handles some of the messages that wait.
+  void receive();
   void configure(const local::Configure& configuration);
   // `now` was read before the call. The watermark is reported at once, or when the source has answered.
   void flush(Nanos now);
@@ -42,9 +61,11 @@ class LocalSource {
   void guarded(Action action);
   void send_configuration();
   void listen();
+  void stop_listening();
+  void turn_away(RefusalCause cause);
+  void unregister();
   void expel(const std::string& reason);
   bool may_receive();
-  void receive();
   void handle(std::string_view bytes, Fd passed);
   void admit(const local::Register& request, Fd arena);
   void finish_flush(Nanos asked, const local::Flushed& answer);
@@ -56,7 +77,9 @@ class LocalSource {
 
   SourceContext& context_;
   Shared& shared_;
-  Fd socket_;
+  ConnectionId connection_;
+  PeerSocket socket_;
+  bool listening_ = false;  // The socket is in the shared set.
   Pid pid_;
   Uid user_;
   Namespaces namespaces_;
@@ -69,11 +92,9 @@ class LocalSource {
   std::vector<ClockSample> samples_;
   std::optional<Nanos> flush_asked_;
   Nanos previous_flush_{};
-  Nanos awake_until_{};      // From then on it is left to wake the collector, if it can.
-  bool needs_poll_ = false;  // Because of a message that it has sent.
+  Nanos awake_until_{};  // From then on it is left to wake the collector, if it can.
   Nanos allowance_ends_{};
   size_t allowance_used_ = 0;
-  EventLoop::Handle readable_;
   EventLoop::Handle resending_;
   EventLoop::Handle resuming_;
 };

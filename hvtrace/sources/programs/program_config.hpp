@@ -21,6 +21,7 @@ class ProgramConfig {
   // Throws Error.
   explicit ProgramConfig(const wire::Start& request);
 
+  bool wants_any() const { return configuration_.recording; }
   bool wants(Pid pid, Uid user) const;
   // What to tell that program.
   local::Configure for_program(Pid pid, Uid user) const;

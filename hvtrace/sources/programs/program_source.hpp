@@ -1,7 +1,8 @@
 // The programs and devices that register through the SDK, as a kind of source.
 #pragma once
 
-#include <list>
+#include <map>
+#include <optional>
 
 #include "sources/programs/local_source.hpp"
 #include "sources/programs/program_config.hpp"
@@ -17,6 +18,11 @@ class ProgramSource final : public Source {
 
   const std::string& socket_path() const { return socket_.path(); }
 
+  // Further programs are turned away, while this many are recorded. It cannot go above the default.
+  void limit_programs(size_t most);
+  // Has the next flush tell of all programs that are being turned away, for a session that has just begun.
+  void repeat_refusals() { shared_.refusals.hurry(); }
+
   void check(const wire::Start& request) const override;
   void configure(const wire::Start& request) override;
   Nanos poll() override;
@@ -29,18 +35,23 @@ class ProgramSource final : public Source {
  private:
   void listen();
   void accept();
-  std::string reason_to_refuse(Uid user) const;
-  void refuse(const std::string& reason);
+  void check_queue();
+  std::optional<RefusalCause> cause_to_refuse(const Fd& connection, Pid pid, Uid user) const;
+  void receive();
+  void remove_if_closed(ConnectionId id);
   void switch_to(ProgramConfig config);
 
   SourceContext& context_;
+  ProgramConfig config_;
   LocalSource::Shared shared_;
   SourceSocket socket_;
-  ProgramConfig config_;
-  bool recording_ = false;
+  size_t most_connections_ = 0;
   Nanos flush_began_{};
-  Nanos next_refusal_warning_{};
-  std::list<LocalSource> connections_;
+  Nanos next_queue_check_{};
+  ConnectionId newest_{};
+  std::map<ConnectionId, LocalSource> connections_;
+  std::map<Uid, size_t> connections_by_user_;
+  EventLoop::Handle receiving_;
   EventLoop::Handle accepting_;
 };
 

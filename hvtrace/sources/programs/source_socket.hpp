@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/files.hpp"
+#include "base/peer_socket.hpp"
 
 namespace hvtrace {
 
@@ -21,14 +22,17 @@ class SourceSocket {
   const std::string& path() const { return path_; }
   int fd() const { return listener_.get(); }
   // Empty if none waits.
-  Fd accept() const;
+  PeerSocket accept() const { return listener_.accept(); }
+  bool has_waiting() const;
+  // Whether so many wait that a further program could not connect. If one could, this process now waits too.
+  bool is_full() const;
 
  private:
   bool listen_in(const std::string& folder);
 
   std::optional<TempFolder> fallback_;
   std::string path_;
-  Fd listener_;
+  PeerListener listener_;
 };
 
 }  // namespace hvtrace

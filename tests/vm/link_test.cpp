@@ -215,6 +215,17 @@ TEST_F(Link, TheAgentInstallsItsUnitAndRule) {
               HasSubstr(R"(ATTR{name}=="org.hvtrace.agent.0")"));
 }
 
+TEST_F(Link, AGuestsLinksDoNotLeadAnInstallationOutOfItsFiles) {
+  SKIP_UNLESS(::geteuid() == 0, "only root is confined");
+  write_file(folder / "hosts-own", "precious");
+  std::filesystem::create_directories(folder / "image/usr/local/bin");
+  std::filesystem::create_symlink(folder / "hosts-own", folder / "image/usr/local/bin/hvtrace-agent.new");
+  const Finished finished = run({built("bin/hvtrace-agent"), "--install", "--root", folder / "image"});
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_THAT(finished.errors, HasSubstr("cannot write '" + folder / "image/usr/local/bin/hvtrace-agent'"));
+  EXPECT_EQ(read_file(folder / "hosts-own"), "precious");
+}
+
 TEST(VcpuActivity, FindsTheOffsetThatPutsAGuestsRecordsInsideItsRuns) {
   VcpuActivity activity;
   activity.watch(MachineId{1}, 0, Tid{7});

@@ -137,6 +137,7 @@ int record(EventLoop& loop, Interruption& interruption, RecordCommand command) {
   loop.run(recording.stop());
   if (!reader_gone()) print_summary(command, recording.storage().catalog());
   loop.run(recording.close());
+  if (recording.cut_short()) throw Error("the recording was cut short; the trace has what came until then");
   if (recording.ended_by_recorder())
     throw Error("the service ended the recording; the trace has what came until then");
   if (status != 0)

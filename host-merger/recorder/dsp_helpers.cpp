@@ -8,6 +8,7 @@
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/installation.hpp"
+#include "base/output_file.hpp"
 #include "wire/local_messages.hpp"
 
 namespace hvtrace {
@@ -41,6 +42,15 @@ void check(const DspConfig& config) {
     if (checked.status == 2) throw UsageError(problem);
     if (checked.status != 0) throw Error(problem);
   }
+}
+
+void protect_inputs(const DspConfig& config, const std::string& output) {
+  // An argument begins with its path.
+  const auto is_output = [&](const std::string& input) {
+    return same_file(input.substr(0, input.find_first_of(",@")), output);
+  };
+  if (std::ranges::any_of(config.rings, is_output) || std::ranges::any_of(config.logs, is_output))
+    throw UsageError("'" + output + "' is the input; give the output another name");
 }
 
 bool DspHelpers::Helper::relay() {

@@ -16,6 +16,8 @@ struct DspConfig {
 
 // Before any output is touched. Throws Error.
 void check(const DspConfig& config);
+// Throws UsageError if that is one of the rings or logs.
+void protect_inputs(const DspConfig& config, const std::string& output);
 
 // An hvtrace-dsp for each ring and log. What they print is passed on as ours.
 class DspHelpers {

@@ -25,6 +25,7 @@ Recording::Recording(EventLoop& loop, RecordingConfig config, Sink* also)
       config_(std::move(config)),
       storage_(loop, config_.outputs, config_.storage, config_.session.sources.slices, also),
       snapshot_signal_(loop.on_signals({SIGUSR1}, [this](int) { storage_.request_snapshot("SIGUSR1"); })) {
+  for (const std::string& output : config_.outputs) protect_inputs(config_.dsp, output);
   for (const std::string& warning : trigger_warnings(config_)) warn(warning);
 }
 

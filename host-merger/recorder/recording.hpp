@@ -33,6 +33,7 @@ class Recording {
   bool should_stop() const;
   // Whether the recorder ended it unasked, or its stream broke off.
   bool ended_by_recorder() const { return ended_by_recorder_; }
+  bool cut_short() const { return link_->cut_short(); }
   // What became of the guests that were slow to start. After stop() it is final.
   StartReport start_report() const { return link_->start_report(); }
   // Waits until the storage has been given all that happened before `time`, on the session's clock. A stalled

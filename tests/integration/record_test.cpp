@@ -249,6 +249,9 @@ TEST_F(Recording, OneThatCannotStartLeavesTheOutputAsItWas) {
   expect_refusal(run_hvtrace(start + Words{"-o", folder / "no/such/folder.hvt"}), 1, "cannot write");
   expect_refusal(run_hvtrace(start + Words{"-o", "trace.xyz"}), 2, "cannot tell the format");
   expect_refusal(run_hvtrace(start + Words{"-d", "10"}), 2, "not a duration");
+  write_file(folder / "log.txt", "[1.5] a line\n");
+  expect_refusal(run_hvtrace(start + Words{"--dsp-log", folder / "log.txt,name=a", "-o", folder / "log.txt"}),
+                 2, "is the input");
   expect_refusal(run_hvtrace(start + Words{"--bogus"}), 2, "--bogus");
   expect_refusal(run_hvtrace(start + Words{"-e", "sched:sched_swtich"}), 1, "sched_swtich");
   EXPECT_EQ(read_file(path), "precious");

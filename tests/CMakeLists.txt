@@ -93,6 +93,6 @@ set_tests_properties(Layers.AnIncludeThatGoesUpIsRefused PROPERTIES LABELS quick
 hvtrace_slow_check(Sanitizers.Address sanitizers .ci/sanitize address)
 hvtrace_slow_check(Sanitizers.Thread sanitizers .ci/sanitize thread)
 hvtrace_slow_check(Build.ForArm64 arm64 .ci/arm64)
-hvtrace_slow_check(Build.WithoutUnityFiles no-unity .ci/no-unity)
+hvtrace_slow_check(Build.WithClangAndNoUnityFiles no-unity .ci/no-unity)
 hvtrace_slow_check(Packages.InstallAndWork packages sh -c "./run package && .ci/package")
 hvtrace_slow_check(Build.WithoutOptionalLibraries bare .ci/bare)

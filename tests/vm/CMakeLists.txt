@@ -17,10 +17,12 @@ target_compile_options(inside-rig-tests PRIVATE -O1)
 target_link_libraries(inside-rig-tests PRIVATE test_guests GTest::gmock GTest::gtest_main)
 
 hvtrace_test(vm-tests agent_test.cpp breaks_test.cpp guest_clock_test.cpp libvirt_test.cpp link_test.cpp
+  sick_guest_test.cpp
   USES test_guests test_service hvtrace_machines GTest::gmock
   GUESTS AgentInGuest.*:Breaks.*:Libvirt.*
   SLOW_GUESTS
     lifecycle Breaks.Suspend*:Breaks.TheHostSleeps:Breaks.AReboot*:Libvirt.AService*:Libvirt.Follows*:Libvirt.Installs*
+    patience SickGuest.*
     smp Breaks.TwoGuests*)
 add_dependencies(vm-tests traced-app)
 

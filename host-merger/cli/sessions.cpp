@@ -86,14 +86,16 @@ void add_update(Command& program) {
 }
 
 int snapshot(const std::string& name, std::vector<std::string> paths) {
-  if (paths.empty()) paths = first_free({name.substr(name.rfind('/') + 1) + ".hvt"});
-  Outputs outputs(paths);
+  const bool is_named = !paths.empty();
+  if (!is_named) paths = {name.substr(name.rfind('/') + 1) + ".hvt"};
+  // Before the order, so that a file which the session is writing is refused.
+  const auto outputs = is_named ? std::make_unique<Outputs>(paths) : open_first_free<Outputs>(paths);
   auto [theirs, ours] = service::make_stream();
   const service::Answer answer = give({name, Verb::kSnapshot}, theirs.get());
   service::take(answer);
   theirs.reset();
-  service::StreamReader reader(std::move(ours), outputs.sink());
-  service::read_whole(reader, outputs.sink(), {"the keeper of '" + name + "'", answer.keeper});
+  service::StreamReader reader(std::move(ours), outputs->sink());
+  service::read_whole(reader, outputs->sink(), {"the keeper of '" + name + "'", answer.keeper});
   for (const std::string& path : paths) inform("wrote " + path);
   return 0;
 }

@@ -56,6 +56,7 @@ SessionConfig permit(SessionConfig config, const Peer& peer, const std::string& 
     throw Forbidden("the service takes --connect, --install-agent and socket addresses from root alone");
   }
   if (config.max_delay < 0ns) throw UsageError("--max-delay cannot be negative");
+  config.duration = std::max(config.duration, 0ns);
   std::vector<std::string> warnings;
   try {
     config.sources = permit_request(config.sources, permission, warnings);

@@ -1,6 +1,7 @@
 // What the service's clients can have done: by the recorder, or in tests by something that records nothing.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "base/task.hpp"
@@ -31,6 +32,8 @@ class BackendSession {
   virtual const SessionConfig& config() const = 0;
   // The backlog, and what waits in the socket. It shrinks with each read by the client.
   virtual size_t unread_bytes() const = 0;
+
+  std::function<void(const StartReport&)> on_start_report = [](const StartReport&) {};
 };
 
 class Backend {

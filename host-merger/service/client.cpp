@@ -56,20 +56,29 @@ ClientLimits Connection::limits() const {
   return limits;
 }
 
-void Connection::receive() {
+void Connection::catch_up() {
+  while (!closed() && receive()) {
+  }
+}
+
+// False if nothing has come.
+bool Connection::receive() {
   Packet packet = receive_packet(socket_);
   if (packet.status == Packet::Status::kClosed) readable_.reset();
   std::optional<Message> message = packet.bytes.empty() ? std::nullopt : decode(packet.bytes);
-  if (!message) return;
+  if (!message) return packet.status == Packet::Status::kReceived;
   if (std::holds_alternative<Order>(*message)) {
     orders.push_back({std::move(*message), std::move(packet.passed)});
   } else if (std::holds_alternative<Progress>(*message)) {
     progressed_ = true;
+  } else if (auto* report = std::get_if<StartReport>(&*message)) {
+    start_report = std::move(*report);
   } else if (late_answers_ > 0) {
     --late_answers_;
   } else {
     answer_ = {std::move(*message), std::move(packet.passed)};
   }
+  return true;
 }
 
 void Connection::tell(const Message& message) {
@@ -176,6 +185,7 @@ Task<> Subscription::begin(SessionConfig config, SessionOutput& output) {
   for (std::string& vm : config.vms) vm = with_absolute_paths(vm);
   request_.config = std::move(config);
   request_.new_stream = !reader_;
+  if (!running()) connection_->start_report = {};
   const uint64_t runs = reader_ ? reader_->runs() + (running() ? 0 : 1) : 1;
   std::optional<StreamRing> ring;
   if (request_.new_stream) ring = StreamRing::create();
@@ -200,6 +210,8 @@ Task<> Subscription::end() {
   connection_->tell(End{});
   ending_ = true;
   co_await loop_.until([this] { return !running(); });
+  // The last report was sent before the stream's end.
+  connection_->catch_up();
 }
 
 // A service that runs may be starved for long in the middle of a recording, and that is worth recording.

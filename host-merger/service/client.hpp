@@ -40,6 +40,9 @@ class Connection {
   void tell(const Message& message);
   bool closed() const { return !readable_; }
 
+  // Takes what has come, without a turn of the loop.
+  void catch_up();
+
   Pid service() const { return service_; }
   Silence new_silence() const { return {"the service", service_}; }
   // As they hold at present.
@@ -48,12 +51,13 @@ class Connection {
   std::function<bool()> outwaits_stop = [] { return false; };
   // Why a Subscription last gave up.
   std::string complaint;
+  StartReport start_report;  // The latest.
 
   // For a keeper: those that it has not yet acted on.
   std::deque<Incoming> orders;
 
  private:
-  void receive();
+  bool receive();
   void send_unsent();
 
   EventLoop& loop_;
@@ -95,6 +99,7 @@ class Subscription final : public SessionLink {
   Task<> end() override;
 
   bool running() const override { return reading_ && !reader_->ended(); }
+  StartReport start_report() const override { return connection_->start_report; }
   bool cut_short() const override { return reader_ && !reading_ && !reader_->ended(); }
   const std::string& source_socket() const override { return source_socket_; }
 

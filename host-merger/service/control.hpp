@@ -134,7 +134,8 @@ struct Status {
 // An order takes time, and is getting somewhere. From its keeper to the service, and on to who gave it.
 struct Progress {};
 
-using Message = std::variant<Begin, End, Order, Answer, Note, AskStatus, AskList, Status, Progress>;
+using Message =
+    std::variant<Begin, End, Order, Answer, Note, AskStatus, AskList, Status, Progress, StartReport>;
 
 bool fits_in_packet(const Message& message);
 // Never blocks. False if the peer is gone, or reads nothing.

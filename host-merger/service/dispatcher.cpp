@@ -236,6 +236,7 @@ void Dispatcher::handle(const std::shared_ptr<Client>& client, Message message, 
         if (note.is_failure && from.session) from.failure = from.last_note;
       },
       [&](Progress&) { from.progressed = true; },
+      [](StartReport&) { throw ProtocolError("a client sent a report"); },
       [](Status&) { throw ProtocolError("a client sent a status"); },
   };
   std::visit(handlers, message);
@@ -288,6 +289,10 @@ Task<> Dispatcher::begin(Client& client, Job& job) {
     session = backend_.open(std::move(stream.first), std::exchange(job.ring, std::nullopt),
                             config.absolute_clock, client.peer.pid);
   }
+  // The session is the client's or this job's, so it does not outlive the client.
+  session->on_start_report = [&client, is_wanted = config.takes_start_report](const StartReport& report) {
+    if (is_wanted && client.connection) send(client.connection.fd(), report);
+  };
   co_await session->begin(config);
   client.session = session;
   client.begun = {request.name, {}, request.mode.substr(0, 16), shortened(request.outputs)};

@@ -1,13 +1,17 @@
 #include "service/keeper.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <array>
 #include <future>
 #include <list>
 
 #include "base/command_line.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 #include "recorder/interruption.hpp"
 #include "recorder/ledger_notes.hpp"
@@ -23,6 +27,7 @@ constexpr size_t kMaxReaders = 4;
 // A snapshot's reader can be done a moment before its writer has said so.
 constexpr Nanos kLastWordPatience = 5s;
 constexpr Nanos kProgressPeriod = 1s;
+constexpr Nanos kPipeStep = 500ms;
 
 // Gives the error, which the reader gets too, or nothing if all was written.
 std::string write_snapshot(const Storage::Player& play, Fd socket) {
@@ -48,6 +53,13 @@ class Keeper {
   // Waits until the session runs. Throws Error.
   Task<> start(const RecordingConfig& config) { return interruption_.guard(open(config)); }
 
+  // A start has gone well only once its guests have joined. Then `tell` gets an error or nothing. The keeper
+  // goes on with its work meanwhile.
+  void when_start_settles(std::function<void(const std::string&)> tell) {
+    settling_.remove_if([](const Task<>& task) { return !task.running(); });
+    settling_.push_back(loop_.spawn(await_guests(std::move(tell))));
+  }
+
   // Until the session is removed, the service ends, or a signal comes.
   Task<> run() {
     const MessageTap tap([this](const std::string& text) { note(text); });
@@ -61,12 +73,14 @@ class Keeper {
       if (!connection_->orders.empty()) co_await answer_next_order();
     }
     co_await stop();
-    co_await loop_.until([this] { return snapshots_under_way_ == 0; });
+    co_await loop_.until([this] {
+      return snapshots_under_way_ == 0 && std::ranges::none_of(settling_, std::mem_fn(&Task<>::running));
+    });
     if (!unread_ || removed_) co_return;
     const Storage::Player play = co_await recording_->storage().contents();
     try {
-      Outputs last(first_free({name_ + ".hvt"}));
-      play(last.sink());
+      std::vector<std::string> paths{name_ + ".hvt"};
+      play(open_first_free<Outputs>(paths)->sink());
     } catch (const Error& error) {
       fail(error.what());
       throw;
@@ -94,6 +108,21 @@ class Keeper {
     if (wanted && progress_.has_advanced()) connection_->tell(Progress{});
   }
 
+  Task<> await_guests(std::function<void(const std::string&)> tell) {
+    const auto is_settled = [this] {
+      return recording_->start_report().settled || (!recording_->running() && !stopping_);
+    };
+    for (Silence silence = connection_->new_silence();;) {
+      const bool settled = co_await loop_.until(is_settled, kProgressPeriod);
+      if (settled) break;
+      if (silence.outlasts(kProgressPeriod, {.running = ClientLimits{}.answer}))
+        co_return tell(silence.complaint() + ". The session has begun, and a guest has yet to join it");
+      connection_->tell(Progress{});
+    }
+    const std::string failure = recording_->start_report().failure;
+    tell(failure.empty() || !recording_->running() ? failure : failure + "; the session runs without it");
+  }
+
   // The earlier recording stays until the new one runs.
   Task<> open(RecordingConfig config) {
     auto recording = std::make_unique<Recording>(loop_, config);
@@ -117,16 +146,19 @@ class Keeper {
 
   Task<> stop() {
     if (!recording_->running()) co_return;
+    stopping_ = true;
     try {
       co_await recording_->stop();
       for (const std::string& sentence : ledger_notes(recording_->storage().catalog())) warn(sentence);
       co_await recording_->close();
       unread_ &= recording_->config().outputs.empty();
+      if (const std::string absence = recording_->start_report().failure; !absence.empty()) fail(absence);
       if (!connection_->complaint.empty())
         fail("the trace lacks its end: " + std::exchange(connection_->complaint, {}));
     } catch (const std::exception& error) {
       fail(error.what());
     }
+    stopping_ = false;
   }
 
   Task<> resume() {
@@ -238,7 +270,11 @@ class Keeper {
     if (!old_failure.empty())
       add_note(answer, "warning: '" + name_ + "' had stopped with an error: " + old_failure);
     answer.ticket = order.ticket;
-    connection_->tell(answer);
+    if (order.verb != Verb::kResume || answer.outcome != Outcome::kDone) co_return connection_->tell(answer);
+    when_start_settles([this, answer](const std::string& failure) mutable {
+      if (!failure.empty()) answer = {Outcome::kFailed, failure, answer.notes, {}, answer.ticket};
+      connection_->tell(answer);
+    });
   }
 
   EventLoop& loop_;
@@ -256,6 +292,8 @@ class Keeper {
   std::string failure_;
   bool unread_ = false;  // The ring has records that are in no file.
   bool removed_ = false;
+  bool stopping_ = false;
+  std::list<Task<>> settling_;
 };
 
 // Whoever reads our output, or waits for our terminal's jobs, must not wait for the keeper.
@@ -263,6 +301,27 @@ void leave_terminal() {
   ::setsid();
   const Fd null{::open("/dev/null", O_RDWR | O_CLOEXEC)};
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) ::dup2(null.get(), fd);
+}
+
+// The keeper writes one byte once its session runs, and then the start's error, if there is one.
+int await_keeper(const std::string& name, Pid keeper, const Fd& pipe) {
+  std::string told;
+  for (Silence silence("the keeper of '" + name + "'", keeper);;) {
+    pollfd ready{pipe.get(), POLLIN, 0};
+    if (::poll(&ready, 1, kPipeStep / 1ms) <= 0) {
+      if (silence.outlasts(kPipeStep, {})) throw NoAnswer(silence.complaint());
+      continue;
+    }
+    std::array<char, 1024> bytes{};
+    const ssize_t count = ::read(pipe.get(), bytes.data(), bytes.size());
+    if (count <= 0) break;
+    told.append(bytes.data(), static_cast<size_t>(count));
+  }
+  if (told.size() > 1) throw Error(told.substr(1));
+  if (!told.empty()) return 0;
+  int status = 0;
+  ::waitpid(raw(keeper), &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }
 
 }  // namespace
@@ -275,20 +334,20 @@ int start_keeper(const std::string& name, const RecordingConfig& config) {
   Fd tells{ends[1]};
   const pid_t child = ::fork();
   if (child < 0) throw_errno("cannot start the session's keeper");
-  char byte = 0;
   if (child > 0) {
     tells.reset();
-    if (::read(waits.get(), &byte, 1) == 1) return 0;
-    int status = 0;
-    ::waitpid(child, &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+    return await_keeper(name, Pid{child}, waits);
   }
   EventLoop loop;
   Keeper keeper(loop, name, config);
   check(config.dsp);
   loop.run(keeper.start(config));
   leave_terminal();
-  if (::write(tells.get(), &byte, 1) != 1) return 1;
+  if (!write_all(tells.get(), "+")) return 1;
+  keeper.when_start_settles([&](const std::string& failure) {
+    write_all(tells.get(), failure.substr(0, kMaxErrorBytes));
+    tells.reset();
+  });
   loop.run(keeper.run());
   return 0;
 }

@@ -7,8 +7,8 @@
 
 namespace hvtrace::service {
 
-// Forks a keeper, and returns the exit status once its session runs or has failed to. In the keeper it
-// returns when the session is removed. No thread or event loop may exist yet.
+// Forks a keeper, and returns the exit status once its session runs with its guests, or has failed to. In the
+// keeper it returns when the session is removed. No thread or event loop may exist yet.
 int start_keeper(const std::string& name, const RecordingConfig& config);
 
 }  // namespace hvtrace::service

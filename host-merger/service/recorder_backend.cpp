@@ -26,6 +26,11 @@ class RecorderSession final : public BackendSession {
         stream_(output->stream),
         session_(recorder.open(std::move(output), absolute_clock)) {
     session_->reader = reader;
+    session_->on_start_report = [this](const StartReport& report) { on_start_report(report); };
+  }
+  // The recorder may still have the session.
+  ~RecorderSession() override {
+    session_->on_start_report = [](const StartReport&) {};
   }
 
   Task<> begin(SessionConfig config) override { return recorder_.begin(session_, std::move(config)); }

@@ -173,6 +173,30 @@ TEST_F(ServiceTrouble, NoCommandHidesASessionsError) {
   }));
 }
 
+TEST_F(ServiceTrouble, AGuestThatNeverJoinsFailsTheStartAndTheStopButNotTheSession) {
+  guests.emplace(std::vector<GuestConfig>{{"sick", Conduct::kNeverStarts}});
+  serve();
+  Background& start = launch(Words{"start", "a", "--no-kernel", "-o", "a.hvt"} + guests->options());
+  ASSERT_TRUE(status_shows("\na +running"));
+  run_app("count", 10);
+  EXPECT_EQ(start.process().wait(0ns), std::nullopt) << start.output();
+  EXPECT_THAT(fail({"stop", "a"}), HasSubstr("sick never joined"));
+  expect_all_to_fail_with("sick never joined");
+  EXPECT_EQ(open("a.hvt").find("app:tick").size(), 10U);
+}
+
+TEST_F(ServiceTrouble, AGuestThatRefusesFailsEachStartWhileTheSessionRuns) {
+  guests.emplace(std::vector<GuestConfig>{{"sick", Conduct::kRefuses}});
+  serve();
+  EXPECT_THAT(fail(Words{"start", "a", "--no-kernel"} + guests->options()),
+              HasSubstr("the session runs without it"));
+  EXPECT_THAT(fail({"stop", "a"}), HasSubstr("sick never joined"));
+  EXPECT_THAT(fail({"start", "a"}), HasSubstr("the session runs without it"));
+  run_app("count", 10);
+  EXPECT_TRUE(comes_to_hold("a", "app:tick", 10));
+  EXPECT_THAT(fail({"stop", "--remove", "a"}), HasSubstr("sick never joined"));
+}
+
 TEST_F(ServiceTrouble, DoctorSaysOnlyWhatItHasChecked) {
   guests.emplace(std::vector<GuestConfig>{{"db"}});
   serve();

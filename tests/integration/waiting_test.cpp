@@ -13,7 +13,7 @@ namespace hvtrace::test {
 namespace {
 
 TEST_F(ServiceTest, ASessionStartsAndEndsWhileAnotherWaitsForItsGuest) {
-  const SimulatedGuests slow({{"slow", Conduct::kNeverStarts}});
+  const SimulatedGuests slow({{.name = "slow", .conduct = Conduct::kStartsSlowly, .delay = 1h}});
   serve();
   Background waiting(Words{built("bin/hvtrace"), "start", "first", "--no-kernel"} + slow.options(),
                      service->environment());
@@ -26,7 +26,7 @@ TEST_F(ServiceTest, ASessionStartsAndEndsWhileAnotherWaitsForItsGuest) {
 }
 
 TEST_F(ServiceTest, AStartWhoseClientIsInterruptedIsUndone) {
-  const SimulatedGuests slow({{"slow", Conduct::kNeverStarts}});
+  const SimulatedGuests slow({{.name = "slow", .conduct = Conduct::kStartsSlowly, .delay = 1h}});
   serve();
   Background waiting(Words{built("bin/hvtrace"), "record", "-o", path("never.hvt")} + slow.options(),
                      service->environment());

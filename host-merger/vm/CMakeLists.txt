@@ -1,5 +1,5 @@
 hvtrace_library(hvtrace_vm attachments.cpp bare_vm.cpp finder.cpp hypervisor_disks.cpp hypervisor_process.cpp
-  qmp.cpp socket_vm.cpp transports.cpp
+  qmp.cpp socket_owner.cpp socket_vm.cpp transports.cpp
   USES hvtrace_machines
   PRIVATELY nlohmann_json::nlohmann_json)
 hvtrace_optional_sources(hvtrace_vm LIBVIRT

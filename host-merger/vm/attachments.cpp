@@ -33,8 +33,8 @@ struct ProcessFacts {
 
 ProcessFacts read_facts(Pid process, const std::vector<Tid>& known_vcpus) {
   ProcessFacts facts{start_time_of(process), find_vcpu_debug_folders(process), uses_kvm(process)};
-  const std::vector<Tid> found = find_vcpu_threads(process);
-  for (const Tid thread : found.empty() ? known_vcpus : found)
+  const std::vector<Tid> known = threads_known_as(process, known_vcpus);
+  for (const Tid thread : known.empty() ? find_vcpu_threads(process) : known)
     facts.vcpus.emplace_back(thread, start_time_of(Pid{raw(thread)}));
   return facts;
 }
@@ -93,6 +93,9 @@ Task<> VmAttachments::inspect(Attachment& attachment) {
   if (process != attachment.process) co_return;
   attachment.debug_folders = std::move(facts.debug_folders);
   if (!facts.started || facts.vcpus.empty()) {
+    // It may be a daemon that has yet to pass its socket to the hypervisor, so the next inspection asks
+    // again.
+    attachment.process = kNoPid;
     attachment.describing = {};
     co_return merger_->facts().describe_vm(attachment.vm.name(), {});
   }

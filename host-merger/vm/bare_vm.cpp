@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/processes.hpp"
 #include "base/text.hpp"
 #include "base/worker.hpp"
@@ -19,10 +20,22 @@ void check_hypervisor(Pid process) {
   if (!lineage) throw Error("there is no process " + number + "; give pid: that of a running hypervisor");
   if (lineage->process != process)
     throw Error(number + " is a thread; give its process, pid:" + std::to_string(raw(lineage->process)));
-  if (find_vcpu_threads(process).empty()) {
-    throw Error("process " + number +
-                " has no thread that is named as a vCPU; if it is QEMU, give qmp:PATH, or start it with "
-                "`-name NAME,debug-threads=on`");
+  if (!find_vcpu_threads(process).empty()) return;
+  const std::string name = printable(read_line("/proc/" + number + "/comm"));
+  const bool is_qemu = name.starts_with("qemu") || name == "kvm";
+  throw Error("process " + number + " (" + name +
+              ") has no thread that is named as a vCPU, or is seen to run one; " +
+              (is_qemu ? "give qmp:PATH, or start it with `-name NAME,debug-threads=on`"
+                       : "give pid: that of a hypervisor whose guest has started") +
+              (descriptors_of(process).empty() ? ", or run as root" : ""));
+}
+
+// The ids are meaningless here if a relay leads to another machine's QEMU.
+void check_monitored(Pid process, const std::vector<Tid>& vcpus) {
+  if (threads_known_as(process, vcpus).empty()) {
+    throw Error(
+        "the vCPUs that its QMP monitor names are not threads of the process behind that socket; give "
+        "QEMU's own socket or pid:N, and run where its process can be seen");
   }
 }
 
@@ -38,13 +51,18 @@ class BareVm final : public Vm {
     if (name_.empty()) name_ = by_pid ? "pid" + place : std::filesystem::path(place).stem().string();
     if (by_pid) return;
     monitor_.emplace(loop, place, [this](Lifecycle event, Nanos time) { on_lifecycle(event, time); });
-    process_ = monitor_->process();
   }
 
   Task<> open() {
+    if (monitor_) {
+      co_await monitor_->await_state(worker_);
+      process_ = monitor_->process();
+    }
     started_ = start_time_of(process_);
-    if (monitor_) return monitor_->await_state();
-    return worker_.run([process = process_] { check_hypervisor(process); });
+    auto check = [process = process_, monitored = monitor_.has_value(), vcpus = known_vcpus()] {
+      monitored ? check_monitored(process, vcpus) : check_hypervisor(process);
+    };
+    co_await worker_.run(std::move(check));
   }
 
   const std::string& name() const override { return name_; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,8 +11,13 @@
 
 namespace hvtrace {
 
-// The process whose arguments, in order, satisfy `matches`. kNoPid if there is none.
-Pid find_process(const std::function<bool(const std::vector<std::string_view>&)>& matches);
+std::vector<Pid> list_processes();
+
+// The processes whose arguments, in order, satisfy `matches`.
+std::vector<Pid> find_processes(const std::function<bool(const std::vector<std::string_view>&)>& matches);
+
+// What each descriptor leads to, by its number. Empty if they are closed to us.
+std::map<int, std::string> descriptors_of(Pid process);
 
 // On the continuous clock, rounded down. It serves for a thread too.
 std::optional<Nanos> start_time_of(Pid process);
@@ -20,6 +26,10 @@ bool uses_kvm(Pid process);
 
 // In the order of their ids, which may have gaps. Empty if the threads cannot be told apart.
 std::vector<Tid> find_vcpu_threads(Pid process);
+
+// Our ids for the threads that `process` itself knows by `ids`; they differ if it runs in a container. Each
+// thread comes once, and ids that are not of its threads are left out.
+std::vector<Tid> threads_known_as(Pid process, const std::vector<Tid>& ids);
 
 // Under libvirt this is the domain's cgroup, below which the emulator and each vCPU have their own.
 std::string cgroup_of_hypervisor(Pid process);

@@ -2,14 +2,14 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "base/files.hpp"
-#include "base/unix_socket.hpp"
 #include "vm/hypervisor_disks.hpp"
+#include "vm/socket_owner.hpp"
 #include "vm/transports.hpp"
 
 namespace hvtrace {
@@ -47,6 +47,17 @@ std::vector<VmDisk> disks_in_answer(const nlohmann::json& drives) {
   return disks;
 }
 
+// QEMU lists them in the order in which they were plugged in.
+std::vector<Tid> vcpus_in_answer(const nlohmann::json& cpus) {
+  std::map<int, Tid> by_index;
+  for (const nlohmann::json& cpu : cpus)
+    by_index[cpu.at("cpu-index").get<int>()] = Tid{cpu.at("thread-id").get<int32_t>()};
+  std::vector<Tid> threads;
+  threads.reserve(by_index.size());
+  for (const auto& [index, thread] : by_index) threads.push_back(thread);
+  return threads;
+}
+
 }  // namespace
 
 QmpMonitor::QmpMonitor(EventLoop& loop, const std::string& path,
@@ -55,37 +66,47 @@ QmpMonitor::QmpMonitor(EventLoop& loop, const std::string& path,
       path_(path),
       on_event_(std::move(on_event)),
       socket_(dial_unix(path)),
-      process_{peer_of(socket_).pid},
-      readable_(loop.on_readable(socket_.get(), [this] { receive(); })) {
-  write_all(socket_.get(), R"({"execute":"qmp_capabilities"}{"execute":"query-cpus-fast","id":"cpus"})"
-                           R"({"execute":"query-status","id":"status"})");
+      readable_(loop.on_readable(socket_.get(), [this] { receive(); })) {}
+
+// Nothing is sent before QEMU's greeting, because a mistaken path may lead to a guest's console.
+Task<> QmpMonitor::await_state(Worker& worker) {
+  co_await loop_.until([this] { return greeted_ || !readable_; }, kPatience);
+  if (greeted_ && ask(R"({"execute":"qmp_capabilities"}{"execute":"query-cpus-fast","id":"cpus"})"
+                      R"({"execute":"query-status","id":"status"})")) {
+    co_await loop_.until([this] { return answered_ || !readable_; }, kPatience);
+  }
+  auto search = [peer = SocketPeer::of(socket_.fd())] { return find_socket_owner(peer); };
+  process_ = co_await worker.run(std::move(search));
+  if (answered_) co_return;
+  const bool may_be_taken = readable_ && !heard_;
+  throw Error("no QMP monitor answered on '" + path_ + "'" +
+              (may_be_taken ? ", which happens while another client holds it" : "") +
+              "; give QEMU one of its own, with -qmp unix:PATH,server,nowait" +
+              (process_ > Pid{0} ? ", or give --vm pid:" + std::to_string(raw(process_)) : ""));
 }
 
-Task<> QmpMonitor::await_state() {
-  co_await loop_.until([this] { return answered_ || !readable_; }, kPatience);
-  if (!answered_) {
-    throw Error("no QMP monitor answered on '" + path_ +
-                "'; give QEMU one of its own, with -qmp unix:PATH,server,nowait");
-  }
+bool QmpMonitor::ask(std::string_view questions) {
+  return readable_ && ::send(socket_.get(), questions.data(), questions.size(), MSG_NOSIGNAL) > 0;
 }
 
 // One question is open at a time, so they do not pile up before a QEMU that is stuck.
 Task<std::vector<VmDisk>> QmpMonitor::disks() {
-  constexpr std::string_view kQuestion = R"({"execute":"query-block","id":"disks"})";
-  if (readable_ && !asked_for_disks_)
-    asked_for_disks_ = ::send(socket_.get(), kQuestion.data(), kQuestion.size(), MSG_NOSIGNAL) > 0;
+  if (!asked_for_disks_)
+    asked_for_disks_ =
+        ask(R"({"execute":"query-cpus-fast","id":"cpus"}{"execute":"query-block","id":"disks"})");
   co_await loop_.until([this] { return !asked_for_disks_ || !readable_; }, kDisksPatience);
   co_return disks_;
 }
 
 void QmpMonitor::receive() {
   std::array<char, 4096> buffer;
-  const ssize_t got = ::read(socket_.get(), buffer.data(), buffer.size());
+  const ssize_t got = socket_.read(buffer);
   if (got < 0 && errno == EAGAIN) return;
   if (got <= 0 || unread_.size() > kMaxLineBytes) {
     readable_.reset();
     return on_event_(Lifecycle::kEnded, continuous_now());
   }
+  heard_ = true;
   unread_.append(buffer.data(), static_cast<size_t>(got));
   for (size_t end = 0; (end = unread_.find('\n')) != std::string::npos; unread_.erase(0, end + 1)) {
     try {
@@ -103,7 +124,9 @@ void QmpMonitor::handle(std::string_view line) {
                                                         {"WAKEUP", Lifecycle::kResumed},
                                                         {"RESET", Lifecycle::kReset}};
   const auto message = nlohmann::json::parse(line);
-  if (const auto event = kEvents.find(message.value("event", "")); event != kEvents.end()) {
+  if (message.contains("QMP")) {
+    greeted_ = true;
+  } else if (const auto event = kEvents.find(message.value("event", "")); event != kEvents.end()) {
     const auto& stamp = message.at("timestamp");
     const Nanos wall = std::chrono::seconds{stamp.at("seconds").get<uint32_t>()} +
                        std::chrono::microseconds{stamp.at("microseconds").get<int32_t>()};
@@ -111,7 +134,7 @@ void QmpMonitor::handle(std::string_view line) {
     const Nanos age = std::clamp(read_clock(CLOCK_REALTIME) - wall, 0ns, kOldestEvent);
     on_event_(event->second, continuous_now() - age);
   } else if (message.value("id", "") == "cpus") {
-    for (const auto& cpu : message.at("return")) vcpus_.push_back(Tid{cpu.at("thread-id").get<int32_t>()});
+    vcpus_ = vcpus_in_answer(message.at("return"));
   } else if (message.value("id", "") == "disks") {
     asked_for_disks_ = false;
     disks_ = disks_in_answer(message.at("return"));

@@ -1,6 +1,7 @@
 // Follows a plain QEMU's lifecycle and disks through a QMP socket.
 #pragma once
 
+#include "base/peer_socket.hpp"
 #include "base/worker.hpp"
 #include "vm/vm.hpp"
 
@@ -11,29 +12,33 @@ class QmpMonitor {
   // Throws Error.
   QmpMonitor(EventLoop& loop, const std::string& path, std::function<void(Lifecycle, Nanos)> on_event);
 
-  // Waits until QEMU has said what state it is in. Throws Error.
-  Task<> await_state();
-  // Asks again. If QEMU takes long to answer, it gives the last answer.
+  // Waits until QEMU has said what state it is in, and finds its process on `worker`. Throws Error.
+  Task<> await_state(Worker& worker);
+  // Asks again, and for the vCPUs too. If QEMU takes long to answer, it gives the last answer.
   Task<std::vector<VmDisk>> disks();
 
   Pid process() const { return process_; }
+  // By the ids of its own pid namespace.
   const std::vector<Tid>& vcpus() const { return vcpus_; }
   bool paused() const { return paused_; }
 
  private:
+  bool ask(std::string_view questions);
   void receive();
   void handle(std::string_view line);
 
   EventLoop& loop_;
   std::string path_;
   std::function<void(Lifecycle, Nanos)> on_event_;
-  Fd socket_;
-  Pid process_;
+  PeerSocket socket_;
+  Pid process_ = kNoPid;
   std::string unread_;
   std::vector<Tid> vcpus_;
   std::vector<VmDisk> disks_;
   bool asked_for_disks_ = false;
   bool paused_ = false;
+  bool heard_ = false;  // Any bytes at all.
+  bool greeted_ = false;
   bool answered_ = false;
   EventLoop::Handle readable_;
 };

@@ -5,10 +5,10 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "base/unix_socket.hpp"
 #include "base/worker.hpp"
 #include "vm/hypervisor_process.hpp"
 #include "vm/qmp.hpp"
+#include "vm/socket_owner.hpp"
 #include "vm/transports.hpp"
 
 namespace hvtrace {
@@ -32,21 +32,29 @@ class SocketVm final : public Vm {
   const std::string& name() const override { return name_; }
 
   Task<> open() {
-    if (monitor_) co_await monitor_->await_state();
+    if (monitor_) co_await monitor_->await_state(worker_);
   }
 
   Task<Fd> dial() override {
     return worker_.run([this] {
       if (cid_) return dial_vsock(*cid_, *port_);
       Fd stream = port_ ? dial_hybrid_vsock(place_, *port_) : dial_unix(place_);
-      peer_ = Pid{peer_of(stream).pid};
+      SocketPeer peer = SocketPeer::of(stream);
+      if (peer.creator != peer_.creator || !start_time_of(owner_)) searches_left_ = kOwnerSearches;
+      peer_ = std::move(peer);
       return stream;
     });
   }
 
   Task<Pid> process() override {
-    return worker_.run([this] {
-      return monitor_ ? monitor_->process() : cid_ ? find_owner_of_cid() : peer_;
+    return worker_.run([this, monitored = monitor_ ? std::optional(monitor_->process()) : std::nullopt] {
+      if (monitored) return *monitored;
+      if (cid_) return find_owner_of_cid();
+      if (searches_left_ > 0) {
+        --searches_left_;
+        owner_ = find_socket_owner(peer_);
+      }
+      return owner_;
     });
   }
 
@@ -67,14 +75,20 @@ class SocketVm final : public Vm {
   }
 
  private:
+  // A search is costly, and a relay never turns into a hypervisor.
+  static constexpr int kOwnerSearches = 5;
+
   Pid find_owner_of_cid() const {
-    return find_process([&](const std::vector<std::string_view>& arguments) {
+    const std::vector<Pid> owners = find_processes([&](const std::vector<std::string_view>& arguments) {
       return std::any_of(arguments.begin(), arguments.end(), [&](std::string_view argument) {
         const auto words = split(argument, ",=:\"{}");
         const auto key = std::find(words.begin(), words.end(), "guest-cid");
         return key != words.end() && key + 1 != words.end() && key[1] == place_;
       });
     });
+    // A wrapper such as sudo has the same arguments.
+    const auto hypervisor = std::find_if(owners.begin(), owners.end(), uses_kvm);
+    return hypervisor != owners.end() ? *hypervisor : owners.empty() ? kNoPid : owners.back();
   }
 
   void parse_vsock(const std::string& address) {
@@ -96,8 +110,13 @@ class SocketVm final : public Vm {
   std::string place_;
   std::optional<VsockCid> cid_;
   std::optional<uint32_t> port_;
-  Pid peer_ = kNoPid;  // Only the worker touches it.
   std::optional<QmpMonitor> monitor_;
+
+  // Only the worker's jobs touch these.
+  SocketPeer peer_;
+  Pid owner_ = kNoPid;
+  int searches_left_ = 0;
+
   Worker worker_;
 };
 

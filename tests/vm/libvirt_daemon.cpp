@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "base/text.hpp"
+
 namespace hvtrace::test {
 
 LibvirtDaemon::LibvirtDaemon(Kind kind, const GuestImage& image) {
@@ -56,6 +58,14 @@ Finished LibvirtDaemon::virsh(const Words& arguments) const {
   return run(Words{"virsh", "-c", uri_} + arguments);
 }
 
+int LibvirtDaemon::version() {
+  int version = 0;
+  const std::string text = run({"virsh", "--version"}).output;
+  for (const std::string_view part : split(text, ".\n"))
+    version = 1000 * version + parse_integer<int>(part).value();
+  return version;
+}
+
 std::string LibvirtDaemon::xml_of(const std::string& domain) const {
   std::string xml = virsh({"dumpxml", domain}).output;
   for (const std::string_view state : {" state='connected'", " state='disconnected'"}) {
@@ -79,6 +89,9 @@ void LibvirtDaemon::create(const DomainConfig& plan, bool wait) {
                  "</cmdline></os><features><acpi/></features><devices><controller type='usb' model='none'/>"
                  "<memballoon model='none'/><serial type='file'><source path='" +
                  console + "'/></serial>" + (plan.shell ? port("shell") + port(kDemoPort) : "") +
+                 (plan.hot_plugging
+                      ? ""
+                      : "<controller type='pci' model='pci-root'><target hotplug='off'/></controller>") +
                  plan.devices + "</devices>" + plan.elements + "</domain>");
   domains_.push_back(plan.name);
   const Finished created = virsh({"create", folder_ / "domain.xml"});

@@ -13,7 +13,8 @@ struct DomainConfig {
   std::string devices{};  // XML.
   bool shell = true;      // Without it the domain has no virtio-serial controller.
   int memory_mib = 192;
-  std::string elements{};  // XML, beside the devices.
+  std::string elements{};    // XML, beside the devices.
+  bool hot_plugging = true;  // Of PCI devices.
 };
 
 inline constexpr const char* kAgentChannel =
@@ -30,13 +31,19 @@ class LibvirtDaemon {
   // As an upgrade does. Its domains run on.
   void restart();
   const std::string& uri() const { return uri_; }
+  // Its warnings and errors.
+  std::string log() const { return daemons_.back().output(); }
   Finished virsh(const Words& arguments) const;
+  // Of libvirt, as 1,000,000 * major + 1,000 * minor + release.
+  static int version();
   // Without which of its ports the guest has open.
   std::string xml_of(const std::string& domain) const;
   // Starts a transient domain. With `wait`, returns once it has booted.
   void create(const DomainConfig& plan, bool wait = true);
   void wait_for_boot(const std::string& domain) const;
   std::string shell_socket(const std::string& domain) const { return path(domain + ".shell"); }
+  // For a domain that it did not create, so that it is destroyed at the end.
+  void expect(const std::string& domain) { domains_.push_back(domain); }
   Finished shell(const std::string& domain, const std::string& line) const;
   std::string path(const std::string& name) const { return folder_ / name; }
 

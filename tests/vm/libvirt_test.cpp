@@ -136,7 +136,8 @@ TEST_F(Libvirt, FollowsADomainFromItsStartThroughSaveAndRestoreToItsEnd) {
 }
 
 TEST_F(Libvirt, ADomainWithNoControllerStillGetsItsVcpuTrackAndARemedy) {
-  daemon->create({.name = "bare", .shell = false});
+  // Without ACPI's hot-plugging, even a libvirt that can add a controller is refused by QEMU.
+  daemon->create({.name = "bare", .shell = false, .hot_plugging = false});
   const Finished recorded = record({"--vm", "bare", "-o", folder / "t.pftrace", "-e", "default"});
   EXPECT_EQ(recorded.status, 0);
   EXPECT_THAT(recorded.errors, ContainsRegex("no virtio-serial controller.*attach-device"));

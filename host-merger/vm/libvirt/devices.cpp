@@ -1,5 +1,7 @@
 #include "vm/libvirt/devices.hpp"
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <pugixml.hpp>
 #include <thread>
@@ -31,11 +33,52 @@ VmDisk disk_defined_by(const pugi::xml_node& disk) {
   return {disk.child("target").attribute("dev").value(), backing, {}, limit("iops_sec"), limit("bytes_sec")};
 }
 
+// A domain runs on while it migrates away, and its devices can be read, but a change to them would time out.
+void refuse_if_leaving(const Domain& domain) {
+  int type = 0;
+  int count = 0;
+  int operation = 0;
+  virTypedParameterPtr facts = nullptr;
+  if (virDomainGetJobStats(domain.get(), &type, &facts, &count, 0) != 0) return;
+  virTypedParamsGetInt(facts, count, VIR_DOMAIN_JOB_OPERATION, &operation);
+  virTypedParamsFree(facts, count);
+  if (operation == VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT)
+    throw Unanswered("its devices cannot be changed while it migrates away; wait for that to end");
+}
+
+// `what` says what cannot be done if libvirt refuses.
+void attach_device(const Domain& domain, const std::string& xml, const std::string& what) {
+  refuse_if_leaving(domain);
+  if (virDomainAttachDeviceFlags(domain.get(), xml.c_str(), VIR_DOMAIN_AFFECT_LIVE) == 0) return;
+  const bool timed_out = virGetLastErrorCode() == VIR_ERR_OPERATION_TIMEOUT;
+  const std::string cause = last_error();
+  if (timed_out || virConnectIsAlive(virDomainGetConnect(domain.get())) != 1)
+    throw Unanswered("libvirt did not get to adding its channel (" + cause +
+                     "); wait for its present job to end");
+  throw Error(what + " (" + cause + "); run `" + add_channel_command(domain) +
+              "`, then shut it down and start it");
+}
+
 }  // namespace
 
+bool is_occupied(const Domain& domain) {
+  int state = 0;
+  int reason = 0;
+  virDomainGetState(domain.get(), &state, &reason, 0);
+  if (state == VIR_DOMAIN_RUNNING) return reason == VIR_DOMAIN_RUNNING_POSTCOPY;
+  constexpr std::array kJobs{VIR_DOMAIN_PAUSED_STARTING_UP, VIR_DOMAIN_PAUSED_MIGRATION,
+                             VIR_DOMAIN_PAUSED_POSTCOPY,    VIR_DOMAIN_PAUSED_SAVE,
+                             VIR_DOMAIN_PAUSED_DUMP,        VIR_DOMAIN_PAUSED_SNAPSHOT};
+  return state == VIR_DOMAIN_PAUSED && std::find(kJobs.begin(), kJobs.end(), reason) != kJobs.end();
+}
+
 Devices Devices::of(const Domain& domain) {
+  const std::string xml = take(virDomainGetXMLDesc(domain.get(), 0));
+  if (xml.empty())
+    throw Unanswered("libvirt does not tell its devices (" + last_error() +
+                     "); check that `virsh dumpxml` does");
   pugi::xml_document document;
-  document.load_string(take(virDomainGetXMLDesc(domain.get(), 0)).c_str());
+  document.load_string(xml.c_str());
   const pugi::xml_node all = document.child("domain").child("devices");
   Devices devices;
   for (const pugi::xml_node channel : all.children("channel")) {
@@ -58,10 +101,10 @@ Devices Devices::of(const Domain& domain) {
   return devices;
 }
 
-bool Devices::channel_is_orphan() const {
+bool Devices::channel_is_ours() const {
   if (!channel_alias.starts_with(kAliasPrefix)) return false;
   const auto owner = parse_integer<pid_t>(std::string_view(channel_alias).substr(kAliasPrefix.size()));
-  return owner > 0 && ::kill(*owner, 0) != 0 && errno == ESRCH;
+  return owner == ::getpid() || (owner > 0 && ::kill(*owner, 0) != 0 && errno == ESRCH);
 }
 
 std::string channel_xml(const std::string& alias) {
@@ -75,32 +118,34 @@ std::string add_channel_command(const Domain& domain) {
          uuid_of(domain.get()) + " /dev/stdin --config";
 }
 
-std::string plug_channel(const Domain& domain) {
-  std::string alias = std::string(kAliasPrefix) + std::to_string(::getpid());
-  if (!Devices::of(domain).has_serial_controller) {
-    throw Error("it has no virtio-serial controller, and libvirt cannot add one while it runs; run `" +
-                add_channel_command(domain) + "`, then shut it down and start it");
-  }
-  if (virDomainAttachDeviceFlags(domain.get(), channel_xml(alias).c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0) {
-    const std::string cause = last_error();
-    throw Error("cannot add a channel to it (" + cause + "); run `" + add_channel_command(domain) +
-                "`, then shut it down and start it");
-  }
-  return alias;
+void plug_controller(const Domain& domain) {
+  attach_device(domain, R"(<controller type="virtio-serial"/>)",
+                "it has no virtio-serial controller, and libvirt cannot add one while it runs");
 }
 
-bool unplug_channel(const Domain& domain, const std::string& alias) {
-  const auto present = [&] {
-    return virDomainIsActive(domain.get()) == 1 && Devices::of(domain).channel_alias == alias;
-  };
-  // This call only asks for the removal.
-  if (present() && virDomainDetachDeviceAlias(domain.get(), alias.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0)
-    return false;
-  for (const Nanos deadline = absolute_now() + kUnplugPatience; present();
-       std::this_thread::sleep_for(20ms)) {
-    if (absolute_now() > deadline) return false;
+void plug_channel(const Domain& domain) {
+  attach_device(domain, channel_xml(std::string(kAliasPrefix) + std::to_string(::getpid())),
+                "cannot add a channel to it");
+}
+
+void unplug_channel(const Domain& domain) {
+  const auto runs = [&] { return virDomainIsActive(domain.get()) == 1; };
+  if (!runs()) return;
+  if (is_occupied(domain)) throw Error("libvirt is migrating or saving it");
+  try {
+    const Devices devices = Devices::of(domain);
+    if (!devices.channel_is_ours()) return;
+    refuse_if_leaving(domain);
+    // This call only asks for the removal.
+    if (virDomainDetachDeviceAlias(domain.get(), devices.channel_alias.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0)
+      throw Error(last_error());
+    for (const Nanos deadline = absolute_now() + kUnplugPatience;
+         Devices::of(domain).channel_alias == devices.channel_alias; std::this_thread::sleep_for(20ms)) {
+      if (absolute_now() > deadline) throw Error("QEMU has not let go of it");
+    }
+  } catch (const Error&) {
+    if (runs()) throw;
   }
-  return true;
 }
 
 }  // namespace hvtrace::libvirt

@@ -9,7 +9,18 @@
 
 namespace hvtrace::libvirt {
 
+// A failure that says nothing of the domain, such as a time-out. The same call may succeed later.
+class Unanswered : public Error {
+ public:
+  using Error::Error;
+};
+
+// Whether libvirt is starting, migrating, saving or copying the domain. Until that ends, a change to its
+// devices waits 30 s and then fails, and so may a reading of them. This call does not wait.
+bool is_occupied(const Domain& domain);
+
 struct Devices {
+  // Throws Unanswered.
   static Devices of(const Domain& domain);
 
   bool has_channel = false;
@@ -20,8 +31,8 @@ struct Devices {
   bool has_qemu_agent = false;
   std::vector<VmDisk> disks;  // Without their host disks.
 
-  // Whether hvtrace plugged the channel in, in a process that has since died.
-  bool channel_is_orphan() const;
+  // Whether hvtrace plugged the channel in: in this process, or in one that has since died.
+  bool channel_is_ours() const;
 };
 
 // With no path, so that libvirt chooses one.
@@ -29,10 +40,12 @@ std::string channel_xml(const std::string& alias = {});
 // The command that gives a domain its channel for good.
 std::string add_channel_command(const Domain& domain);
 
-// Changes the running domain alone, never its definition. Returns the alias. Throws Error.
-std::string plug_channel(const Domain& domain);
-// False if the domain runs and still has it.
-bool unplug_channel(const Domain& domain, const std::string& alias);
+// These two change the running domain alone, never its definition. They throw Unanswered, or Error if libvirt
+// refuses. libvirt cannot remove a controller again.
+void plug_controller(const Domain& domain);
+void plug_channel(const Domain& domain);
+// Removes the channel if it is ours, and the domain still runs. Throws Error.
+void unplug_channel(const Domain& domain);
 
 // Reaches the channel through the daemon, for a user who may not open its socket. Throws Error.
 Fd open_channel_stream(const Domain& domain);

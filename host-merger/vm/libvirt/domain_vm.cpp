@@ -1,13 +1,21 @@
 #include "vm/libvirt/domain_vm.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/command_line.hpp"
 #include "base/error.hpp"
+#include "base/machine_clock.hpp"
 #include "vm/hypervisor_disks.hpp"
 #include "vm/hypervisor_process.hpp"
 
 namespace hvtrace::libvirt {
+namespace {
+
+// The link dials ten times a second while it has no stream, and others may add or remove a channel meanwhile.
+constexpr Nanos kDevicesLifetime = 3s;
+
+}  // namespace
 
 DomainVm::~DomainVm() {
   worker_.post([this] { undo_changes(); });
@@ -19,8 +27,10 @@ Task<> DomainVm::release() {
 
 void DomainVm::undo_changes() {
   agent_.reset();
-  if (!plugged_alias_.empty() && !unplug_channel(domain_, std::exchange(plugged_alias_, {}))) {
-    warn(name_ + ": cannot remove the channel that was added (" + last_error() +
+  try {
+    if (std::exchange(plugged_, false)) unplug_channel(domain_);
+  } catch (const Error& error) {
+    warn(name_ + ": cannot remove the channel that was added (" + error.what() +
          "); the next recording tries again");
   }
   // The last domain of a connection closes it, which waits for the daemon.
@@ -33,7 +43,7 @@ void DomainVm::started(Domain domain) {
     domain_ = domain;
     running_ = true;
     devices_.reset();
-    failure_.clear();
+    refusal_.clear();
   });
 }
 
@@ -45,22 +55,41 @@ Task<Fd> DomainVm::dial() {
   return worker_.run([this] { return open_stream(); });
 }
 
+// Only a refusal is remembered. After any other failure the next dial asks again.
+void DomainVm::find_or_plug_channel() {
+  if (is_occupied(domain_)) {
+    if (devices_) return;
+    throw Error("libvirt is still starting, migrating or saving it; wait for that to end");
+  }
+  devices_.reset();
+  Devices devices = Devices::of(domain_);
+  // What a killed recording has left is ours to remove.
+  plugged_ |= devices.channel_is_ours();
+  if (!devices.has_channel && !devices.vsock && refusal_.empty()) {
+    try {
+      if (!devices.has_serial_controller) {
+        plug_controller(domain_);
+        warn(name_ +
+             ": it was given a virtio-serial controller, which libvirt cannot remove until it is shut down");
+      }
+      plug_channel(domain_);
+      plugged_ = true;
+    } catch (const Unanswered&) {
+      throw;
+    } catch (const Error& error) {
+      refusal_ = error.what();
+    }
+    devices = Devices::of(domain_);
+  }
+  if (devices.has_channel || devices.vsock) refusal_.clear();
+  devices_ = std::move(devices);
+  devices_read_ = absolute_now();
+}
+
 Fd DomainVm::open_stream() {
   if (!running_) throw Error("it is not running; start it");
-  if (!failure_.empty()) throw Error(failure_);
-  if (!devices_) {
-    devices_ = Devices::of(domain_);
-    if (devices_->channel_is_orphan()) plugged_alias_ = devices_->channel_alias;
-    try {
-      if (!devices_->has_channel && !devices_->vsock) {
-        plugged_alias_ = plug_channel(domain_);
-        devices_ = Devices::of(domain_);
-      }
-    } catch (const Error& error) {
-      failure_ = error.what();
-      throw;
-    }
-  }
+  if (!devices_ || absolute_now() > devices_read_ + kDevicesLifetime) find_or_plug_channel();
+  if (!refusal_.empty()) throw Error(refusal_);
   if (!devices_->has_channel && devices_->vsock) return dial_vsock(*devices_->vsock, wire::kAgentVsockPort);
   const bool open_to_us = ::access(devices_->channel_path.c_str(), R_OK | W_OK) == 0;
   return open_to_us ? dial_unix(devices_->channel_path) : open_channel_stream(domain_);
@@ -72,9 +101,22 @@ Task<Pid> DomainVm::process() {
     if (!running_) return kNoPid;
     const std::string uuid = uuid_of(domain_.get());
     const std::array<std::string_view, 2> option{"-uuid", uuid};
-    return find_process([&](const std::vector<std::string_view>& arguments) {
+    const auto has_uuid = [&](const std::vector<std::string_view>& arguments) {
       return std::search(arguments.begin(), arguments.end(), option.begin(), option.end()) != arguments.end();
-    });
+    };
+    std::vector<Pid> found = find_processes(has_uuid);
+    // Another daemon of this machine may have the same UUID, as in a migration between the two. The folder of
+    // a domain's key has its id. If that is the same too, the process is unknown until one of them ends.
+    if (found.size() > 1) {
+      const std::string folder = "/domain-" + std::to_string(virDomainGetID(domain_.get())) + "-";
+      const auto in_folder = [&](std::string_view argument) {
+        return argument.find(folder) != argument.npos;
+      };
+      found = find_processes([&](const std::vector<std::string_view>& arguments) {
+        return has_uuid(arguments) && std::any_of(arguments.begin(), arguments.end(), in_folder);
+      });
+    }
+    return found.size() == 1 ? found.front() : kNoPid;
   });
 }
 
@@ -88,7 +130,13 @@ Task<bool> DomainVm::paused() {
 
 Task<std::vector<VmDisk>> DomainVm::disks(Pid process) {
   return worker_.run([this, process] {
-    return running_ ? with_host_disks(Devices::of(domain_).disks, process) : std::vector<VmDisk>{};
+    if (!running_) return std::vector<VmDisk>{};
+    try {
+      if (!is_occupied(domain_)) disks_ = with_host_disks(Devices::of(domain_).disks, process);
+    } catch (const Unanswered&) {
+      // The last answer stands until the next.
+    }
+    return disks_;
   });
 }
 

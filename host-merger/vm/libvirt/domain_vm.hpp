@@ -30,6 +30,7 @@ class DomainVm final : public Vm {
   void ended();
 
  private:
+  void find_or_plug_channel();
   Fd open_stream();
   void undo_changes();
 
@@ -39,8 +40,10 @@ class DomainVm final : public Vm {
   Domain domain_;
   bool running_ = true;
   std::optional<Devices> devices_;
-  std::string failure_;  // Why it cannot be given a channel.
-  std::string plugged_alias_;
+  Nanos devices_read_{};  // On the absolute clock.
+  std::vector<VmDisk> disks_;
+  std::string refusal_;   // Why libvirt will not give it a channel.
+  bool plugged_ = false;  // Whether it has a channel that we must remove.
   std::optional<TemporaryAgent> agent_;
 
   Worker worker_;

@@ -51,6 +51,8 @@ HVTRACE_LOAD_ON_USE(virDomainAttachDeviceFlags);
 HVTRACE_LOAD_ON_USE(virDomainDetachDeviceAlias);
 HVTRACE_LOAD_ON_USE(virDomainFree);
 HVTRACE_LOAD_ON_USE(virDomainGetConnect);
+HVTRACE_LOAD_ON_USE(virDomainGetID);
+HVTRACE_LOAD_ON_USE(virDomainGetJobStats);
 HVTRACE_LOAD_ON_USE(virDomainGetName);
 HVTRACE_LOAD_ON_USE(virDomainGetState);
 HVTRACE_LOAD_ON_USE(virDomainGetUUIDString);
@@ -73,6 +75,8 @@ HVTRACE_LOAD_ON_USE(virStreamFree);
 HVTRACE_LOAD_ON_USE(virStreamNew);
 HVTRACE_LOAD_ON_USE(virStreamRecv);
 HVTRACE_LOAD_ON_USE(virStreamSend);
+HVTRACE_LOAD_ON_USE(virTypedParamsFree);
+HVTRACE_LOAD_ON_USE(virTypedParamsGetInt);
 
 #undef HVTRACE_LOAD_ON_USE
 // NOLINTEND(readability-identifier-naming, bugprone-macro-parentheses, *-avoid-c-arrays)

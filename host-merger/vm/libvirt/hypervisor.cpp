@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <map>
@@ -44,6 +45,13 @@ void refuse_remote(const std::string& uri) {
               "' is remote, and a VM can only be timed against the host that runs it; run hvtrace there");
 }
 
+// Starting libvirtd stops the modular daemons, so it is not suggested on a host that uses them.
+std::string unit_to_start(const std::string& failure) {
+  const bool modular = failure.find("virtqemud") != std::string::npos ||
+                       ::access("/etc/systemd/system/sockets.target.wants/virtqemud.socket", F_OK) == 0;
+  return modular ? "virtqemud.socket" : "libvirtd";
+}
+
 bool is_glob(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
 
 bool matches(const std::string& which, const Domain& domain) {
@@ -52,6 +60,8 @@ bool matches(const std::string& which, const Domain& domain) {
          ::strcasecmp(which.c_str(), uuid_of(domain.get()).c_str()) == 0;
 }
 
+// An incoming migration gives STARTED in its first phase. The domain is then paused, and is left alone, until
+// RESUMED; see is_occupied().
 std::optional<Lifecycle> lifecycle_of(int event, int detail) {
   switch (event) {
     case VIR_DOMAIN_EVENT_STARTED:
@@ -155,10 +165,10 @@ std::string Hypervisor::State::open() {
   if (!connection) {
     const bool denied = last_error().find("ermission denied") != std::string::npos ||
                         virGetLastErrorCode() == VIR_ERR_AUTH_UNAVAILABLE;
-    throw Error(
-        "cannot connect to libvirt (" + last_error() + "); " +
-        (denied ? "run `sudo usermod -aG libvirt $USER` and log in again"
-                : "run `sudo systemctl start libvirtd`, or give a plain QEMU's socket as --vm unix:PATH"));
+    throw Error("cannot connect to libvirt (" + last_error() + "); " +
+                (denied ? "run `sudo usermod -aG libvirt $USER` and log in again"
+                        : "run `sudo systemctl start " + unit_to_start(last_error()) +
+                              "`, or give a plain QEMU's socket as --vm unix:PATH"));
   }
   // An alias or a configuration file can lead to another machine too.
   std::string reached = take(virConnectGetURI(connection.get()));

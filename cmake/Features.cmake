@@ -41,6 +41,16 @@ hvtrace_feature(TRACECMD "the trace.dat importer" "libtracecmd-dev libtracefs-de
 find_path(HVTRACE_RAPIDJSON rapidjson/reader.h)
 hvtrace_feature(RAPIDJSON "the JSON importers" "rapidjson-dev" HVTRACE_RAPIDJSON)
 
-# The archive, because hvtrace-dsp is static.
-find_library(HVTRACE_RE2 libre2.a)
-hvtrace_feature(RE2 "the reading of text logs" "libre2-dev" HVTRACE_RE2)
+# The archive, because hvtrace-dsp is static. Since 2023 RE2 needs Abseil, whose many archives pkg-config lists.
+find_library(HVTRACE_RE2_ARCHIVE libre2.a)
+pkg_check_modules(re2 QUIET re2)
+set(abseil ${re2_STATIC_LIBRARIES})
+list(FILTER abseil INCLUDE REGEX "^absl_")
+list(REMOVE_DUPLICATES abseil)
+list(TRANSFORM abseil REPLACE "(.+)" "-l:lib\\1.a")
+set(HVTRACE_RE2 ${HVTRACE_RE2_ARCHIVE})
+if(abseil)
+  list(APPEND HVTRACE_RE2 -Wl,--start-group ${abseil} -Wl,--end-group)
+  set(HVTRACE_ABSEIL_PACKAGE libabsl-dev)
+endif()
+hvtrace_feature(RE2 "the reading of text logs" "libre2-dev" HVTRACE_RE2_ARCHIVE)

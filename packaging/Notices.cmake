@@ -1,6 +1,10 @@
 # Our licence, those of the libraries that are linked statically, and the means to relink the agent.
 
 function(install_notice package library)
+  # Other distributions, and slim images of Debian, do not have it.
+  if(NOT EXISTS /usr/share/doc/${library}/copyright)
+    return()
+  endif()
   file(REAL_PATH /usr/share/doc/${library}/copyright notice)
   install(FILES ${notice} DESTINATION share/doc/${package}/notices RENAME ${library} COMPONENT ${package} OPTIONAL)
 endfunction()
@@ -58,7 +62,8 @@ install_notices(hvtrace [[
 To relink, build hvtrace's source with -DHVTRACE_TRACEEVENT=/your/libtraceevent.a,
 -DHVTRACE_ARCHIVE_dw=/your/libdw.a, -DHVTRACE_ARCHIVE_elf=/your/libelf.a or
 -DCMAKE_EXE_LINKER_FLAGS=-L/the/folder/of/your/libc.]]
-  ${in_every_program} libprotozero-dev libre2-dev nlohmann-json3-dev opencl-clhpp-headers rapidjson-dev)
+  ${in_every_program} libprotozero-dev libre2-dev ${HVTRACE_ABSEIL_PACKAGE} nlohmann-json3-dev
+  opencl-clhpp-headers rapidjson-dev)
 
 foreach(package libhvtrace1 libhvtrace-dev)
   install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/${package} RENAME copyright COMPONENT ${package})

@@ -117,12 +117,12 @@ TEST_F(SickGuest, BehindASlowDiskTheAgentNeedsNoPageAndAProbeHoldsNothingUp) {
 TEST_F(SickGuest, TheAgentOutlivesEveryProgramOfAGuestWithNoMemoryLeft) {
   const TestGuest guest(test_image(folder));
   start({"--vm", guest.address("g"), "-e", "g/oom:mark_victim"});
-  // Many small programs, each smaller than the agent, and none of them the shell that must answer.
+  // The programs are protected, as a database often is, but less than the shell that must answer.
   guest.shell(
-      "echo -999 >/proc/$PPID/oom_score_adj; for i in $(seq 150); do "
-      "(echo 0 >/proc/self/oom_score_adj; exec dd if=/dev/zero bs=2M count=1 2>/dev/null) | sleep 600 & done",
+      "echo -999 >/proc/$PPID/oom_score_adj; for i in $(seq 30); do "
+      "(echo -500 >/proc/self/oom_score_adj; exec dd if=/dev/zero bs=16M count=1 2>/dev/null) | sleep 600 & done",
       120s);
-  ASSERT_TRUE(wait_for("g/oom:mark_victim", 10));
+  ASSERT_TRUE(wait_for("g/oom:mark_victim", 5));
   const Trace trace = stop();
   EXPECT_EQ(markers_of(trace, "g"), Words{"attach"});
 }

@@ -52,7 +52,10 @@ void send_unnumbered(wire::FrameChannel& channel, wire::LinkId id, const wire::R
 Agent::Agent(EventLoop& loop, const std::string& source_socket)
     : loop_(loop),
       collector_(
-          loop, [this](wire::Report news) { report(std::move(news)); }, source_socket) {}
+          loop, [this](wire::Report news) { report(std::move(news)); }, source_socket) {
+  // A boot recording must suit any host.
+  collector_.limit_programs(wire::Hello{}.most_programs);
+}
 
 void Agent::connect(Fd stream, std::function<void()> on_closed) {
   if (connections_.size() >= kMaxConnections && !on_closed) return;
@@ -133,6 +136,7 @@ void Agent::greet(Connection& from, wire::LinkId id, const wire::Hello& hello) {
   }
   link_->heard = now;
   link_->takes_pages = hello.takes_pages;
+  collector_.limit_programs(hello.most_programs);
   if (hello.agent == link_->agent) acknowledge(hello.received);
   send_unnumbered(*from.channel, id,
                   wire::Greeting{.agent = link_->agent, .system = this_system(), .hello_sent = hello.sent});

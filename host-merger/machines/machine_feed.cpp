@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/overloaded.hpp"
+#include "record/refusals.hpp"
 #include "ring/arena.hpp"
 #include "wire/local_messages.hpp"
 
@@ -74,7 +75,8 @@ void MachineFeed::add_source(const wire::SourceAdded& added, Nanos now) {
   require(added.clock.valid() && added.role != SourceRole::kCollector, "it added an impossible source");
   const SourceInfo info{{}, machine_, shortened(added.name), added.role, added.pid, added.clock, added.user};
   Source source{.user = added.user};
-  if (!charge(source, kSourceBytes + info.name.size(), now)) {
+  // The source that tells of programs that were turned away must not be turned away itself.
+  if (!charge(source, kSourceBytes + info.name.size(), now) && refusal_of(info) == nullptr) {
     turned_away_.insert(added.source);
     return;
   }

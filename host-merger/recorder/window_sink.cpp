@@ -73,7 +73,7 @@ bool WindowSink::amend(Definition& definition) const {
   if (found == cuts_.end()) return true;
   const Cut& cut = found->second;
   status->ledger.written -= cut.records;
-  status->ledger.filtered += cut.records;
+  status->ledger.evicted += cut.records;
   status->ledger.late -= cut.late;
   status->ledger.deferred -= cut.deferred;
   return true;

@@ -8,7 +8,7 @@
 
 namespace hvtrace {
 
-// Records outside the window count as filtered. Deferred ones from before it stay, since they are a boot or
+// Records outside the window count as evicted. Deferred ones from before it stay, since they are a boot or
 // long device work. Markers stay too, at the window's edge, so that every loss keeps its own.
 //
 //   hold() ─► batches wait ─► open() ─► batches pass ─► close() ─► finish(), and perhaps hold() again

@@ -76,7 +76,7 @@ TEST_F(ServiceTest, AStandaloneRecordingAllowsAGuestMoreLanesThanTheService) {
   const Trace trace = open("trace.hvt");
   EXPECT_EQ(trace.status("big/sim").ending, Ending::kStopped);
   // Defining them can take so long that the first ticks come before the window.
-  EXPECT_EQ(trace.find("big/sim:tick").size() + trace.status("big/sim").ledger.filtered, guests->sent("big"));
+  EXPECT_EQ(trace.find("big/sim:tick").size() + trace.status("big/sim").ledger.evicted, guests->sent("big"));
 }
 
 // Plays a program on the service's socket, and comes back whenever it is expelled.

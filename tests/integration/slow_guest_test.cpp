@@ -21,7 +21,7 @@ class SlowGuest : public ServiceTest, public testing::WithParamInterface<bool> {
   }
   void expect_all_counted(const Trace& trace) const {
     const Ledger& ledger = trace.status("good/sim").ledger;
-    EXPECT_EQ(ledger.written + ledger.filtered, guests->sent("good"));
+    EXPECT_EQ(ledger.written + ledger.evicted, guests->sent("good"));
     EXPECT_TRUE(has_no_gap(trace.find("good/sim:tick")));
   }
 
@@ -38,7 +38,7 @@ TEST_P(SlowGuest, OneThatNeverConfirmsIsAnErrorThatLeavesTheOthersTraceFromTheSt
   const std::vector<Record> ticks = trace.find("good/sim:tick");
   EXPECT_LE(ticks.back().time - ticks.front().time, 3s);
   EXPECT_GT(ticks.size(), 1900U);
-  EXPECT_GT(trace.status("good/sim").ledger.filtered, 0U);
+  EXPECT_GT(trace.status("good/sim").ledger.evicted, 0U);
   EXPECT_EQ(trace.find("sick/hvtrace:stalled").back().texts.at("cause"), "it has not begun to record");
 }
 
@@ -49,7 +49,7 @@ TEST_P(SlowGuest, AllMachinesShareTheWindowAfterASlowStart) {
   EXPECT_THAT(finished.errors, Not(HasSubstr("joined")));
   const Trace trace = open("trace.hvt");
   expect_all_counted(trace);
-  EXPECT_GT(trace.status("good/sim").ledger.filtered, 2000U);
+  EXPECT_GT(trace.status("good/sim").ledger.evicted, 2000U);
   const Nanos start = trace.catalog.trace().start;
   EXPECT_GE(trace.records.front().time, start);
   for (const std::string machine : {"good", "sick"}) {
@@ -109,7 +109,7 @@ TEST_P(SlowGuest, PatientlyOneThatShowsProgressIsWaitedFor) {
   EXPECT_EQ(finished.status, 0) << finished.errors;
   const Trace trace = open("trace.hvt");
   EXPECT_GT(trace.find("sick/sim:tick").size(), 900U);
-  EXPECT_GT(trace.status("sick/sim").ledger.filtered, 17'000U);
+  EXPECT_GT(trace.status("sick/sim").ledger.evicted, 17'000U);
 }
 
 TEST_P(SlowGuest, PatientlyOneThatHasDeliveredAllNeedNotFinishItsStop) {

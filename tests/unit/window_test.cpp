@@ -65,7 +65,7 @@ TEST_F(SessionWindow, CountsWhatIsOutsideAndKeepsMarkersAtItsEdges) {
 
   EXPECT_EQ(times_of("app:tick"), (std::vector<Nanos>{100ms, 5s, 7s}));
   EXPECT_EQ(times_of("hvtrace:*"), (std::vector<Nanos>{5s, 7s}));
-  EXPECT_EQ(trace.status("host/app").ledger, (Ledger{.produced = 6, .written = 3, .filtered = 3}));
+  EXPECT_EQ(trace.status("host/app").ledger, (Ledger{.produced = 6, .written = 3, .evicted = 3}));
   EXPECT_EQ(trace.inconsistencies(), "");
   EXPECT_EQ(trace.catalog.trace().start, 5s);
   EXPECT_EQ(trace.catalog.trace().wall_clock_at_start, 1004s);
@@ -83,7 +83,7 @@ TEST_F(SessionWindow, OpensLaterIfTheWaitOutlastsItsMemory) {
   ASSERT_FALSE(times.empty());
   EXPECT_EQ(times.front(), since - 1ns + 1ms);
   EXPECT_EQ(times.size(), (2999ms - times.front()) / 1ms + 1);
-  EXPECT_EQ(trace.status("host/app").ledger.filtered, 1000 - times.size());
+  EXPECT_EQ(trace.status("host/app").ledger.evicted, 1000 - times.size());
   EXPECT_EQ(trace.inconsistencies(), "");
   EXPECT_EQ(trace.catalog.trace().start, since);
 }

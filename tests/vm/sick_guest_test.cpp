@@ -120,7 +120,8 @@ TEST_F(SickGuest, TheAgentOutlivesEveryProgramOfAGuestWithNoMemoryLeft) {
   // The programs are protected, as a database often is, but less than the shell that must answer.
   guest.shell(
       "echo -999 >/proc/$PPID/oom_score_adj; for i in $(seq 30); do "
-      "(echo -500 >/proc/self/oom_score_adj; exec dd if=/dev/zero bs=16M count=1 2>/dev/null) | sleep 600 & done",
+      "(echo -500 >/proc/self/oom_score_adj; exec dd if=/dev/zero bs=16M count=1 2>/dev/null) | sleep 600 & "
+      "done",
       120s);
   ASSERT_TRUE(wait_for("g/oom:mark_victim", 5));
   const Trace trace = stop();

@@ -8,14 +8,10 @@ void Excerpt::begin(const Catalog& catalog, Nanos start) {
   TraceInfo trace = catalog.trace();
   if (trace.wall_clock_at_start != 0ns) trace.wall_clock_at_start += start - trace.start;
   trace.start = start;
-  out_.define(trace);
-  for (const MachineInfo& machine : catalog.machines()) out_.define(machine);
-  for (const SourceInfo& source : catalog.sources()) out_.define(source);
-  for (const LaneInfo& lane : catalog.lanes()) out_.define(lane);
-  for (uint32_t id = 0; const Schema& schema : catalog.schemas())
-    out_.define(SchemaInfo{SchemaId{id++}, schema});
-  for (const VcpuInfo& vcpu : catalog.vcpus()) out_.define(vcpu);
-  for (const ThreadInfo& thread : catalog.threads()) out_.define(thread);
+  trim_.begin(catalog, trace);
+  Batch earlier;
+  earlier.catalog = catalog;
+  out_.follow(earlier, {});
   adopt(catalog);
 }
 

@@ -1,6 +1,7 @@
 // A part of a recording as a trace of its own.
 #pragma once
 
+#include "file/trim_sink.hpp"
 #include "record/batch_builder.hpp"
 #include "record/catalog.hpp"
 #include "storage/numbered_paths.hpp"
@@ -11,9 +12,9 @@ namespace hvtrace {
 // that were still on their way are left out of them.
 class Excerpt final : public Sink {
  public:
-  Excerpt(uint64_t Ledger::*rest, Sink& next) : rest_(rest), out_(next) {}
+  Excerpt(uint64_t Ledger::*rest, Sink& next) : rest_(rest), trim_(next), out_(trim_) {}
 
-  // Defines all that `catalog` has, for a trace that starts at `start`.
+  // Carries on from `catalog`, as a trace that starts at `start` and defines only what it needs.
   void begin(const Catalog& catalog, Nanos start);
 
   void write(const SharedBatch& batch) override;
@@ -34,6 +35,7 @@ class Excerpt final : public Sink {
   void send_ledgers();
 
   uint64_t Ledger::*rest_;
+  TrimSink trim_;
   BatchBuilder out_;
   Catalog catalog_;                 // The whole recording's.
   std::vector<bool> markers_;       // By schema.

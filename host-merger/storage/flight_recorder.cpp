@@ -61,6 +61,7 @@ Snapshot::Packed FlightRecorder::pack(hvt::ColumnEncoder& encoder) {
 }
 
 Snapshot::Packed FlightRecorder::pack_context() {
+  open_.forget_ended_programs();
   const std::span<const Event> open = open_.events();
   std::vector<Event> context(open.begin(), open.end());
   for (auto& [source, marker] : stalled_) context.push_back(marker.events().front());

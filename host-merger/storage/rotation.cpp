@@ -83,6 +83,7 @@ void Rotation::rotate(Nanos start) {
   part_ = std::move(next);
   part_start_ = start;
   part_->excerpt.begin(catalog_, start);
+  open_.forget_ended_programs();
   part_->excerpt.add(open_.events());
   part_->excerpt.flush();
 }

@@ -14,8 +14,9 @@ struct RotationLimit {
   Nanos time = kNever;
 };
 
-// Each part repeats the names, and the slices that are open when it starts. The parts overwrite those of an
-// earlier recording, but pass over a number that another writer has taken since, as a snapshot does.
+// Each part repeats the names that it needs, and the slices that are open when it starts. The parts overwrite
+// those of an earlier recording, but pass over a number that another writer has taken since, as a snapshot
+// does.
 class Rotation final : public Sink {
  public:
   // Throws as Outputs does, also if any file of the series is being written.

@@ -26,7 +26,7 @@ constexpr std::array<Peer, 8> kPeers{{{Uid{0}, Pid{-10}, Rank::kOwner},
 size_t place_of(Pid pid) { return static_cast<size_t>(-10 - raw(pid)); }
 
 // The first three send the packet that follows them.
-enum class Step : uint8_t { kSend, kSendStream, kSendMemory, kHangUp, kWait, kHoldStarts, kCount };
+enum class Deed : uint8_t { kSend, kSendStream, kSendMemory, kHangUp, kWait, kHoldStarts, kCount };
 
 bool may_control(const Peer& asker, const Peer& owner) {
   return asker.rank == Rank::kOwner || asker.user == owner.user || (asker.privileged() && owner.privileged());
@@ -79,17 +79,17 @@ class Clients {
     };
   }
 
-  void take_step(Input& input) {
+  void take_deed(Input& input) {
     actor_ = input.take<uint8_t>() % kPeers.size();
-    const auto step = static_cast<Step>(input.take<uint8_t>() % raw(Step::kCount));
+    const auto deed = static_cast<Deed>(input.take<uint8_t>() % raw(Deed::kCount));
     std::vector<std::shared_ptr<MockSession>> of_others = service_.backend.sessions();
     std::erase_if(of_others, [this](const auto& session) {
       return !session->now.running || place_of(session->reader) == actor_;
     });
-    act(step, input);
+    act(deed, input);
     for (const auto& session : of_others) require(session->now.running, "nobody stops another's session");
     for (size_t place = 0; place < kPeers.size(); ++place) {
-      while (const auto heard = MockService::hear(connections_[place])) check(place, *heard, step);
+      while (const auto heard = MockService::hear(connections_[place])) check(place, *heard, deed);
     }
   }
 
@@ -102,24 +102,24 @@ class Clients {
   }
 
  private:
-  void act(Step step, Input& input) {
+  void act(Deed deed, Input& input) {
     Fd& connection = connections_[actor_];
-    if (step == Step::kWait) return service_.sweep(31s);
-    if (step > Step::kSendMemory) {
-      if (step == Step::kHangUp) connection.reset();
-      if (step == Step::kHoldStarts) service_.backend.held = !service_.backend.held;
+    if (deed == Deed::kWait) return service_.sweep(31s);
+    if (deed > Deed::kSendMemory) {
+      if (deed == Deed::kHangUp) connection.reset();
+      if (deed == Deed::kHoldStarts) service_.backend.held = !service_.backend.held;
       return service_.settle();
     }
     if (!connection || MockService::is_dropped(connection)) connection = service_.connect(kPeers[actor_]);
-    const Fd passed = step == Step::kSendStream   ? service::make_stream().first
-                      : step == Step::kSendMemory ? Fd{::memfd_create("fuzz", MFD_CLOEXEC)}
+    const Fd passed = deed == Deed::kSendStream   ? service::make_stream().first
+                      : deed == Deed::kSendMemory ? Fd{::memfd_create("fuzz", MFD_CLOEXEC)}
                                                   : Fd{};
     service_.tell(connection, input.bytes(input.take<uint16_t>()), passed.get());
   }
 
-  void check(size_t place, const MockService::Heard& heard, Step step) {
+  void check(size_t place, const MockService::Heard& heard, Deed deed) {
     if (const auto* order = std::get_if<service::Order>(&heard.message)) {
-      require(step <= Step::kSendMemory && may_control(kPeers[actor_], kPeers[place]),
+      require(deed <= Deed::kSendMemory && may_control(kPeers[actor_], kPeers[place]),
               "nobody gives orders to another's keeper");
       require(static_cast<bool>(heard.passed) == (order->verb == service::Verb::kSnapshot),
               "only a snapshot brings a keeper a descriptor");
@@ -127,7 +127,7 @@ class Clients {
     } else if (const auto* status = std::get_if<service::Status>(&heard.message)) {
       require(place == actor_, "a status goes to who asked");
       check_status(kPeers[place], *status);
-    } else if (place != actor_ && step <= Step::kHangUp) {
+    } else if (place != actor_ && deed <= Deed::kHangUp) {
       require(awaits_[place] == actor_ && !heard.passed, "only its keeper answers an order");
     }
   }
@@ -142,21 +142,21 @@ class Clients {
 void fuzz_requests(std::string_view bytes) {
   try {
     Clients clients;
-    for (Input input(bytes); !input.empty();) clients.take_step(input);
+    for (Input input(bytes); !input.empty();) clients.take_deed(input);
     clients.hang_up_all();
   } catch (const Error& error) {
     require(false, (std::string("no client ends the service, but: ") + error.what()).c_str());
   }
 }
 
-std::string say(uint8_t place, const service::Message& message, Step step = Step::kSend) {
+std::string say(uint8_t place, const service::Message& message, Deed deed = Deed::kSend) {
   const std::string packet = codec::encode(message);
-  return bytes_of(place, step, static_cast<uint16_t>(packet.size())) + packet;
+  return bytes_of(place, deed, static_cast<uint16_t>(packet.size())) + packet;
 }
 
 Seeds seeds_for_requests() {
   using namespace service;
-  const auto does = [](uint8_t place, Step step) { return bytes_of(place, step); };
+  const auto does = [](uint8_t place, Deed deed) { return bytes_of(place, deed); };
   const std::string sessions = say(0, Begin{"a", {{{"*"}}, {"web"}}, "ring", {"/a.hvt"}}) +
                                say(4, Begin{"a", {{{"app:*"}}}}) + say(3, Begin{"b"});
   const SessionConfig all{{.patterns = {"sched:*"},
@@ -169,19 +169,19 @@ Seeds seeds_for_requests() {
                           {"g=unix:/s"},
                           "test:///",
                           true};
-  Seeds seeds{sessions + does(0, Step::kHoldStarts) +
-              say(2, Begin{.name = "b", .offers_ring = true}, Step::kSendMemory) + say(4, End{}) +
-              say(4, Begin{.name = "c", .new_stream = false}) + does(4, Step::kHangUp) +
-              does(0, Step::kHoldStarts) + say(1, AskStatus{})};
+  Seeds seeds{sessions + does(0, Deed::kHoldStarts) +
+              say(2, Begin{.name = "b", .offers_ring = true}, Deed::kSendMemory) + say(4, End{}) +
+              say(4, Begin{.name = "c", .new_stream = false}) + does(4, Deed::kHangUp) +
+              does(0, Deed::kHoldStarts) + say(1, AskStatus{})};
   for (const uint8_t place : std::array<uint8_t, 4>{1, 2, 5, 6}) {
     seeds.push_back(sessions + say(place, AskStatus{}) + say(place, AskList{{"web"}, "/bin/sh"}) +
                     say(place, Begin{"b", all}) + say(place, Begin{"b"}) + say(3, AskStatus{}));
     for (const char* name : {"a", "a@1001", "b@1000"}) {
-      seeds.push_back(sessions + say(place, Order{name, Verb::kSnapshot}, Step::kSendStream) +
-                      say(4, Progress{}) + does(0, Step::kWait) +
+      seeds.push_back(sessions + say(place, Order{name, Verb::kSnapshot}, Deed::kSendStream) +
+                      say(4, Progress{}) + does(0, Deed::kWait) +
                       say(4, Answer{.notes = {"n"}, .ticket = 1}) + say(0, Answer{.ticket = 1}) +
                       say(place, Order{name, Verb::kRemove}) + say(0, Note{"full", true}) +
-                      say(0, Answer{Outcome::kFailed, "full", {}, {}, 2}) + does(4, Step::kHangUp));
+                      say(0, Answer{Outcome::kFailed, "full", {}, {}, 2}) + does(4, Deed::kHangUp));
     }
   }
   return seeds;

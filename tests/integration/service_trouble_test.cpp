@@ -98,7 +98,7 @@ TEST_F(ServiceTrouble, ARecordingGivesUpInItsMiddleAndKeepsWhatCame) {
   EventLoop loop;
   const auto connection = std::make_shared<Connection>(
       loop, connect_unix(path("run/control"), SOCK_SEQPACKET), ClientLimits{.stopped_while_recording = 1ns});
-  Recording recording(loop, {{path("cut.hvt")}, {{.kernel = false}}});
+  hvtrace::Recording recording(loop, {{path("cut.hvt")}, {{.kernel = false}}});
   loop.run(recording.start(std::make_unique<Subscription>(loop, connection, "", recording.config())));
   ASSERT_TRUE(status_shows("\\(record\\) +running +stream +[0-9]+ +[0-9]+ +[1-9]"));
   const Stopped stopped(server());

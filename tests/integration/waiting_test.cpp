@@ -85,5 +85,9 @@ void PassedDescriptors::hold_nobody_up(const std::string& socket) {
 
 TEST_F(PassedDescriptors, ThatLingerOnTheControlSocketHoldNobodyUp) { hold_nobody_up("run/control"); }
 
+TEST_F(PassedDescriptors, ThatLingerOnTheSocketForProgramsHoldNobodyUp) {
+  hold_nobody_up("run/service.sock");
+}
+
 }  // namespace
 }  // namespace hvtrace::test

@@ -1,5 +1,7 @@
 #include "base/processes.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "base/files.hpp"
@@ -37,6 +39,13 @@ std::optional<Lineage> lineage_of(Tid thread) {
   const std::string_view state = word_after(status, "State:");
   const bool ended = state == "Z" || state == "X";
   return Lineage{Pid{*process}, Pid{*parent}, ended ? "" : std::move(cgroup), ended};
+}
+
+bool in_first_pid_namespace() {
+  // The kernel gives the first namespace of each kind a fixed inode.
+  constexpr ino_t kFirstPidNamespace = 0xEFFFFFFC;
+  struct stat info {};
+  return ::stat("/proc/self/ns/pid", &info) != 0 || info.st_ino == kFirstPidNamespace;
 }
 
 }  // namespace hvtrace

@@ -33,4 +33,8 @@ struct Lineage {
 // Nothing if there is no such thread.
 std::optional<Lineage> lineage_of(Tid thread);
 
+// The kernel's events and KVM's folders in debugfs have the ids of the first pid namespace. In any other,
+// /proc has different ones.
+bool in_first_pid_namespace();
+
 }  // namespace hvtrace

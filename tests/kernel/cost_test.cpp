@@ -1,4 +1,6 @@
 // What keeps a collector cheap: passing pages on, waking on fill level, and leaving out its own system calls.
+#include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -160,6 +162,36 @@ TEST_F(CollectingKernel, OwnSystemCallsAreLeftOutUnlessAskedFor) {
   EXPECT_TRUE(run_until([&] { return !numbers(kSeek, "offset", Tid{keeper.pid()}).empty(); }));
 }
 
+TEST_F(CollectingKernel, ManyFiltersOfASubsystemAreReplacedByOneWrite) {
+  const SeekingChild keeper;
+  const auto filter_of = [](const std::string& folder) {
+    return read_line(instances().at(0) + "/events/syscalls/" + folder + "/filter") + "&";
+  };
+  const std::string term = "common_pid!=" + std::to_string(keeper.pid()) + "&";
+  const Words many{"syscalls:sys_enter_l*"};
+  ASSERT_EQ(start({.patterns = many}, false), "");
+  collector.set_own_processes({Pid{keeper.pid()}});
+  ASSERT_TRUE(run_until([&] { return filter_of("sys_enter_lseek").find(term) != std::string::npos; }));
+  EXPECT_THAT(filter_of("sys_enter_readahead"), HasSubstr(term));
+
+  // The subsystem's filter has landed on tracepoints that were disabled, and must not stay on them.
+  ASSERT_EQ(start({.patterns = many + Words{"syscalls:sys_enter_readahead"}}, true), "");
+  seek(7001);
+  ::readahead(-1, 0, 7002);
+  EXPECT_THAT(numbers(kSeek, "offset"), Contains(7001));
+  EXPECT_THAT(numbers("syscalls:sys_enter_readahead", "count"), ElementsAre(7002));
+
+  // Tracepoints that differ in their filters get them one by one.
+  ASSERT_EQ(start({.patterns = many}, false), "");
+  ASSERT_EQ(
+      start({.patterns = many, .where = "name != \"syscalls:sys_enter_lseek\" || args.offset == 7004"}, true),
+      "");
+  for (const int offset : {7003, 7004}) seek(offset);
+  ::listen(-1, 7005);
+  EXPECT_THAT(numbers(kSeek, "offset"), testing::AllOf(Contains(7004), Not(Contains(7003))));
+  EXPECT_THAT(numbers("syscalls:sys_enter_listen", "backlog"), ElementsAre(7005));
+}
+
 TEST(StepQueue, StepsKeepTheirOrderWhileTheLoopGoesOn) {
   EventLoop loop;
   int progress = 0;
@@ -179,6 +211,20 @@ TEST(StepQueue, StepsKeepTheirOrderWhileTheLoopGoesOn) {
   turns_in(loop, 10ms);
   EXPECT_EQ(order, "abcabc");
   EXPECT_EQ(progress, 1);
+}
+
+TEST(StepQueue, AStepThatWaitsMakesNoProgress) {
+  EventLoop loop;
+  std::atomic<int> stage = 0;
+  StepQueue steps(loop, [] {});
+  EXPECT_FALSE(steps.made_progress());
+  steps.add_slow([&] { stage.wait(0); });
+  EXPECT_TRUE(eventually([&] { return steps.made_progress(); }));
+  EXPECT_TRUE(eventually([&] { return !steps.made_progress(); }));
+  stage = 1;
+  stage.notify_one();
+  steps.complete([] {});
+  EXPECT_TRUE(steps.made_progress());
 }
 
 TEST_F(CollectingKernel, AStartOrAStopThatIsUnderWayIsAnsweredBeforeTheNext) {

@@ -56,6 +56,22 @@ TEST_F(FilterOptions, WhereReachesTheKernelUnlessATriggerNeedsTheRest) {
   EXPECT_GE(triggered.status("host/kernel").ledger.filtered, 4U);
 }
 
+TEST_F(FilterOptions, InAPidNamespaceTheKernelIsRefusedAndProgramsAreRecorded) {
+  NEEDS_KERNEL();
+  const Words inside{"unshare", "--pid", "--fork", "--mount-proc", built("bin/hvtrace"),
+                     "record",  "-o",    path};
+  const Finished usual = run(inside + Words{"--"} + app("count", 5));
+  EXPECT_EQ(usual.status, 0);
+  EXPECT_THAT(usual.errors, HasSubstr("recording without kernel events: hvtrace is in a pid namespace"));
+  const Trace trace(path);
+  EXPECT_EQ(trace.find("app:tick").size(), 5U);
+  EXPECT_EQ(trace.find("sched:*").size(), 0U);
+
+  const Finished demanded = run(inside + Words{"-e", "sched:*", "-d", "1ms"});
+  EXPECT_EQ(demanded.status, 1);
+  EXPECT_THAT(demanded.errors, HasSubstr("cannot record 'sched:*': hvtrace is in a pid namespace"));
+}
+
 TEST_F(FilterOptions, AnAgentsSystemCallsAreLeftOutUnlessAskedFor) {
   const TestGuest guest(test_image(folder));
   const Tid agent{std::stoi(guest.shell("pidof hvtrace-agent").output)};

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/error.hpp"
+#include "kernel/pages.hpp"
 #include "sources/kernel/page_decoder.hpp"
 
 namespace hvtrace::test {
@@ -11,24 +12,6 @@ namespace {
 
 constexpr LocalSourceId kGuestKernel{3};
 
-template <class... Plain>
-std::string packed(const Plain&... values) {
-  std::string bytes;
-  (bytes.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
-  return bytes;
-}
-
-std::string item_header(size_t kind, uint32_t delta) {
-  return packed(static_cast<uint32_t>(kind) | delta << 5);
-}
-std::string item_of(uint32_t delta, const std::string& entry) {
-  if (entry.size() <= 112) return item_header(entry.size() / 4, delta) + entry;
-  return item_header(0, delta) + packed(static_cast<uint32_t>(entry.size() + 4)) + entry;
-}
-// With the flag that says that entries were missed.
-std::string page_of(uint64_t time, const std::string& items) {
-  return packed(time, uint64_t{items.size()} | uint64_t{1} << 31) + items;
-}
 // Of thread 42. A signed short, two bytes of padding, and a string that lies after its locator.
 std::string entry_of(uint16_t type, int16_t number, std::string text) {
   const auto length = static_cast<uint16_t>(text.size() + 1);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace hvtrace {
@@ -38,16 +39,15 @@ std::span<const TracePage> PageBatch::read(const Fd& pipe) {
 }
 
 CpuBuffer::CpuBuffer(const TraceBuffers& instance, const std::string& folder)
-    : pipe_(instance.open(folder + "/trace_pipe_raw")), stats_(instance.open(folder + "/stats")) {}
+    : pipe_(instance.open(folder + "/trace_pipe_raw")),
+      statistics_path_(instance.path() + "/" + folder + "/stats") {}
 
 uint64_t CpuBuffer::take_lost() {
-  std::array<char, 512> buffer;
-  const ssize_t got = ::pread(stats_.get(), buffer.data(), buffer.size(), 0);
-  if (got <= 0) return 0;
-  const std::string_view stats(buffer.data(), static_cast<size_t>(got));
+  const std::optional<std::string> stats = read_file(statistics_path_);
+  if (!stats) return 0;
   uint64_t total = 0;
   for (const char* label : {"overrun:", "commit overrun:", "dropped events:"}) {
-    total += parse_integer<uint64_t>(word_after(stats, label)).value_or(0);
+    total += parse_integer<uint64_t>(word_after(*stats, label)).value_or(0);
   }
   const uint64_t before = std::exchange(lost_, total);
   return total - std::min(total, before);

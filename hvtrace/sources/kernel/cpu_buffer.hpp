@@ -24,18 +24,22 @@ class PageBatch {
   std::vector<TracePage> pages_;
 };
 
+// It holds one descriptor, since a machine may have hundreds of CPUs and a recording four buffers for each.
 class CpuBuffer {
  public:
   // `folder` is the CPU's, within the instance.
   CpuBuffer(const TraceBuffers& instance, const std::string& folder);
 
   const Fd& pipe() const { return pipe_; }
-  // Entries that the kernel dropped or overwrote since the last call, by its own count.
+  // Nothing more can be read. That leaves take_lost() a descriptor, even if the process has no other.
+  void close() { pipe_.reset(); }
+  // Entries that the kernel dropped or overwrote since the last call, by its own count. If that cannot be
+  // read now, they are left for the next call.
   uint64_t take_lost();
 
  private:
   Fd pipe_;
-  Fd stats_;
+  std::string statistics_path_;
   uint64_t lost_ = 0;
 };
 

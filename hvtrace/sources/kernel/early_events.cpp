@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
+#include "sources/kernel/cpus.hpp"
 #include "sources/kernel/tracepoint_reader.hpp"
 
 namespace hvtrace {
@@ -35,7 +36,7 @@ void report_early_events(LocalSourceId id, const Reporter& report) {
 
   TracepointReader reader(
       {id, "kernel (early boot)", SourceRole::kKernel, kNoPid, {ClockOwner::kSource, false}}, report);
-  reader.open(top, top.cpus());
+  reader.open(top, OnlineCpus().among(top.cpus()));
   reader.announce();
   for (const std::string_view line : split(enabled, "\n")) {
     const std::string name(line);

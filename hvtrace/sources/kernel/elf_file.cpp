@@ -175,7 +175,12 @@ bool ElfFile::is_written_twice(uint64_t offset) const {
   return count > 1;
 }
 
-bool ElfFile::is_x86() const { return elf64_getehdr(elf_.get())->e_machine == EM_X86_64; }
+Processor ElfFile::processor() const {
+  const Elf64_Half machine = elf64_getehdr(elf_.get())->e_machine;
+  return machine == EM_X86_64    ? Processor::kX86
+         : machine == EM_AARCH64 ? Processor::kArm64
+                                 : Processor::kOther;
+}
 
 bool ElfFile::has_section(std::string_view name) const {
   return section_named(elf_.get(), name).section != nullptr;
@@ -199,7 +204,10 @@ std::optional<FunctionCode> ElfFile::code_of(const std::string& function) const 
 }
 
 bool ElfFile::has_frame_at(uint64_t address) const {
-  constexpr Dwarf_Word kStackPointer = 7;
+  // On x86 a call pushes its return address, and on arm64 nothing.
+  const bool is_x86 = processor() == Processor::kX86;
+  const Dwarf_Word stack_pointer = is_x86 ? 7 : 31;
+  const Dwarf_Word pushed = is_x86 ? sizeof(uint64_t) : 0;
   if (!unwinding_ && section_named(elf_.get(), ".eh_frame").fits(kMaxTableBytes))
     unwinding_.reset(dwarf_getcfi_elf(elf_.get()));
   Dwarf_Frame* found = nullptr;
@@ -208,8 +216,7 @@ bool ElfFile::has_frame_at(uint64_t address) const {
   Dwarf_Op* rule = nullptr;
   size_t steps = 0;
   if (dwarf_frame_cfa(frame.get(), &rule, &steps) != 0 || steps == 0) return false;
-  return steps > 1 || rule->atom != DW_OP_bregx || rule->number != kStackPointer ||
-         rule->number2 > sizeof(uint64_t);
+  return steps > 1 || rule->atom != DW_OP_bregx || rule->number != stack_pointer || rule->number2 > pushed;
 }
 
 std::vector<ProbeSite> ElfFile::probe_sites() const {

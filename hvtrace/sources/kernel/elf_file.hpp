@@ -32,6 +32,8 @@ struct FunctionCode {
   bool has(uint64_t place) const { return place - address < bytes.size(); }
 };
 
+enum class Processor : uint8_t { kX86, kArm64, kOther };
+
 // All of these throw Error.
 class ElfFile {
  public:
@@ -44,13 +46,13 @@ class ElfFile {
 
   // Whether the page with this offset is in several segments that are loaded as writable.
   bool is_written_twice(uint64_t offset) const;
-  bool is_x86() const;
+  Processor processor() const;
   bool has_section(std::string_view name) const;
   bool imports(std::string_view symbol) const;
   // Empty if there is no such function, or its size is unknown or above 1 MiB.
   std::optional<FunctionCode> code_of(const std::string& function) const;
-  // Whether the tables for unwinding say that the x86 function at this address has more on the stack than
-  // its return address. A jump from there is then no tail call.
+  // Whether the tables for unwinding say that the function at this address has more on the stack than
+  // its caller left there. A jump from there is then no tail call.
   bool has_frame_at(uint64_t address) const;
 
  private:

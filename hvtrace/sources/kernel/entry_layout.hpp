@@ -17,9 +17,11 @@ Number load_unaligned(const char* bytes) {
   return number;
 }
 
+inline constexpr uint32_t kTidOffset = 4;
+
 inline uint16_t type_of_entry(std::string_view entry) { return load_unaligned<uint16_t>(entry.data()); }
 // The thread that was running.
-inline Tid tid_of_entry(std::string_view entry) { return load_unaligned<Tid>(entry.data() + 4); }
+inline Tid tid_of_entry(std::string_view entry) { return load_unaligned<Tid>(entry.data() + kTidOffset); }
 
 using FieldStorage = wire::Slot::Storage;
 

@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "sources/kernel/cpus.hpp"
 #include "sources/kernel/fill_watch.hpp"
 
 namespace hvtrace {
@@ -16,6 +17,10 @@ constexpr const char* kLeastKib = "4";
 // The kernel takes an empty list for all, so this stands for none: it is kthreadd, which rarely runs.
 constexpr const char* kNobody = "2";
 constexpr int kMaxThreadScans = 8;
+// A subsystem's filter also lands on its disabled tracepoints, which may each have to wait to be rid of it.
+constexpr size_t kLeastSharedFilters = 8;
+
+std::string subsystem_of(const std::string& tracepoint) { return tracepoint.substr(0, tracepoint.find(':')); }
 
 // Hexadecimal, in groups of 32 bits that are parted by commas.
 std::string mask_of(const std::vector<uint32_t>& cpus) {
@@ -55,17 +60,21 @@ bool contains(const std::vector<uint32_t>& cpus, uint32_t cpu) {
 }  // namespace
 
 EventBuffers::Part::Part(const std::string& tracefs, std::vector<uint32_t> chosen, size_t size)
-    : TracefsInstance(tracefs), own_cpus(std::move(chosen)), bytes(size) {
+    : TracefsInstance(tracefs), own_cpus(std::move(chosen)), asked_bytes(size) {
+  const OnlineCpus online;
+  const std::vector<uint32_t> own_online = online.among(own_cpus);
+  bytes = affordable_buffer_bytes(size, own_online.size());
   set("trace_clock", "boot");
   // A full buffer then drops what is new, as every other lane does.
   set("options/overwrite", "0");
   // Kernels before 5.0 have no such file; FillWatch then falls back to a timer.
   write_file(path_ + "/buffer_percent", std::to_string(kWakePercent));
   const std::string kib = std::to_string(bytes / 1024);
-  const bool all = own_cpus.size() == cpus().size();
+  // A CPU that comes online later gets the size that all others have, or the least if they differ.
+  const bool all = own_online.size() == online.among(cpus()).size();
   set("buffer_size_kb", all ? kib : kLeastKib);
   if (all) return;
-  for (const uint32_t cpu : own_cpus) set("per_cpu/cpu" + std::to_string(cpu) + "/buffer_size_kb", kib);
+  for (const uint32_t cpu : own_online) set("per_cpu/cpu" + std::to_string(cpu) + "/buffer_size_kb", kib);
 }
 
 // The kernel misses events while it empties its list of threads, so while any event is enabled the list only
@@ -90,9 +99,36 @@ void EventBuffers::Part::limit_processes(const std::vector<Pid>& wanted) {
   }
 }
 
+EventBuffers::Setting& EventBuffers::Part::setting_of(const std::string& tracepoint) {
+  const auto [found, is_new] = settings.try_emplace(tracepoint);
+  if (is_new) found->second.filter = shared_filters[subsystem_of(tracepoint)];
+  return found->second;
+}
+
+void EventBuffers::Part::share_filter(const std::string& subsystem, const Settings& wanted) {
+  const std::string prefix = subsystem + ":";
+  const std::string* filter = nullptr;
+  size_t replaced = 0;
+  for (auto one = wanted.lower_bound(prefix); one != wanted.end() && one->first.starts_with(prefix); ++one) {
+    if (!one->second.enabled) continue;
+    // Under another's filter, even for a moment, a tracepoint could miss events.
+    if (filter != nullptr && *filter != one->second.filter) return;
+    filter = &one->second.filter;
+    const std::string& now = setting_of(one->first).filter;
+    if (!now.empty() && now != *filter) ++replaced;
+  }
+  if (replaced < kLeastSharedFilters) return;
+  const std::string file = path_ + "/events/" + subsystem + "/filter";
+  if ((filter->empty() || !write_file(file, *filter)) && !write_file(file, "0")) return;
+  shared_filters[subsystem] = *filter;
+  for (auto& [tracepoint, setting] : settings) {
+    if (tracepoint.starts_with(prefix)) setting.filter = *filter;
+  }
+}
+
 void EventBuffers::Part::change(const std::string& tracepoint, const Setting& wanted) {
   const std::string folder = folder_of_tracepoint(tracepoint);
-  Setting& now = settings[tracepoint];
+  Setting& now = setting_of(tracepoint);
   if (now.enabled && !wanted.enabled) set(folder + "/enable", "0");
   now.enabled &= wanted.enabled;
   // Replacing a filter waits for an RCU grace period, so a disabled tracepoint keeps its old one.
@@ -106,7 +142,8 @@ void EventBuffers::Part::change(const std::string& tracepoint, const Setting& wa
   now.stack = wanted.stack;
   if (!now.enabled && wanted.enabled) set(folder + "/enable", "1");
   now.enabled = wanted.enabled;
-  if (!now.enabled && !now.stack && now.filter.empty()) settings.erase(tracepoint);
+  if (!now.enabled && !now.stack && now.filter == shared_filters[subsystem_of(tracepoint)])
+    settings.erase(tracepoint);
 }
 
 void EventBuffers::cover(const std::string& tracefs, const std::vector<uint32_t>& cpus, size_t bytes) {
@@ -130,6 +167,14 @@ void EventBuffers::limit_processes(const std::vector<Pid>& processes) {
 
 void EventBuffers::change(const std::string& tracepoint, const Setting& wanted) {
   for (Part& part : parts_) part.change(tracepoint, wanted);
+}
+
+void EventBuffers::share_filters(const Settings& wanted) {
+  std::set<std::string> subsystems;
+  for (const auto& entry : wanted) subsystems.insert(subsystem_of(entry.first));
+  for (Part& part : parts_) {
+    for (const std::string& subsystem : subsystems) part.share_filter(subsystem, wanted);
+  }
 }
 
 void EventBuffers::set_tracing(bool on) {

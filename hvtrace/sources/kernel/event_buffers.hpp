@@ -20,15 +20,20 @@ class EventBuffers {
     bool stack = false;
     std::string filter{};  // Empty for none.
   };
+  using Settings = std::map<std::string, Setting>;  // By "subsystem:name".
   struct Part : TracefsInstance {
     Part(const std::string& tracefs, std::vector<uint32_t> chosen, size_t size);
     void limit_processes(const std::vector<Pid>& wanted);
     void change(const std::string& tracepoint, const Setting& wanted);
+    void share_filter(const std::string& subsystem, const Settings& wanted);
+    Setting& setting_of(const std::string& tracepoint);
 
     std::vector<uint32_t> own_cpus;  // The others have next to nothing.
-    size_t bytes;
+    size_t asked_bytes;
+    size_t bytes;          // Less than that where memory is short.
     bool limited = false;  // By a list of threads.
-    std::map<std::string, Setting> settings;
+    Settings settings;
+    std::map<std::string, std::string> shared_filters;  // What a subsystem's other tracepoints have.
   };
 
   // Gives a buffer to each of these CPUs that has none. It is not tracing, and nothing is enabled in it.
@@ -40,6 +45,10 @@ class EventBuffers {
   void limit_processes(const std::vector<Pid>& processes);
   // Of the tracepoint "subsystem:name".
   void change(const std::string& tracepoint, const Setting& wanted);
+  // Replacing a filter waits for an RCU grace period, and so does replacing all of a subsystem's at once.
+  // This does the latter where that is right and quicker, and leaves the rest to change(). `wanted` has every
+  // tracepoint that is to be enabled. It does not throw.
+  void share_filters(const Settings& wanted);
   void set_tracing(bool on);
 
  private:

@@ -1,5 +1,7 @@
 #include "sources/kernel/fill_watch.hpp"
 
+#include <unistd.h>
+
 #include "base/error.hpp"
 
 namespace hvtrace {
@@ -16,6 +18,8 @@ bool FillWatch::watch(const std::vector<int>& pipes, size_t buffer_pages) {
   pause();
   mark_pages_ = buffer_pages * kWakePercent / 100;
   if (mark_pages_ < kLeastMarkPages || false_alarms_ >= kMaxFalseAlarms) return false;
+  // Watching takes a second descriptor for each pipe. Half of all are left for programs, guests and files.
+  if (2 * std::ssize(pipes) > ::sysconf(_SC_OPEN_MAX) / 2) return false;
   try {
     for (const int pipe : pipes) {
       subscriptions_.push_back(loop_.on_readable(pipe, [this] {

@@ -8,8 +8,8 @@ namespace hvtrace {
 // The share of a buffer at which the kernel wakes its reader. The rest is the time that the reader has.
 inline constexpr size_t kWakePercent = 12;
 
-// Kernels before 6.1 ignore the mark and wake a reader for any entry, and an offline CPU's buffer always
-// seems ready. The watch notices wake-ups that find little to read, and then gives up for good.
+// Kernels before 6.1 ignore the mark and wake a reader for any entry. The watch notices wake-ups that find
+// little to read, and then gives up for good.
 class FillWatch {
  public:
   FillWatch(EventLoop& loop, std::function<void()> on_filled)

@@ -109,7 +109,10 @@ Nanos KernelSource::poll() {
 }
 
 void KernelSource::flush(Nanos now) {
-  if (tracing_) tracing_->flush(now);
+  if (!tracing_) return;
+  // The next poll watches the new buffers too.
+  if (tracing_->follow_cpus()) watch_.pause();
+  tracing_->flush(now);
 }
 
 void KernelSource::list() {

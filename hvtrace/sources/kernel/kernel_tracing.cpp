@@ -4,10 +4,8 @@
 
 #include "base/assert.hpp"
 #include "base/error.hpp"
-#include "base/files.hpp"
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
-#include "sources/kernel/event_sets.hpp"
 #include "sources/kernel/own_threads.hpp"
 #include "sources/kernel/pushdown.hpp"
 
@@ -19,22 +17,10 @@ constexpr Nanos kOwnThreadsPeriod = 1s;
 constexpr Nanos kMinTrail = 50ms;
 // The first group's lanes have the numbers of their CPUs.
 constexpr uint32_t kLanesPerGroup = 1U << 16;
-constexpr size_t kMaxRetiredProbes = 1024;
-
-// The host fits its guests' clocks to these events, so no condition may filter them.
-bool times_guests(const std::string& name) { return name == "kvm:kvm_entry" || name == "kvm:kvm_exit"; }
 
 template <class Items, class Item>
 bool contains(const Items& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
-}
-
-// The one among `owners` that was made from `spec`, or null.
-template <class Owner, class Spec>
-std::shared_ptr<Owner> made_from(const std::vector<std::shared_ptr<Owner>>& owners, const Spec& spec) {
-  const auto found =
-      std::find_if(owners.begin(), owners.end(), [&](auto& one) { return one->spec() == spec; });
-  return found == owners.end() ? nullptr : *found;
 }
 
 // For the steps of a change that is under way, and cannot be taken back.
@@ -45,6 +31,14 @@ void tolerate(std::vector<std::string>& warnings, Step step) {
   } catch (const Error& error) {
     if (!contains(warnings, error.what())) warnings.emplace_back(error.what());
   }
+}
+
+// Empty if they are not known, or are too many for one filter, which holds about 190.
+std::string filter_for(const std::optional<std::vector<Tid>>& threads) {
+  if (!threads) return {};
+  std::string filter = "common_pid < 0";
+  for (const Tid thread : *threads) filter += "||common_pid==" + std::to_string(raw(thread));
+  return filter.size() <= kMaxFilterBytes ? filter : "";
 }
 
 }  // namespace
@@ -59,141 +53,84 @@ KernelTracing::KernelTracing(const std::string& tracefs, const KernelConfig& con
   groups_[0].cover(tracefs, config.cpus, config.buffer_bytes);
 }
 
-std::string KernelTracing::format_of(const std::string& place) const {
-  return groups_[0].parts().front().get(folder_of_tracepoint(place) + "/format");
-}
-
-KernelTracing::Probes KernelTracing::plan_probes(const KernelConfig& config) const {
-  Probes probes;
-  for (const ProbeSpec& spec : config.probes) {
-    const std::shared_ptr<Probe> known = made_from(probes_, spec);
-    if (!known && retired_.size() >= kMaxRetiredProbes)
-      throw Error("1,024 old probes wait to be removed; stop, for a moment, all that use --probe");
-    probes.push_back(known ? known : std::make_shared<Probe>(tracefs_, spec));
-  }
-  return probes;
-}
-
-KernelTracing::Event& KernelTracing::planned(Events& events, const std::string& place,
-                                             const std::string& name) const {
-  if (const auto found = events.find(place); found != events.end()) return found->second;
-  if (const auto old = events_.find(place); old != events_.end())
-    return events[place] = {.tracepoint = old->second.tracepoint,
-                            .narrow = old->second.narrow,
-                            .probe = old->second.probe};
-  auto tracepoint = std::make_shared<Tracepoint>(name.substr(0, name.find(':')), format_of(place));
-  return events[place] = {.tracepoint = std::move(tracepoint), .probe = place != name};
-}
-
-KernelTracing::Events KernelTracing::plan_events(const KernelConfig& config, const Probes& probes,
-                                                 Warnings& warnings) const {
-  Events events;
-  for (const std::string& name : config.available) {
-    const bool chosen = std::binary_search(config.chosen.begin(), config.chosen.end(), name);
-    try {
-      if (chosen || TracepointReader::names_threads(name)) planned(events, name, name).use.recorded = chosen;
-    } catch (const Error& error) {
-      warnings.push_back("recording without " + name + ": " + error.what());
+void KernelTracing::open_lanes(bool also_offline) {
+  const auto page_bytes = static_cast<size_t>(::getpagesize());
+  for (uint32_t group = 0; group < groups_.size(); ++group) {
+    for (const EventBuffers::Part& part : groups_[group].parts()) {
+      std::vector<uint32_t> cpus = part.own_cpus;
+      std::erase_if(cpus, [&](uint32_t cpu) {
+        const std::string statistics = "per_cpu/cpu" + std::to_string(cpu) + "/stats";
+        return !online_.has(cpu) && (!also_offline || word_after(part.get(statistics), "entries:") == "0");
+      });
+      reader_.open(part, cpus, group * kLanesPerGroup, part.bytes / page_bytes);
     }
-  }
-  for (const std::shared_ptr<Probe>& probe : probes) {
-    planned(events, probe->tracepoint(), probe->spec().event_name()).use.recorded = true;
-    if (!probe->warning().empty() && !contains(warnings, probe->warning()))
-      warnings.push_back(probe->warning());
-  }
-  return events;
-}
-
-KernelTracing::Devices KernelTracing::plan_devices(const KernelConfig& config, const Probes& probes,
-                                                   Events& events) const {
-  Devices devices;
-  for (const wire::DeviceSpec& spec : config.devices) {
-    const std::shared_ptr<DeviceTap> known = made_from(devices_, spec);
-    DeviceTap& device = *devices.emplace_back(
-        known ? known : std::make_shared<DeviceTap>(spec, context_.next_id(), context_.report));
-    bool matched = false;
-    const auto offer = [&](const std::string& place, const std::string& name) {
-      if (!device.wants(name.substr(0, name.find(':')), name.substr(name.find(':') + 1))) return;
-      Event& event = planned(events, place, name);
-      if (event.use.device != nullptr) throw Error(name + " is given to two devices; narrow their patterns");
-      if (event.narrow) throw Error(name + " is being recorded for chosen processes; stop that first");
-      event.use.device = &device;
-      event.use.device_schema = device.add_schema(event.tracepoint->schema());
-      matched = true;
-    };
-    for (const std::string& name : config.available) offer(name, name);
-    for (const std::shared_ptr<Probe>& probe : probes) offer(probe->tracepoint(), probe->spec().event_name());
-    if (!matched) throw Error("no tracepoint matches '" + spec.pattern + "'; `hvtrace list` shows them all");
-  }
-  return devices;
-}
-
-void KernelTracing::plan_settings(const KernelConfig& config, Events& events, Warnings& warnings) const {
-  for (auto& [place, event] : events) {
-    const Schema& schema = event.tracepoint->schema();
-    const std::string name = schema.full_name();
-    const bool needed_whole = TracepointReader::names_threads(name) || event.use.device != nullptr;
-    event.use.stack = event.use.recorded && config.wants_stack(schema);
-    if (event.use.stack && (schema.find(kStackField) || schema.fields.size() == kMaxFields)) {
-      warnings.push_back("recording " + name + " without stacks: it has no room for a field 'stack'");
-      event.use.stack = false;
-    }
-    // The kernel would write a stack even for an event that its filter drops.
-    const bool thinned = config.condition && !needed_whole && !times_guests(name) && !event.use.stack;
-    const std::optional<std::string> filter = thinned ? push_down(*config.condition, *event.tracepoint) : "";
-    event.setting = {filter.has_value(), event.use.stack, filter.value_or("")};
-    event.use.without_own = event.use.recorded && !config.trace_self && is_system_call(name);
-    // One that the user asked for by name stays on for all VMs.
-    event.for_our_vms =
-        times_guests(name) && !needed_whole && !config.filter.passes("kvm", schema.name, false);
-    if (!events_.contains(place))
-      event.narrow = !config.processes.empty() && !needed_whole && !passes_any_pid(name);
   }
 }
 
 void KernelTracing::make_room(const Events& events, size_t buffer_bytes, const std::vector<uint32_t>& cpus,
                               Warnings& warnings) {
-  for (const auto& [place, event] : events) groups_[event.group()].cover(tracefs_, cpus, buffer_bytes);
-  const auto page_bytes = static_cast<size_t>(::getpagesize());
-  size_t least = SIZE_MAX;
-  for (uint32_t group = 0; group < groups_.size(); ++group) {
-    for (const EventBuffers::Part& part : groups_[group].parts()) {
-      reader_.open(part, part.own_cpus, group * kLanesPerGroup, part.bytes / page_bytes);
-      least = std::min(least, part.bytes);
-    }
+  std::array<bool, kGroups> used{};
+  for (const auto& entry : events) used[entry.second.group()] = true;
+  const EventBuffers::Part* least = &groups_[0].parts().front();
+  for (size_t group = 0; group < kGroups; ++group) {
+    if (used[group]) groups_[group].cover(tracefs_, cpus, buffer_bytes);
+    for (const EventBuffers::Part& part : groups_[group].parts())
+      least = part.bytes < least->bytes ? &part : least;
   }
-  buffer_pages_ = least / page_bytes;
-  if (least < buffer_bytes) {
-    warnings.push_back("the kernel's buffers stay at " + format_size(least) +
+  lanes_missing_ |= online_.refresh();
+  open_lanes(false);
+  buffer_pages_ = least->bytes / static_cast<size_t>(::getpagesize());
+  if (least->bytes >= buffer_bytes) return;
+  if (least->asked_bytes >= buffer_bytes) {
+    warnings.push_back("the kernel's buffers have " + format_size(least->bytes) +
+                       " each, since more would take over half of the available memory; lower --buffer");
+  } else {
+    warnings.push_back("the kernel's buffers stay at " + format_size(least->bytes) +
                        ", since growing them would leave a gap; --buffer holds once all that record the "
                        "kernel have been stopped");
   }
 }
 
-// The symbols are loaded again whenever a tracepoint gains a stack, since its module may be new.
-void KernelTracing::load_stack_names(const Events& events, Warnings& warnings) {
-  const auto has_stack = [](const auto& one) { return one.second.use.stack; };
-  const auto gains_stack = [&](const auto& one) {
-    return has_stack(one) && !(events_.contains(one.first) && events_.at(one.first).use.stack);
-  };
-  if (std::none_of(events.begin(), events.end(), gains_stack)) return;
-  StackNames names(read_file("/proc/kallsyms").value_or(""));
-  if (names.empty()) warnings.push_back("stacks have no names; set the sysctl kernel.kptr_restrict below 2");
-  reader_.name_stacks({"ftrace", format_of("ftrace:kernel_stack")}, std::move(names));
+// The kernel records a CPU from its first moment online, and the watermark trails by a flush. So a lane that
+// is opened at the next flush has no gap, and is not late.
+bool KernelTracing::follow_cpus() {
+  const bool changed = online_.refresh();
+  if (!changed && !lanes_missing_) return false;
+  try {
+    open_lanes(false);
+    lanes_missing_ = false;
+  } catch (const Error& error) {
+    lanes_missing_ = true;
+    if (changed)
+      context_.report(wire::Warning{std::string("a new CPU is not recorded yet: ") + error.what()});
+  }
+  reader_.announce();
+  return true;
 }
 
-void KernelTracing::apply(const std::string& place, const Event& event) {
+EventBuffers::Setting KernelTracing::setting_of(const Event& event) const {
   EventBuffers::Setting setting = event.setting;
-  if (event.for_our_vms) setting.filter = kvm_filter_;
+  if (event.use.for_our_vms) setting.filter = kvm_filter_;
   // A device needs every entry, and the kernel would write a stack even for one that the filter drops.
   if (event.use.without_own && !own_filter_.empty() && event.use.device == nullptr && !setting.stack) {
     const std::string both = own_filter_ + (setting.filter.empty() ? "" : "&&(" + setting.filter + ")");
     if (both.size() <= kMaxFilterBytes) setting.filter = both;
   }
-  groups_[event.group()].change(place, setting);
+  return setting;
+}
+
+void KernelTracing::share_filters() {
+  std::array<EventBuffers::Settings, kGroups> wanted;
+  for (const auto& [place, event] : events_) wanted[event.group()][place] = setting_of(event);
+  for (size_t group = 0; group < kGroups; ++group) groups_[group].share_filters(wanted[group]);
+}
+
+void KernelTracing::apply(const std::string& place, const Event& event) {
+  groups_[event.group()].change(place, setting_of(event));
 }
 
 void KernelTracing::apply_all() {
+  share_filters();
   for (const auto& entry : events_) tolerate(problems_, [&] { apply(entry.first, entry.second); });
 }
 
@@ -216,7 +153,7 @@ void KernelTracing::wind_down(const Events& next_events) {
     const bool stays = next != next_events.end();
     old.setting = stays ? next->second.setting : EventBuffers::Setting{};
     old.setting.stack |= stays && old.use.stack;
-    old.for_our_vms &= stays;
+    old.use.for_our_vms &= stays;
     old.use.without_own &= stays && next->second.use.without_own;
   }
   apply_all();
@@ -225,6 +162,7 @@ void KernelTracing::wind_down(const Events& next_events) {
 void KernelTracing::switch_to(Plan& plan) {
   drain();
   for (const auto& [place, old] : events_) reader_.use(old.tracepoint, {});
+  reader_.expect_stacks(Ticks{UINT64_MAX});
   switch_probes(std::move(plan.probes));
   events_ = std::move(plan.events);
   hides_own_calls_ = false;
@@ -241,12 +179,11 @@ void KernelTracing::switch_to(Plan& plan) {
 // first, then the reader is told, and then the new events are enabled.
 void KernelTracing::change(const KernelConfig& config) {
   HVTRACE_ASSERT(steps_.empty());
-  const auto plan = std::make_shared<Plan>();
+  const auto plan = std::make_shared<Plan>(Plan{config});
   plan->probes = plan_probes(config);
   plan->events = plan_events(config, plan->probes, context_.warnings);
   plan->devices = plan_devices(config, plan->probes, plan->events);
-  plan_settings(config, plan->events, context_.warnings);
-  load_stack_names(plan->events, context_.warnings);
+  plan_groups(config, plan->events);
   make_room(plan->events, config.buffer_bytes, config.cpus, context_.warnings);
 
   reader_.announce();
@@ -263,8 +200,19 @@ void KernelTracing::change(const KernelConfig& config) {
         groups_[Event{.narrow = true, .probe = probe}.group()].limit_processes(chosen_processes_);
     });
   });
-  // Only now, so that the steps' own thread is among hvtrace's.
-  steps_.add_quick([this] { compose_filters(); });
+  // All formats, or the kernel's symbols, can take seconds to read, and the loop must go on answering.
+  steps_.add_slow([this, plan] {
+    read_formats(plan->events, problems_);
+    plan_stacks(*plan, problems_);
+    plan_settings(plan->config, plan->events, problems_);
+  });
+  steps_.add_quick([this, plan] {
+    // A tracepoint that stays gets its stack in the very next step.
+    if (plan->stack_layout && plan->stack_names)
+      reader_.name_stacks(*plan->stack_layout, std::move(*plan->stack_names));
+    // Only now, so that the steps' own thread is among hvtrace's.
+    compose_filters();
+  });
   steps_.add_slow([this, plan] { wind_down(plan->events); });
   steps_.add_quick([this, plan] { switch_to(*plan); });
   steps_.add_slow([this] {
@@ -272,26 +220,31 @@ void KernelTracing::change(const KernelConfig& config) {
     for (EventBuffers& group : groups_) tolerate(problems_, [&] { group.set_tracing(true); });
   });
   steps_.add_quick([this] {
+    reader_.expect_stacks(as_ticks(continuous_now()));
     if (!std::exchange(begun_, true)) reader_.name_all_threads();
     for (std::string& problem : std::exchange(problems_, {})) context_.warnings.push_back(std::move(problem));
     changing_ = false;
   });
 }
 
+// The reader leaves out what the kernel's filters cannot: hvtrace's new threads, until a filter is replaced
+// and if that fails, and other VMs' vCPUs, if ours are too many for a filter.
+void KernelTracing::filter_in_reader() {
+  reader_.set_own_processes(own_processes(context_.own_processes, chosen_processes_));
+  const std::optional<std::vector<Tid>>& vcpus = context_.vcpu_threads;
+  reader_.limit_vcpus(vcpus && filter_for(vcpus).empty() ? *vcpus : std::vector<Tid>{});
+}
+
 void KernelTracing::compose_filters() {
-  kvm_filter_ = "common_pid < 0";
-  for (const Tid thread : context_.vcpu_threads.value_or(std::vector<Tid>{}))
-    kvm_filter_ += "||common_pid==" + std::to_string(raw(thread));
-  if (!context_.vcpu_threads || kvm_filter_.size() > kMaxFilterBytes) kvm_filter_.clear();
-  const std::vector<Pid> processes = own_processes(context_.own_processes, chosen_processes_);
-  reader_.set_own_processes(processes);
-  own_filter_ = filter_without(processes);
+  filter_in_reader();
+  kvm_filter_ = filter_for(context_.vcpu_threads);
+  own_filter_ = filter_without(own_processes(context_.own_processes, chosen_processes_));
   filters_composed_at_ = absolute_now();
 }
 
-// Until a filter is replaced, and if that fails, the reader leaves out hvtrace's new threads.
+// Changes that come while a renewal waits its turn share that one's writes.
 void KernelTracing::follow_context() {
-  reader_.set_own_processes(own_processes(context_.own_processes, chosen_processes_));
+  filter_in_reader();
   if (std::exchange(renewal_queued_, true)) return;
   steps_.add_quick([this] {
     renewal_queued_ = false;
@@ -299,9 +252,10 @@ void KernelTracing::follow_context() {
   });
   steps_.add_slow([this] {
     Warnings ignored;
+    share_filters();
     for (const auto& entry : events_) {
       const Event& event = entry.second;
-      if (event.for_our_vms || (event.use.without_own && !hurried_))
+      if (event.use.for_our_vms || (event.use.without_own && !hurried_))
         tolerate(ignored, [&] { apply(entry.first, event); });
     }
   });
@@ -320,6 +274,7 @@ size_t KernelTracing::drain() {
 
 // ftrace has no flag for a writer that has read the clock and not yet committed, so the watermark trails.
 void KernelTracing::flush(Nanos now) {
+  if (changing_ && steps_.made_progress()) context_.report(wire::Starting{});
   drain();
   const Nanos watermark = std::max(0ns, std::min(std::exchange(previous_flush_, now), now - kMinTrail));
   context_.report(wire::SourceWatermark{id_, as_ticks(watermark)});
@@ -338,6 +293,13 @@ void KernelTracing::pause() {
 
 void KernelTracing::finish() {
   pause();
+  // A CPU may have come and gone between two flushes.
+  online_.refresh();
+  Warnings problems;
+  tolerate(problems, [&] { open_lanes(true); });
+  for (const std::string& problem : problems)
+    context_.report(wire::Warning{"a CPU was not recorded: " + problem});
+  reader_.announce();
   drain();
   for (const std::shared_ptr<DeviceTap>& device : devices_) device->finish();
   reader_.finish();

@@ -1,8 +1,10 @@
 // One recording of this machine's tracepoints: a source with a lane for each CPU.
 #pragma once
 
+#include <array>
 #include <atomic>
 
+#include "sources/kernel/cpus.hpp"
 #include "sources/kernel/event_buffers.hpp"
 #include "sources/kernel/kernel_config.hpp"
 #include "sources/kernel/probe.hpp"
@@ -35,6 +37,8 @@ class KernelTracing {
   bool changing() const { return changing_; }
   // Begins to update the filters that name the context's threads and processes.
   void follow_context();
+  // Gives a lane to each CPU that has come online. Returns whether pipes() may have changed.
+  bool follow_cpus();
   // Blocks until no step is left.
   void complete_steps();
 
@@ -53,51 +57,70 @@ class KernelTracing {
  private:
   using Probes = std::vector<std::shared_ptr<Probe>>;
   using Devices = std::vector<std::shared_ptr<DeviceTap>>;
+  static constexpr size_t kGroups = 4;
   struct Event {
-    std::shared_ptr<const Tracepoint> tracepoint;
+    std::string name{};                              // "category:name".
+    std::shared_ptr<const Tracepoint> tracepoint{};  // Null in a plan, until its format has been read.
     TracepointReader::Use use{};
     EventBuffers::Setting setting{};
-    bool for_our_vms = false;  // Of KVM, and only in the default set.
     bool narrow = false;
     bool probe = false;
 
     size_t group() const { return (narrow ? 1U : 0U) + (probe ? 2U : 0U); }
+    bool needed_whole() const { return TracepointReader::names_threads(name) || use.device != nullptr; }
   };
   using Events = std::map<std::string, Event>;  // By "subsystem:name" in tracefs.
   struct Plan {
-    Probes probes;
-    Events events;
-    Devices devices;
+    KernelConfig config;
+    Probes probes{};
+    Events events{};
+    Devices devices{};
+    // Both are empty unless a tracepoint gains a stack.
+    std::optional<StackLayout> stack_layout{};
+    std::optional<StackNames> stack_names{};
   };
 
   // These may throw, and change nothing that is being recorded.
   Probes plan_probes(const KernelConfig& config) const;
   Events plan_events(const KernelConfig& config, const Probes& probes, Warnings& warnings) const;
   Devices plan_devices(const KernelConfig& config, const Probes& probes, Events& events) const;
-  void plan_settings(const KernelConfig& config, Events& events, Warnings& warnings) const;
-  void load_stack_names(const Events& events, Warnings& warnings);
+  void plan_groups(const KernelConfig& config, Events& events) const;
   void make_room(const Events& events, size_t buffer_bytes, const std::vector<uint32_t>& cpus,
                  Warnings& warnings);
-
+  // With `also_offline`, for the offline CPUs whose buffers have entries too.
+  void open_lanes(bool also_offline);
   Event& planned(Events& events, const std::string& place, const std::string& name) const;
+  void read_format(const std::string& place, Event& event) const;
+  std::string format_of(const std::string& place) const;
+
+  // These complete a plan, in a slow step. What they cannot do is a warning.
+  void read_formats(Events& events, Warnings& warnings) const;
+  void plan_stacks(Plan& plan, Warnings& warnings) const;
+  void plan_settings(const KernelConfig& config, Events& events, Warnings& warnings) const;
+
   void switch_probes(Probes probes);
   void wind_down(const Events& next_events);
   void switch_to(Plan& plan);
+  EventBuffers::Setting setting_of(const Event& event) const;
+  void share_filters();
   void apply_all();
   void apply(const std::string& place, const Event& event);
+  void filter_in_reader();
   void compose_filters();
-  std::string format_of(const std::string& place) const;
 
   // The order of destruction matters: open files keep an instance alive, and an instance its probes.
   std::string tracefs_;
   Probes probes_;
   Probes retired_;  // Disabled, until they can be removed at no cost to others.
-  std::array<EventBuffers, 4> groups_;
+  std::array<EventBuffers, kGroups> groups_;
   SourceContext& context_;
   StepQueue& steps_;
   LocalSourceId id_;
   Devices devices_;
   TracepointReader reader_;
+
+  OnlineCpus online_;
+  bool lanes_missing_ = false;  // An online CPU may have none.
 
   Events events_;
   std::string kvm_filter_;

@@ -1,6 +1,5 @@
 #include "sources/kernel/own_threads.hpp"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,23 +8,12 @@
 #include "sources/kernel/pushdown.hpp"
 
 namespace hvtrace {
-namespace {
-
-bool in_first_pid_namespace() {
-  // The kernel gives the first namespace of each kind a fixed inode.
-  constexpr ino_t kFirstPidNamespace = 0xEFFFFFFC;
-  struct stat info {};
-  return ::stat("/proc/self/ns/pid", &info) != 0 || info.st_ino == kFirstPidNamespace;
-}
-
-}  // namespace
 
 bool is_system_call(std::string_view name) {
   return name.starts_with("raw_syscalls:") || name.starts_with("syscalls:");
 }
 
 std::vector<Pid> own_processes(std::vector<Pid> others, const std::vector<Pid>& chosen) {
-  if (!in_first_pid_namespace()) return {};
   others.insert(others.begin(), Pid{::getpid()});
   std::erase_if(others,
                 [&](Pid pid) { return std::find(chosen.begin(), chosen.end(), pid) != chosen.end(); });

@@ -11,8 +11,7 @@ namespace hvtrace {
 // Whether the tracepoint "category:name" marks the entry to a system call, or the exit from one.
 bool is_system_call(std::string_view name);
 
-// This process and `others`, without those that the user has `chosen`. Empty inside a pid namespace, where
-// the kernel's events have other numbers for them.
+// This process and `others`, without those that the user has `chosen`.
 std::vector<Pid> own_processes(std::vector<Pid> others, const std::vector<Pid>& chosen);
 
 // A kernel filter that passes no thread that `processes` have now. If they have too many for one filter, it

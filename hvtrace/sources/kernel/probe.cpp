@@ -16,10 +16,13 @@ namespace {
 
 #if defined(__x86_64__)
 constexpr std::array kArgumentRegisters{"%di", "%si", "%dx", "%cx", "%r8", "%r9"};
+constexpr const char* kResultRegister = "%ax";
 #elif defined(__aarch64__)
 constexpr std::array kArgumentRegisters{"%x0", "%x1", "%x2", "%x3", "%x4", "%x5", "%x6", "%x7"};
+constexpr const char* kResultRegister = "%x0";
 #else
 constexpr std::array<const char*, 0> kArgumentRegisters{};
+constexpr const char* kResultRegister = "";
 #endif
 
 // The kernel knows $argN only for its own functions.
@@ -74,7 +77,7 @@ ProbePlan plan_probe(const ProbeSpec& spec) {
   if (returns.offsets.empty()) return plan;
   constexpr std::string_view kResult = "$retval";
   for (size_t at = 0; (at = arguments.find(kResult, at)) != std::string::npos;)
-    arguments.replace(at, kResult.size(), "%ax");
+    arguments.replace(at, kResult.size(), kResultRegister);
   plan = {};
   for (const uint64_t offset : returns.offsets)
     plan.sites.push_back(spec.file + ":" + std::to_string(offset) + arguments);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "sources/kernel/arm64_code.hpp"
 #include "sources/kernel/x86_code.hpp"
 
 namespace hvtrace {
@@ -18,7 +19,7 @@ class ReturnFinder {
   ReturnSites find(const std::string& function) {
     const std::optional<FunctionCode> main = file_.code_of(function);
     const std::optional<FunctionCode> cold = file_.code_of(function + ".cold");
-    if (!file_.is_x86() || !main || !read(*main) || (cold && !read(*cold)) ||
+    if (file_.processor() == Processor::kOther || !main || !read(*main) || (cold && !read(*cold)) ||
         returns_.size() > kMaxReturnSites)
       return {.risk = "its returns cannot be found in its code"};
     std::sort(starts_.begin(), starts_.end());
@@ -38,9 +39,10 @@ class ReturnFinder {
 
  private:
   bool read(const FunctionCode& code) {
-    using Flow = X86Instruction::Flow;
+    using Flow = Instruction::Flow;
+    const auto decode = file_.processor() == Processor::kX86 ? decode_x86 : decode_arm64;
     for (size_t at = 0; at < code.bytes.size();) {
-      const std::optional<X86Instruction> instruction = decode_x86(std::string_view(code.bytes).substr(at));
+      const std::optional<Instruction> instruction = decode(std::string_view(code.bytes).substr(at));
       if (!instruction) return false;
       const uint64_t address = code.address + at;
       starts_.push_back(address);

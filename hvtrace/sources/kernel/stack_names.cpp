@@ -11,9 +11,11 @@ namespace {
 constexpr uint64_t kPageBytes = 4096;
 
 bool is_tracer(std::string_view name) {
-  constexpr std::array<std::string_view, 10> kPrefixes{
-      "ftrace_trampoline", "trace_event_",  "do_trace_event_", "__traceiter_", "event_trigger",
-      "stacktrace_",       "__trace_stack", "kprobe_",         "kretprobe_",   "ftrace_syscall_"};
+  constexpr std::array kPrefixes{
+      "ftrace_trampoline", "trace_event_", "do_trace_event_", "__traceiter_", "event_trigger", "stacktrace_",
+      "__trace_stack", "kprobe_", "kretprobe_", "ftrace_syscall_", "ftrace_ops_",
+      // On arm64 a probe is a breakpoint, and these take its exception.
+      "call_break_hook", "brk_handler", "do_debug_exception", "el1_dbg", "el1h_64_sync"};
   return std::any_of(kPrefixes.begin(), kPrefixes.end(),
                      [&](std::string_view prefix) { return name.starts_with(prefix); });
 }

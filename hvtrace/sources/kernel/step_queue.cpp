@@ -1,5 +1,9 @@
 #include "sources/kernel/step_queue.hpp"
 
+#include <pthread.h>
+
+#include <utility>
+
 namespace hvtrace {
 
 StepQueue::StepQueue(EventLoop& loop, std::function<void()> on_progress)
@@ -22,6 +26,7 @@ void StepQueue::advance() {
     running_ = task->get_future();
     awaited_ = std::make_shared<bool>();
     worker_.post([this, task, awaited = std::weak_ptr(awaited_)] {
+      if (clockid_t clock{}; ::pthread_getcpuclockid(::pthread_self(), &clock) == 0) worker_clock_ = clock;
       (*task)();
       loop_.post([this, awaited] {
         if (awaited.expired()) return;
@@ -31,6 +36,13 @@ void StepQueue::advance() {
       });
     });
   }
+}
+
+bool StepQueue::made_progress() {
+  timespec used{};
+  if (worker_clock_ == 0 || ::clock_gettime(worker_clock_, &used) != 0) return false;
+  const Nanos worked = std::chrono::seconds{used.tv_sec} + Nanos{used.tv_nsec};
+  return std::exchange(worked_, worked) != worked;
 }
 
 void StepQueue::complete(const std::function<void()>& keep_up) {

@@ -2,6 +2,8 @@
 // code or wait for an RCU grace period, and a change can take thousands of them.
 #pragma once
 
+#include <atomic>
+#include <ctime>
 #include <deque>
 #include <future>
 
@@ -26,6 +28,8 @@ class StepQueue {
 
   // Blocks until all steps have run. Meanwhile it calls `keep_up` every 20 ms.
   void complete(const std::function<void()>& keep_up);
+  // Whether the slow steps have used the processor since the last call. One that hangs has not.
+  bool made_progress();
   bool empty() const { return !running_.valid(); }
 
  private:
@@ -44,6 +48,8 @@ class StepQueue {
   // The worker's message to the loop holds this weakly, so a message that comes after complete() does
   // nothing.
   std::shared_ptr<bool> awaited_;
+  std::atomic<clockid_t> worker_clock_ = 0;  // Of its processor time. 0 until it has begun a step.
+  Nanos worked_{};
   Worker worker_;
 };
 

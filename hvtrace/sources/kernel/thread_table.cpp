@@ -2,7 +2,10 @@
 
 #include <sched.h>
 
+#include <algorithm>
+
 #include "base/files.hpp"
+#include "base/machine_clock.hpp"
 #include "base/processes.hpp"
 #include "base/text.hpp"
 
@@ -75,14 +78,15 @@ void ThreadTable::learn(const Schema& schema, std::span<const Value> values, Tic
     const bool has_it = index && values[*index].bytes != nullptr;
     return has_it ? std::string_view(values[*index].bytes, values[*index].slot) : std::string_view();
   };
-  // Some kernels leave the pid out of task_rename.
   const Tid subject{static_cast<int32_t>(number("pid").value_or(raw(running)))};
   if (const auto flags = number("clone_flags")) {
     created(when, subject, running, *flags, text("comm"));
   } else if (const auto hierarchy = number("dst_root")) {
     moved(when, subject, static_cast<uint32_t>(*hierarchy), text("dst_path"));
-  } else if (schema.find("newcomm")) {
+  } else if (schema.find("newcomm") && schema.find("pid")) {
     renamed(when, subject, text("newcomm"));
+  } else if (schema.find("newcomm")) {
+    renamed_one(when, running, text("oldcomm"), text("newcomm"));
   }
 }
 
@@ -137,6 +141,37 @@ void ThreadTable::renamed(Ticks when, Tid tid, std::string_view name) {
   known.thread.name = name;
   known.named_at = when;
   news_.push_back(known.thread);
+}
+
+// A new thread has its creator's name, so the old name does not tell which of the two was renamed.
+void ThreadTable::renamed_one(Ticks when, Tid running, std::string_view before, std::string_view after) {
+  if (when < find(running).read_at) return;
+  const ThreadName thread = find(running).thread;
+  const std::string present = read_line("/proc/" + std::to_string(raw(running)) + "/comm");
+  const auto may_be_the_one = [&](const Creation& creation) {
+    return creation.creator == running && (creation.clone_flags & CLONE_THREAD) != 0 &&
+           creation.when < when && find(creation.tid).thread.name == before;
+  };
+  // Of a thread that has ended, only the events tell.
+  const bool itself =
+      !present.empty() ? thread.name == before && present == after
+                       : (thread.name == before || thread.pid == kNoPid || raw(thread.pid) == raw(running)) &&
+                             std::none_of(creations_.begin(), creations_.end(), may_be_the_one);
+  if (itself) return renamed(when, running, after);
+  if (thread.pid != kNoPid) read_names(thread.pid);
+}
+
+// What it reads is newer than every event so far, so a burst of renames takes one reading.
+void ThreadTable::read_names(Pid process) {
+  const Ticks now = as_ticks(continuous_now());
+  const std::string tasks = tasks_folder_of(raw(process));
+  for (const std::string& task : list_folder(tasks)) {
+    const std::string name = read_line(tasks + task + "/comm");
+    if (name.empty()) continue;
+    Known& known = find(Tid{parse_integer<int32_t>(task).value_or(0)});
+    known.named_at = known.read_at = now;
+    if (std::exchange(known.thread.name, name) != name) news_.push_back(known.thread);
+  }
 }
 
 void ThreadTable::place(Ticks when, Tid tid, std::string_view cgroup) {

@@ -49,6 +49,7 @@ class ThreadTable {
     ThreadName thread;
     Ticks named_at{};
     Ticks moved_at{};
+    Ticks read_at{};  // When all names of its process were last read from /proc.
   };
   struct Creation {
     Ticks when;
@@ -68,6 +69,9 @@ class ThreadTable {
   // Gives whether that changed the thread.
   bool inherit(const Creation& creation);
   void pass_down(Tid creator, Ticks since);
+  // The event says only that `running` renamed itself or another thread of its process.
+  void renamed_one(Ticks when, Tid running, std::string_view before, std::string_view after);
+  void read_names(Pid process);
   void place(Ticks when, Tid tid, std::string_view cgroup);
 
   std::unordered_map<Tid, Known> young_;

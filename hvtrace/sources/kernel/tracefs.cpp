@@ -11,6 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/processes.hpp"
 #include "base/text.hpp"
 
 namespace hvtrace {
@@ -19,9 +20,15 @@ namespace {
 constexpr const char* kMountPoint = "/sys/kernel/tracing";
 constexpr std::string_view kPrefix = "hvtrace-";
 
+constexpr const char* kMoreDescriptors = "raise `ulimit -n`, or choose fewer with --cpus";
+
 [[noreturn]] void refuse(const std::string& what) {
-  const bool denied = errno == EACCES || errno == EPERM;
-  throw_errno(what, denied ? "run as root, for example with sudo" : "use a kernel with CONFIG_EVENT_TRACING");
+  if (errno == EMFILE) throw_errno(what, kMoreDescriptors);
+  if (errno == ENOMEM) throw_errno(what, "free some memory");
+  if (errno != EACCES && errno != EPERM) throw_errno(what, "use a kernel with CONFIG_EVENT_TRACING");
+  throw_errno(what, ::geteuid() != 0
+                        ? "run as root, for example with sudo"
+                        : "run as root outside any container, and without the kernel's lockdown");
 }
 
 }  // namespace
@@ -57,6 +64,11 @@ std::string find_tracefs() {
   const bool mounted = ::statfs(kMountPoint, &info) == 0 && info.f_type == TRACEFS_MAGIC;
   if (!mounted && ::mount("nodev", kMountPoint, "tracefs", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) != 0 &&
       errno != EBUSY) {
+    const int cause = errno;
+    if (read_file("/proc/filesystems").value_or("tracefs").find("tracefs") == std::string::npos)
+      throw Error(
+          "this kernel has no ftrace, so only programs can be traced; use one with CONFIG_EVENT_TRACING");
+    errno = cause;
     refuse("cannot mount tracefs");
   }
   return kMountPoint;
@@ -74,6 +86,13 @@ std::vector<std::string> available_tracepoints(const std::string& tracefs) {
 }
 
 TracefsInstance::TracefsInstance(const std::string& tracefs) : TraceBuffers(tracefs) {
+  // Names, --pid, vCPUs and programs' records would all be put down to the wrong threads.
+  if (!in_first_pid_namespace()) {
+    throw Error(
+        "hvtrace is in a pid namespace, and the kernel's events have other numbers for its threads; run it "
+        "in "
+        "the machine's own, as with `docker run --pid=host` or `hostPID: true`");
+  }
   const std::string instances = tracefs + "/instances/";
   for (int attempt = 0;; ++attempt) {
     path_ = instances + std::string(kPrefix) + std::to_string(::getpid()) + "-" + std::to_string(attempt);
@@ -114,7 +133,7 @@ std::string TraceBuffers::get(const std::string& file) const {
 
 Fd TraceBuffers::open(const std::string& file) const {
   Fd fd{::open((path_ + "/" + file).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
-  if (!fd) throw_errno("cannot open " + file + " in tracefs");
+  if (!fd) throw_errno("cannot open " + file + " in tracefs", errno == EMFILE ? kMoreDescriptors : "");
   return fd;
 }
 

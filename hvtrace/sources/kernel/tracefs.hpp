@@ -30,7 +30,9 @@ class TraceBuffers {
   void append(const std::string& file, std::string_view value) const;
   std::string get(const std::string& file) const;
   Fd open(const std::string& file) const;
+  // All that are possible. One gets its buffer when it first is online.
   std::vector<uint32_t> cpus() const;
+  const std::string& path() const { return path_; }
 
  protected:
   std::string path_;
@@ -39,7 +41,7 @@ class TraceBuffers {
 // A private instance, so that nothing outside it changes.
 class TracefsInstance : public TraceBuffers {
  public:
-  // It is not tracing. Throws Error.
+  // It is not tracing. Throws Error, as it does in any pid namespace but the first.
   explicit TracefsInstance(const std::string& tracefs);
   TracefsInstance(const TracefsInstance&) = delete;
   TracefsInstance& operator=(const TracefsInstance&) = delete;

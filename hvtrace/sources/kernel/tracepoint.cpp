@@ -2,11 +2,12 @@
 
 #include <event-parse.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <mutex>
 
 #include "base/error.hpp"
 #include "base/handles.hpp"
-#include "sources/kernel/symbols.hpp"
 
 namespace hvtrace {
 namespace {
@@ -31,41 +32,61 @@ Field context_field() {
            {raw(WakeContext::kNmi), "nmi"}}};
 }
 
+std::vector<Symbol> symbols_in(const tep_print_flag_sym* table) {
+  std::vector<Symbol> symbols;
+  for (; table != nullptr && symbols.size() < kMaxSymbols; table = table->next) {
+    if (table->value == nullptr || table->str == nullptr) continue;
+    // An enum that the kernel left as a name has no value to go by.
+    char* end = nullptr;
+    const uint64_t value = std::strtoull(table->value, &end, 0);
+    if (end != table->value) symbols.push_back({value, std::string(table->str).substr(0, kMaxNameBytes)});
+  }
+  return symbols;
+}
+
 void attach_symbols(Schema& schema, const tep_print_arg* subject, const tep_print_flag_sym* table,
                     bool flags) {
   while (subject != nullptr && subject->type == TEP_PRINT_TYPE) subject = subject->typecast.item;
   if (subject == nullptr || subject->type != TEP_PRINT_FIELD) return;
   const auto index = schema.find(subject->field.name);
   if (!index || !schema.fields[*index].symbols.empty()) return;
-  Field& field = schema.fields[*index];
-  field.flags = flags;
-  for (; table != nullptr && field.symbols.size() < kMaxSymbols; table = table->next) {
-    if (table->value == nullptr || table->str == nullptr) continue;
-    // An enum that the kernel left as a name has no value to go by.
-    char* end = nullptr;
-    const uint64_t value = std::strtoull(table->value, &end, 0);
-    if (end != table->value)
-      field.symbols.push_back({value, std::string(table->str).substr(0, kMaxNameBytes)});
-  }
+  schema.fields[*index].flags = flags;
+  schema.fields[*index].symbols = symbols_in(table);
 }
 
-// Finds __print_symbolic and __print_flags in the expression that the kernel prints the event with.
-void find_symbols(Schema& schema, const tep_print_arg* argument) {
+// Finds __print_symbolic and __print_flags in the expression that the kernel prints the event with. The
+// former's tables are also added to `tables`, whatever they are for.
+void find_symbols(Schema& schema, const tep_print_arg* argument, SymbolTables& tables) {
   for (; argument != nullptr; argument = argument->next) {
     if (argument->type == TEP_PRINT_SYMBOL) {
       attach_symbols(schema, argument->symbol.field, argument->symbol.symbols, false);
+      tables.push_back(symbols_in(argument->symbol.symbols));
     } else if (argument->type == TEP_PRINT_FLAGS) {
       attach_symbols(schema, argument->flags.field, argument->flags.flags, true);
     } else if (argument->type == TEP_PRINT_OP) {
-      find_symbols(schema, argument->op.left);
-      find_symbols(schema, argument->op.right);
+      find_symbols(schema, argument->op.left, tables);
+      find_symbols(schema, argument->op.right, tables);
     }
+  }
+}
+
+// Kernels add common fields after these three, which the protocol for pages takes for granted.
+void check_common_fields(const tep_event& event) {
+  for (const tep_format_field* field = event.format.common_fields; field != nullptr; field = field->next) {
+    const std::string_view name = field->name;
+    const auto offset = static_cast<uint32_t>(field->offset);
+    if ((name == "common_type" && offset != 0) || (name == "common_flags" && offset != kFlagsOffset) ||
+        (name == "common_pid" && offset != kTidOffset))
+      throw Error("this kernel has " + std::string(name) + " at an offset that hvtrace cannot read");
   }
 }
 
 }  // namespace
 
 Tracepoint::Tracepoint(const std::string& subsystem, std::string_view format) {
+  // The library keeps its parser's place in global variables.
+  static std::mutex parsing;
+  const std::lock_guard lock(parsing);
   tep_set_loglevel(TEP_LOG_NONE);
   const Owned<tep_handle, tep_free> parser{tep_alloc()};
   if (!parser) throw std::bad_alloc();
@@ -74,6 +95,7 @@ Tracepoint::Tracepoint(const std::string& subsystem, std::string_view format) {
   tep_parse_event(parser.get(), format.data(), format.size(), subsystem.c_str());
   const tep_event* event = tep_get_first_event(parser.get());
   if (event == nullptr) throw Error("its format cannot be parsed");
+  check_common_fields(*event);
   plan(*event);
 }
 
@@ -125,18 +147,27 @@ void Tracepoint::plan(const tep_event& event) {
     kernel_fields_.push_back({"", 1});
   }
   layout_ = EntryLayout(std::move(slots));
-  if ((event.flags & TEP_EVENT_FL_FAILED) == 0) find_symbols(schema_, event.print_fmt.args);
-  add_known_symbols(schema_);
+  SymbolTables tables;
+  if ((event.flags & TEP_EVENT_FL_FAILED) == 0) find_symbols(schema_, event.print_fmt.args, tables);
+  if (schema_.find("exit_reason")) exit_tables_ = std::move(tables);
+  add_known_symbols(schema_, exit_tables_);
 }
 
-std::vector<uint64_t> Tracepoint::addresses_of(std::string_view entry) {
-  // An int counts them, and they are aligned longs.
-  constexpr size_t kStart = kCommonBytes + sizeof(long);
-  if (entry.size() < kStart) return {};
-  std::vector<uint64_t> addresses(std::min<size_t>(load_unaligned<uint32_t>(entry.data() + kCommonBytes),
-                                                   (entry.size() - kStart) / sizeof(long)));
+StackLayout::StackLayout(const Tracepoint& entries) : type_(entries.type()) {
+  const Schema& schema = entries.schema();
+  const std::optional<size_t> count = schema.find("size");
+  const std::optional<size_t> first = schema.find(schema.find("caller") ? "caller" : "caller0");
+  if (!count || !first) throw Error("this kernel's stacks have a format that hvtrace cannot read");
+  count_offset_ = entries.layout().slots()[*count].offset;
+  first_offset_ = entries.layout().slots()[*first].offset;
+}
+
+std::vector<uint64_t> StackLayout::addresses_of(std::string_view entry) const {
+  if (entry.size() < std::max(first_offset_, count_offset_ + sizeof(uint32_t))) return {};
+  std::vector<uint64_t> addresses(std::min<size_t>(load_unaligned<uint32_t>(entry.data() + count_offset_),
+                                                   (entry.size() - first_offset_) / sizeof(uint64_t)));
   for (size_t i = 0; i < addresses.size(); ++i)
-    addresses[i] = load_unaligned<unsigned long>(entry.data() + kStart + i * sizeof(long));
+    addresses[i] = load_unaligned<uint64_t>(entry.data() + first_offset_ + i * sizeof(uint64_t));
   return addresses;
 }
 

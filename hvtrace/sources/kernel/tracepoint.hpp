@@ -5,6 +5,7 @@
 
 #include "record/schema.hpp"
 #include "sources/kernel/entry_layout.hpp"
+#include "sources/kernel/symbols.hpp"
 
 struct tep_event;
 
@@ -27,6 +28,8 @@ class Tracepoint {
   const Schema& schema() const { return schema_; }
   const EntryLayout& layout() const { return layout_; }
   const KernelField& kernel_field(size_t field) const { return kernel_fields_[field]; }
+  // The names for KVM's `exit_reason` on that vendor's processors. The schema has this machine's.
+  std::vector<Symbol> exit_reasons(KvmVendor vendor) const { return name_exit_reasons(vendor, exit_tables_); }
 
   // The thread that was running. `entry` has at least the common fields.
   static Tid tid_of(std::string_view entry) { return tid_of_entry(entry); }
@@ -35,8 +38,6 @@ class Tracepoint {
   static size_t depth_of(std::string_view entry) { return raw(context_of_entry(entry)); }
   static constexpr size_t kCommonBytes = kCommonEntryBytes;
   static constexpr size_t kDepths = 4;
-  // The return addresses in an entry of ftrace:kernel_stack. Its format hides that their number varies.
-  static std::vector<uint64_t> addresses_of(std::string_view entry);
 
   // Replaces `values`, whose strings point into `entry`. False if the entry is too short for its fields.
   bool decode(std::string_view entry, std::vector<Value>& values) const {
@@ -50,6 +51,22 @@ class Tracepoint {
   Schema schema_;
   EntryLayout layout_;
   std::vector<KernelField> kernel_fields_;
+  SymbolTables exit_tables_;
+};
+
+// Reads the entries of ftrace:kernel_stack, whose format hides that the number of addresses varies.
+class StackLayout {
+ public:
+  // Throws Error.
+  explicit StackLayout(const Tracepoint& entries);
+
+  uint16_t type() const { return type_; }
+  std::vector<uint64_t> addresses_of(std::string_view entry) const;
+
+ private:
+  uint16_t type_;
+  size_t count_offset_ = 0;
+  size_t first_offset_ = 0;
 };
 
 }  // namespace hvtrace

@@ -13,6 +13,8 @@ constexpr size_t kNamesPerMessage = 1024;
 // How long an entry waits for its stack, or for the event that gives its thread's process. The watermark
 // trails by more.
 constexpr Nanos kPatience = 20ms;
+// One stack can be late, since its CPU may have been preempted.
+constexpr size_t kStacklessToWarn = 4;
 constexpr size_t kPagesBytes = size_t{60} << 10;
 
 }  // namespace
@@ -69,9 +71,15 @@ void TracepointReader::use(std::shared_ptr<const Tracepoint> tracepoint, const U
                                                  use.recorded ? define(schema) : LocalSchemaId{}});
 }
 
-void TracepointReader::name_stacks(const Tracepoint& entries, StackNames names) {
-  stack_type_ = entries.type();
-  stale_layouts_.insert(entries.type());
+void TracepointReader::limit_vcpus(std::vector<Tid> threads) {
+  vcpus_ = std::move(threads);
+  std::sort(vcpus_.begin(), vcpus_.end());
+}
+
+void TracepointReader::name_stacks(const StackLayout& layout, StackNames names) {
+  stack_type_ = layout.type();
+  stack_layout_ = layout;
+  stale_layouts_.insert(layout.type());
   stack_names_ = std::move(names);
 }
 
@@ -105,6 +113,8 @@ void TracepointReader::learn_name(const Known& event, Ticks when, Tid running) {
 }
 
 TracepointReader::Owner TracepointReader::owner_of(const Known& event, Tid tid) {
+  if (event.use.for_our_vms && !vcpus_.empty() && !std::binary_search(vcpus_.begin(), vcpus_.end(), tid))
+    return Owner::kOther;
   const Pid pid = threads_.seen(tid);
   if (event.use.without_own &&
       std::find(own_processes_.begin(), own_processes_.end(), pid) != own_processes_.end())
@@ -118,9 +128,18 @@ TracepointReader::Owner TracepointReader::owner_of(const Known& event, Tid tid) 
 }
 
 void TracepointReader::take_stack(Cpu& cpu, std::string_view entry) {
+  stacks_explained_ = true;
   auto* item = cpu.backlog.owner_of(entry);
-  if (item != nullptr) item->stack = stack_names_->describe(Tracepoint::addresses_of(entry));
+  if (item != nullptr) item->stack = stack_names_->describe(stack_layout_->addresses_of(entry));
   cpu.backlog.stop_awaiting(Tracepoint::depth_of(entry));
+}
+
+// Distributions have put the fix in older kernels, so a version would not tell.
+void TracepointReader::warn_of_missing_stacks(size_t least) {
+  if (stackless_ < least || std::exchange(stacks_explained_, true)) return;
+  report_(wire::Warning{
+      "stacks are empty, since this kernel writes them to its global buffer; update it to one from after "
+      "February 2022"});
 }
 
 const TracepointReader::Known* TracepointReader::known_for(std::string_view entry) const {
@@ -168,6 +187,7 @@ void TracepointReader::release(Cpu& cpu, Ticks give_up_before) {
     if ((item.awaits_stack || owner == Owner::kUnknown) && item.ticks >= give_up_before) break;
     item.event->tracepoint->decode(item.bytes, values_);
     if (item.event->use.stack) values_.emplace_back(std::string_view(item.stack));
+    if (item.event->use.stack && item.stack.empty() && item.ticks >= stacks_expected_from_) ++stackless_;
     cpu.chunk.append(item.ticks, {.tid = tid, .schema = item.event->schema}, values_);
     if (cpu.chunk.words.size() >= kChunkWords) send(cpu);
   }
@@ -175,6 +195,7 @@ void TracepointReader::release(Cpu& cpu, Ticks give_up_before) {
 
 void TracepointReader::send(Cpu& cpu) {
   report_names();
+  stacks_explained_ |= cpu.chunk.lost > 0;
   if (!cpu.pages.empty()) {
     report_layouts();
     report_(wire::Pages{source_.source, cpu.lane, std::exchange(cpu.pages, {}),
@@ -185,7 +206,8 @@ void TracepointReader::send(Cpu& cpu) {
 }
 
 bool TracepointReader::passes_pages(const Cpu& cpu) const {
-  return pages_allowed_ && processes_.empty() && needed_here_.empty() && cpu.backlog.empty();
+  return pages_allowed_ && processes_.empty() && vcpus_.empty() && needed_here_.empty() &&
+         cpu.backlog.empty();
 }
 
 Ticks TracepointReader::pass_on(Cpu& cpu, const TracePage& page) {
@@ -254,6 +276,7 @@ size_t TracepointReader::drain(Ticks until, bool cut) {
     release(cpu, as_ticks(std::max(0ns, as_nanos(until) - kPatience)));
     send(cpu);
   }
+  warn_of_missing_stacks(kStacklessToWarn);
   return most;
 }
 
@@ -265,8 +288,12 @@ void TracepointReader::recount_losses() {
 }
 
 void TracepointReader::finish() {
-  for (Cpu& cpu : cpus_) release(cpu, Ticks{UINT64_MAX});
+  for (Cpu& cpu : cpus_) {
+    release(cpu, Ticks{UINT64_MAX});
+    cpu.buffer.close();
+  }
   recount_losses();
+  warn_of_missing_stacks(1);
   report_(wire::SourceEnded{source_.source, Ending::kStopped});
 }
 

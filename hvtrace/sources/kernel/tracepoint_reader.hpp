@@ -28,6 +28,7 @@ class TracepointReader {
     DeviceTap* device = nullptr;
     LocalSchemaId device_schema{};
     bool without_own = false;  // Those of hvtrace's own processes are left out.
+    bool for_our_vms = false;  // Of KVM, and only in the default set.
   };
 
   // These name threads, so they are read even where their records are not wanted.
@@ -47,13 +48,16 @@ class TracepointReader {
 
   // Entries of a tracepoint that has not been given here count as malformed. Throws Error.
   void use(std::shared_ptr<const Tracepoint> tracepoint, const Use& use);
-  // `entries` is ftrace:kernel_stack.
-  void name_stacks(const Tracepoint& entries, StackNames names);
+  void name_stacks(const StackLayout& layout, StackNames names);
+  // From this time on the kernel has its triggers for stacks. If then none comes, a warning says so.
+  void expect_stacks(Ticks from) { stacks_expected_from_ = from; }
   // Other processes' events are left out, but for the scheduler's. Empty for all.
   void limit_processes(std::vector<Pid> processes) { processes_ = std::move(processes); }
   // The kernel's filter leaves out the threads that these have had for a while, and the reader the newer
   // ones.
   void set_own_processes(std::vector<Pid> processes) { own_processes_ = std::move(processes); }
+  // Events that are for our VMs are left out unless they are of these threads. Empty for all.
+  void limit_vcpus(std::vector<Tid> threads);
   void allow_pages(bool allowed) { pages_allowed_ = allowed; }
   void name_all_threads();
 
@@ -98,6 +102,7 @@ class TracepointReader {
   Ticks decode(Cpu& cpu, const TracePage& page, Ticks last_wanted);
   void take(Cpu& cpu, const TraceEntry& entry);
   void take_stack(Cpu& cpu, std::string_view entry);
+  void warn_of_missing_stacks(size_t least);
   void release(Cpu& cpu, Ticks give_up_before);
   Owner owner_of(const Known& event, Tid tid);
   void learn_name(const Known& event, Ticks when, Tid running);
@@ -112,7 +117,12 @@ class TracepointReader {
   std::vector<Event> by_type_;
   std::multimap<std::string, std::pair<Schema, LocalSchemaId>> schemas_;  // By name.
   std::optional<uint16_t> stack_type_;
+  std::optional<StackLayout> stack_layout_;
   std::optional<StackNames> stack_names_;
+  Ticks stacks_expected_from_{UINT64_MAX};
+  size_t stackless_ = 0;           // Events whose expected stack did not come.
+  bool stacks_explained_ = false;  // A stack came, or a buffer overflowed, or the user was warned.
+  std::vector<Tid> vcpus_;         // Sorted.
   std::vector<Pid> processes_;
   std::vector<Pid> own_processes_;
   bool pages_allowed_ = false;

@@ -2,6 +2,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "sources/kernel/cpus.hpp"
 #include "sources/profile/perf_ring.hpp"
 #include "sources/requests.hpp"
 
@@ -52,6 +53,7 @@ ProfileConfig::ProfileConfig(const wire::Start& request)
   }
   if (!request.cpus.empty())
     std::erase_if(cpus, [&](uint32_t cpu) { return std::ranges::count(request.cpus, cpu) == 0; });
+  ring_bytes = affordable_buffer_bytes(ring_bytes, OnlineCpus().among(cpus).size());
   for (const wire::MachineProcess& process : request.processes) processes.push_back(process.pid);
 }
 

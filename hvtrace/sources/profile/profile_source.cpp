@@ -3,8 +3,11 @@
 #include <set>
 
 #include "base/machine_clock.hpp"
+#include "base/text.hpp"
 #include "model/stacks.hpp"
+#include "sources/kernel/cpus.hpp"
 #include "sources/profile/sampler.hpp"
+#include "sources/requests.hpp"
 
 namespace hvtrace {
 namespace {
@@ -15,6 +18,8 @@ constexpr Nanos kSampleTrail = 50ms;
 constexpr Nanos kSlowestFlushes = 200ms;
 // The last samples may need a large program's tables, but a disk that hangs must not hold up the stop.
 constexpr Nanos kLastSamplesPatience = 20s;
+// A CPU is listed as online a moment before it can be sampled.
+constexpr int kTriesForNewCpus = 10;
 
 }  // namespace
 
@@ -32,6 +37,9 @@ struct ProfileSource::Run {
   // Only the loop's thread uses these.
   std::optional<ProfileConfig> config;
   std::set<uint32_t> lanes;
+  OnlineCpus online;
+  std::vector<uint32_t> sampled_cpus;
+  int tries_left = 0;
   bool announced = false;
   bool collecting = false;
   bool stopping = false;
@@ -64,8 +72,26 @@ void ProfileSource::configure(const wire::Start& request) {
 void ProfileSource::begin(const wire::Start& request) {
   if (!run_) run_ = std::make_shared<Run>(context_.next_id());
   const ProfileConfig config(request);
+  if (config.ring_bytes < buffer_bytes_of(request)) {
+    context_.warnings.push_back(
+        "the buffers of --profile have " + format_size(config.ring_bytes) +
+        " each, since more would take over half of the available memory; lower --buffer");
+  }
   if (run_->config == config) return;
   run_->config = config;
+  open_rings(config);
+}
+
+void ProfileSource::follow_cpus() {
+  Run& run = *run_;
+  if (changing_ || run.stopping || !run.config) return;
+  if (run.online.refresh()) run.tries_left = kTriesForNewCpus;
+  if (run.tries_left == 0 || run.online.among(run.config->cpus) == run.sampled_cpus) return;
+  --run.tries_left;
+  open_rings(*run.config);
+}
+
+void ProfileSource::open_rings(const ProfileConfig& config) {
   changing_ = true;
   steps_.add_slow([run = run_, config] {
     try {
@@ -98,6 +124,7 @@ void ProfileSource::announce(Run& run) {
     if (!run.sampler->names_kernel())
       context_.warnings.emplace_back("stacks have no names; set the sysctl kernel.kptr_restrict below 2");
   }
+  run.sampled_cpus = run.online_cpus;
   for (const uint32_t cpu : run.online_cpus) {
     if (run.lanes.insert(cpu).second)
       context_.report(wire::LaneAdded{run.id, LocalLaneId{cpu}, {LaneKind::kCpu, {}, cpu}});
@@ -130,7 +157,10 @@ Nanos ProfileSource::poll() {
 }
 
 void ProfileSource::flush(Nanos now) {
-  if (run_) collect(std::max(0ns, std::min(std::exchange(run_->previous_flush, now), now - kSampleTrail)));
+  if (!run_) return;
+  if (changing_ && !run_->announced && steps_.made_progress()) context_.report(wire::Starting{});
+  follow_cpus();
+  collect(std::max(0ns, std::min(std::exchange(run_->previous_flush, now), now - kSampleTrail)));
 }
 
 void ProfileSource::wind_down() {

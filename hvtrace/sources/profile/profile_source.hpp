@@ -8,6 +8,8 @@
 
 namespace hvtrace {
 
+struct ProfileConfig;
+
 // The sampler works in the slow steps of a queue, and each quick step after one reports what that has left.
 class ProfileSource final : public Source {
  public:
@@ -31,6 +33,8 @@ class ProfileSource final : public Source {
   struct Run;
 
   void begin(const wire::Start& request);
+  void open_rings(const ProfileConfig& config);
+  void follow_cpus();
   void announce(Run& run);
   void collect(std::optional<Nanos> watermark);
   void wind_down();

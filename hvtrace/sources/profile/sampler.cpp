@@ -39,6 +39,9 @@ std::vector<uint32_t> Sampler::prepare(const ProfileConfig& config) {
     if (std::optional<PerfRing> ring = PerfRing::for_samples(cpu, config.period, config.ring_bytes)) {
       next.all.push_back(std::move(*ring));
       online.push_back(cpu);
+    } else {
+      // An event does not come back with its CPU.
+      std::erase_if(changes_, [cpu](const PerfRing& one) { return one.cpu() == cpu; });
     }
   }
   if (!kernel_names_) kernel_names_.emplace(read_file("/proc/kallsyms").value_or(""));

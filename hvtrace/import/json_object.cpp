@@ -34,15 +34,6 @@ size_t bytes_of_character(std::string_view text) {
   return high_surrogate ? kLongestEscape : 6;
 }
 
-// RapidJSON's own allocator gives null when memory runs out, and RapidJSON then writes there.
-struct CheckedAllocator : rapidjson::CrtAllocator {
-  void* Realloc(void* old, size_t old_bytes, size_t bytes) {
-    void* memory = CrtAllocator::Realloc(old, old_bytes, bytes);
-    if (memory == nullptr && bytes > 0) throw std::bad_alloc();
-    return memory;
-  }
-};
-
 // RapidJSON's input stream: a line, or a window on `more` that moves on when it runs out. What comes from
 // `more` may be of any length, so its strings are shortened. It ends at a number that is too long.
 class Stream {
@@ -126,6 +117,15 @@ class Stream {
 };
 
 }  // namespace
+
+// RapidJSON's own allocator gives null when memory runs out, and RapidJSON then writes there.
+struct CheckedAllocator : rapidjson::CrtAllocator {
+  void* Realloc(void* old, size_t old_bytes, size_t bytes) {
+    void* memory = CrtAllocator::Realloc(old, old_bytes, bytes);
+    if (memory == nullptr && bytes > 0) throw std::bad_alloc();
+    return memory;
+  }
+};
 
 // RapidJSON's handler.
 class JsonObject::Collector : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Collector> {

@@ -201,12 +201,15 @@ void View::take_status(const SourceStatus& status) {
   Account& account = touch(*source.account);
   for (const auto fate : {&Ledger::discarded, &Ledger::malformed})
     book(account, fate, status.ledger.*fate - source.seen.*fate);
+  source.lost_due =
+      static_cast<int64_t>(static_cast<uint64_t>(source.lost_due) + status.ledger.lost - source.seen.lost);
   source.seen = status.ledger;
   SourceStatus own = status;
   own.source = account.status.source;
   own.ledger = account.status.ledger;
-  // A source that has ended in good order is said to have ended after its last record.
-  if (count_is_known(own.ending) && status.ledger.in_flight() > 0) own.ending = Ending::kRunning;
+  // A source that has ended in good order is said to have ended after its last record and loss.
+  if (count_is_known(own.ending) && (status.ledger.in_flight() > 0 || source.lost_due > 0))
+    own.ending = Ending::kRunning;
   if (account.pooled) {
     own = account.status;
     own.clock_method = "various";
@@ -214,6 +217,14 @@ void View::take_status(const SourceStatus& status) {
     if (status.ending >= Ending::kVanished) own.ending = std::max(own.ending, Ending::kVanished);
   }
   account.status = std::move(own);
+}
+
+// A marker can come after the status that ends its source, and is then what that ending has waited for.
+void View::take_loss(SourceId source, uint64_t count) {
+  Source& state = sources_[raw(source)];
+  book(accounts_[raw(*state.account)], &Ledger::lost, count);
+  state.lost_due = static_cast<int64_t>(static_cast<uint64_t>(state.lost_due) - count);
+  if (all_.status(source).ending != Ending::kRunning) take_status(all_.status(source));
 }
 
 void View::define(const Definition& definition, Room room) {
@@ -262,7 +273,7 @@ std::optional<Event> View::judge(const Event& event, bool side, Room room) {
   if (!marker && !passes(source, event, side)) return std::nullopt;
   Account& account = touch(*account_id);
   if (marker) {
-    if (event.schema == SchemaId{raw(Marker::kLost)}) book(account, &Ledger::lost, event.payload[0]);
+    if (event.schema == SchemaId{raw(Marker::kLost)}) take_loss(lane.source, event.payload[0]);
     // There can be one of these for each record.
     if (event.schema == SchemaId{raw(Marker::kRetrograde)} && room != Room::kPlenty) return std::nullopt;
   } else {
@@ -391,13 +402,17 @@ void View::settle(Nanos horizon, Room room) {
 
 void View::end(Nanos horizon, const std::vector<std::string>& silent) {
   for (const SourceInfo& source : all_.sources()) {
-    const std::optional<SourceId> account = at(sources_, source.id).account;
-    if (!account || accounts_[raw(*account)].status.ending != Ending::kRunning) continue;
+    const Source& state = at(sources_, source.id);
+    if (!state.account) continue;
+    // The marker for what a program took with it can lie just past the session's end.
+    if (state.lost_due > 0 && all_.status(source.id).ending != Ending::kRunning) {
+      const auto count = static_cast<uint64_t>(state.lost_due);
+      mark(Marker::kLost, touch(*state.account), horizon, {count, "source ended"});
+      take_loss(source.id, count);
+    }
+    if (accounts_[raw(*state.account)].status.ending != Ending::kRunning) continue;
     const bool unheard = std::count(silent.begin(), silent.end(), all_.machine(source.machine).name) > 0;
-    const Ending known = accounts_[raw(*account)].pooled ? Ending::kRunning : all_.status(source.id).ending;
-    touch(*account).status.ending = known != Ending::kRunning ? known
-                                    : unheard                 ? Ending::kVanished
-                                                              : Ending::kStopped;
+    touch(*state.account).status.ending = unheard ? Ending::kVanished : Ending::kStopped;
   }
   settle(horizon, Room::kPlenty);
   out_.finish();

@@ -63,7 +63,8 @@ class View {
   };
   struct Source {
     std::optional<SourceId> account;
-    Ledger seen{};  // The merger's ledger, as far as it has been booked.
+    Ledger seen{};         // The merger's ledger, as far as it has been booked.
+    int64_t lost_due = 0;  // What that ledger has as lost, less the markers that have come by.
   };
   struct Lane {
     std::optional<LaneId> id;
@@ -111,6 +112,7 @@ class View {
   void name_thread_of(const Event& event, const SourceInfo& source);
   void define_thread(const ThreadInfo& info);
   void take_status(const SourceStatus& status);
+  void take_loss(SourceId source, uint64_t count);
   Account& touch(SourceId account);
   void book(Account& account, uint64_t Ledger::*fate, uint64_t count);
   bool passes(const SourceInfo& source, const Event& event, bool side);

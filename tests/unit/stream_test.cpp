@@ -13,6 +13,7 @@
 #include "engine/engine.hpp"
 #include "file/trace_file.hpp"
 #include "file/trace_writer.hpp"
+#include "file/trim_sink.hpp"
 #include "recorder/view.hpp"
 
 namespace hvtrace::test {
@@ -140,6 +141,69 @@ TEST(View, PassesAndCountsExactlyWhatItsSessionWants) {
     EXPECT_TRUE(passed.records() == queue.records(unwanted));
     EXPECT_EQ(passed.batches.back()->catalog.status({}).ledger.written, queue.records(unwanted).size());
   }
+}
+
+TEST(View, SaysThatASourceHasEndedOnlyOnceItsLossIsCounted) {
+  for (const bool session_ends_first : {false, true}) {
+    BatchQueue merged;
+    MergeEngine engine({}, merged, {});
+    const MachineId host = engine.add_machine("host");
+    const SourceId slow =
+        engine.add_source({{}, host, "slow", SourceRole::kProcess, Pid{4}, {}, Uid{0}}, kHostClock, 0ns);
+    const SourceId dead =
+        engine.add_source({{}, host, "dead", SourceRole::kProcess, Pid{5}, {}, Uid{0}}, kHostClock, 0ns);
+    engine.count_lost(dead, 7, "test", 500ms);
+    engine.end_source(dead, Ending::kDied, 500ms);
+    BatchQueue passed;
+    View view(passed);
+    view.begin({{.patterns = {"*"}}, [](const std::string&) { return false; }}, false, {},
+               merged.batches.front()->catalog);
+    const auto status_at = [&](Nanos horizon) {
+      merged.batches.clear();
+      engine.set_watermark(slow, {kHostClock, as_ticks(horizon)});
+      engine.advance({1s});
+      for (const SharedBatch& batch : merged.batches) view.write(batch, Room::kPlenty);
+      view.settle(horizon, Room::kPlenty);
+      return passed.batches.back()->catalog.status(dead);
+    };
+    EXPECT_EQ(status_at(400ms).ending, Ending::kRunning);
+    if (session_ends_first) view.end(400ms, {});
+    const SourceStatus last =
+        session_ends_first ? passed.batches.back()->catalog.status(dead) : status_at(600ms);
+    EXPECT_EQ(last.ending, Ending::kDied);
+    EXPECT_EQ(last.ledger, (Ledger{.produced = 7, .lost = 7}));
+  }
+}
+
+TEST(TrimSink, NamesTheThreadsThatRecordsReferToWithTheirProcessesAndAncestors) {
+  BatchQueue whole;
+  BatchBuilder recording(whole);
+  recording.define(MachineInfo{kHostMachine, "host"});
+  recording.define(SourceInfo{{}, kHostMachine, "kernel", SourceRole::kKernel});
+  recording.define(LaneInfo{{}, {}, {LaneKind::kCpu}});
+  recording.define(
+      SchemaInfo{{}, {"sched", "sched_switch", EventKind::kInstant, {{"next_pid"}, {"next_prio"}}}});
+  for (const ThreadName& thread : {ThreadName{Tid{1}, Pid{1}, "init"},
+                                   {Tid{10}, Pid{10}, "server", Pid{1}},
+                                   {Tid{11}, Pid{10}, "worker", Pid{1}},
+                                   {Tid{20}, Pid{20}, "next"},
+                                   {Tid{120}, Pid{120}, "gone"}}) {
+    recording.define(ThreadInfo{kHostMachine, thread});
+  }
+  recording.send();
+  BatchQueue part;
+  TrimSink trim(part);
+  trim.begin(recording.catalog(), {});
+  EventBuffer events;
+  events.push({1s, 0ns, nullptr, {}, {}, Tid{11}, 0, Route::kOrdered}, std::array<Value, 2>{20, 120});
+  recording.write(events.events());
+  recording.send();
+  trim.write(whole.batches.back());
+  trim.finish();
+  std::set<std::string> names;
+  for (const ThreadInfo& info : part.batches.back()->catalog.threads()) names.insert(info.thread.name);
+  EXPECT_EQ(names, (std::set<std::string>{"init", "server", "worker", "next"}));
+  EXPECT_EQ(part.records(), whole.records());
 }
 
 // The merger gives a dead guest's lane ids to other guests. A view must not keep a lane for each such pair.

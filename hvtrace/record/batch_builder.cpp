@@ -1,5 +1,6 @@
 #include "record/batch_builder.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/assert.hpp"
@@ -40,7 +41,10 @@ bool BatchBuilder::only_adds(const Definition& definition) const {
 }
 
 void BatchBuilder::define(const Definition& definition) {
-  if ((copies_ && !only_adds(definition)) || definitions_.size() >= kBatchDefinitions) send();
+  // After each batch the next change copies a table, so a large catalog gets large batches.
+  const size_t entries = catalog_.sources().size() + catalog_.lanes().size() + catalog_.schemas().size();
+  const bool full = definitions_.size() >= std::max(kBatchDefinitions, entries / 4);
+  if ((copies_ && !only_adds(definition)) || full) send();
   stage(definition);
 }
 

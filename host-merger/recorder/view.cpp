@@ -9,6 +9,9 @@ namespace {
 // Each lane stays in the consumer's memory. Past this many, further programs share one source on each
 // machine, and past twice as many so does everything else.
 constexpr uint32_t kMaxLanes = 32'768;
+// Once this many programs of one name have ended, further ones share a source of that name. So a stream of
+// short-lived programs leaves room for the others.
+constexpr uint32_t kMaxEndedOfName = 4096;
 
 // A source with this much in two rounds, about 4,000 records, is never among those that send most.
 constexpr uint64_t kLightWords = 16 << 10;
@@ -89,6 +92,13 @@ SourceId View::pool_for(MachineId machine, const std::string& name) {
   return pool->second;
 }
 
+bool View::has_common_name(const SourceInfo& info) const {
+  const auto ended = ended_.find({info.machine, info.name});
+  // The pool has no pid, and must not pass for a stand-in.
+  return info.pid != kNoPid && info.role == SourceRole::kProcess && ended != ended_.end() &&
+         ended->second >= kMaxEndedOfName && refusal_of({.name = info.name}) == nullptr;
+}
+
 // A stand-in has no pid, and may have no user. Each session that could have wanted its programs sees it.
 bool View::shows(const SourceInfo& source) {
   if (refusal_of(source) == nullptr || filter().passes_all())
@@ -107,6 +117,8 @@ void View::introduce(const SourceInfo& source, const SourceStatus& status) {
   if (refusal_of(source) != nullptr) {
     state.account = pool_for(info.machine, info.name);
     accounts_[raw(*state.account)].status.ending = Ending::kExpelled;
+  } else if (has_common_name(info)) {
+    state.account = pool_for(info.machine, info.name);
   } else if (lane_count_ < (source.pid != kNoPid ? kMaxLanes : 2 * kMaxLanes)) {
     state.account = open_account(info, false);
   } else {
@@ -215,6 +227,9 @@ void View::take_status(const SourceStatus& status) {
     own.clock_method = "various";
     own.max_error = std::max(own.max_error, status.max_error);
     if (status.ending >= Ending::kVanished) own.ending = std::max(own.ending, Ending::kVanished);
+  } else if (account.status.ending == Ending::kRunning && own.ending != Ending::kRunning) {
+    const SourceInfo& info = out_.catalog().source(own.source);
+    ++ended_[{info.machine, info.name}];
   }
   account.status = std::move(own);
 }
@@ -413,6 +428,10 @@ void View::end(Nanos horizon, const std::vector<std::string>& silent) {
     if (accounts_[raw(*state.account)].status.ending != Ending::kRunning) continue;
     const bool unheard = std::count(silent.begin(), silent.end(), all_.machine(source.machine).name) > 0;
     touch(*state.account).status.ending = unheard ? Ending::kVanished : Ending::kStopped;
+  }
+  // The merger may have given the ids of all of a pool's programs to others.
+  for (const auto& [name, pool] : pools_) {
+    if (accounts_[raw(pool)].status.ending == Ending::kRunning) touch(pool).status.ending = Ending::kStopped;
   }
   settle(horizon, Room::kPlenty);
   out_.finish();

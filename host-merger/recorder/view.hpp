@@ -104,6 +104,7 @@ class View {
   void introduce(const SourceInfo& source, const SourceStatus& status);
   bool shows(const SourceInfo& source);
   SourceId pool_for(MachineId machine, const std::string& name);
+  bool has_common_name(const SourceInfo& info) const;
   SourceId open_account(SourceInfo info, bool pooled);
   LaneId add_lane(SourceId source, const LaneSpec& spec);
   void introduce(const LaneInfo& lane, const Account& account);
@@ -129,7 +130,8 @@ class View {
   std::vector<Lane> lanes_;
   std::vector<std::optional<SchemaId>> schemas_;
   std::unordered_map<uint64_t, ThreadName> named_;
-  std::map<std::pair<MachineId, std::string>, SourceId> pools_;               // By name.
+  std::map<std::pair<MachineId, std::string>, SourceId> pools_;  // By name.
+  std::map<std::pair<MachineId, std::string>, uint32_t> ended_;  // Programs that had an account, by name.
   std::map<std::pair<SourceId, LaneKind>, std::vector<LaneId>> spare_lanes_;  // Of pooled accounts.
   std::vector<MachineId> with_threads_;                                       // In this run.
 

@@ -175,6 +175,36 @@ TEST(View, SaysThatASourceHasEndedOnlyOnceItsLossIsCounted) {
   }
 }
 
+TEST(View, StopsGrowingWithShortLivedProgramsAndStillGivesANewNameItsOwnSource) {
+  BatchQueue merged;
+  MergeEngine engine({.reuse_ids = true}, merged, {});
+  const MachineId host = engine.add_machine("host");
+  BatchQueue passed;
+  View view(passed);
+  view.begin({{.patterns = {"*"}}, [](const std::string&) { return false; }}, false, {},
+             merged.batches.front()->catalog);
+  int32_t programs = 0;
+  for (Nanos now = 0s; programs < 6000; now += 1s) {
+    merged.batches.clear();
+    for (int i = 0; i < 500; ++i) {
+      const Pid pid{++programs};
+      const SourceId source = engine.add_source(
+          {{}, host, programs == 6000 ? "server" : "job", SourceRole::kProcess, pid, {}, Uid{0}}, kHostClock,
+          now);
+      engine.count_lost(source, 1, "test", now);
+      engine.end_source(source, Ending::kUnregistered, now);
+    }
+    engine.advance({now + 1s});
+    for (const SharedBatch& batch : merged.batches) view.write(batch, Room::kPlenty);
+    view.settle(now + 1s, Room::kPlenty);
+  }
+  const Catalog& catalog = passed.batches.back()->catalog;
+  ASSERT_EQ(catalog.sources().size(), 4502U);
+  EXPECT_EQ(catalog.source(SourceId{4500}).name, "job");
+  EXPECT_EQ(catalog.status(SourceId{4500}).ledger, (Ledger{.produced = 1499, .lost = 1499}));
+  EXPECT_EQ(catalog.sources().back().pid, Pid{6000});
+}
+
 TEST(TrimSink, NamesTheThreadsThatRecordsReferToWithTheirProcessesAndAncestors) {
   BatchQueue whole;
   BatchBuilder recording(whole);

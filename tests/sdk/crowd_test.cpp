@@ -19,6 +19,13 @@ Words crowd(const std::string& scene, int count) {
 
 ptrdiff_t lines_in(const std::string& text) { return std::ranges::count(text, '\n'); }
 
+uint64_t produced_in(const Trace& trace) {
+  uint64_t produced = 0;
+  for (const SourceInfo& source : trace.catalog.sources())
+    produced += trace.catalog.status(source.id).ledger.produced;
+  return produced;
+}
+
 // Every way in which a trace tells of a refusal.
 void expect_refusal(const std::string& path, const std::string& cause) {
   const Trace trace(path);
@@ -111,6 +118,35 @@ TEST_F(Crowd, TheSummaryOfManyNamesIsShort) {
   EXPECT_THAT(said, ContainsRegex("18 others +36 "));
 }
 
+// The second batch starts once the first has left some files behind, so later files need nothing of it.
+TEST_F(Crowd, ARotatedFileDefinesOnlyWhatItNeedsAndKeepsTheSums) {
+  const char* script = R"sh(
+      "$1" passing 200
+      goal=$(($(ls "$0" | wc -l) + 4))
+      while [ "$(ls "$0" | wc -l)" -lt $goal ]; do "$2" count 1; sleep 0.1; done
+      "$1" passing 3)sh";
+  record({}, {"--rotate", "200ms"},
+         {"sh", "-c", script, folder.path(), built("tests/sdk-crowd"), built("tests/traced-app")});
+  size_t ticks = 0;
+  uint64_t records = 0;
+  Trace part;
+  for (const std::string& name : list_folder(folder.path())) {
+    part = Trace(folder / name);
+    EXPECT_EQ(part.inconsistencies(), "") << name;
+    for (const Record& tick : part.find("app:tick")) {
+      ticks += tick.source == "sdk-crowd" ? 1U : 0U;
+      records += tick.source == "sdk-crowd" ? 0U : 1U;
+      EXPECT_EQ(raw(tick.pid), raw(tick.tid)) << name;
+    }
+  }
+  EXPECT_EQ(ticks, 203U);
+  EXPECT_LT(part.catalog.sources().size(), 30U);
+  EXPECT_LT(part.catalog.threads().size(), 30U);
+  EXPECT_LE(part.find("app:life", EventKind::kBegin).size(), 3U);
+  EXPECT_EQ(produced_in(part), records + 203 * 3 - 21);
+  EXPECT_GE(part.status("host/earlier programs").ledger.evicted, 200U * 3 - 20);
+}
+
 class CrowdInService : public ServiceTest {
  protected:
   // A script that runs hvtrace with this hard limit on descriptors.
@@ -165,6 +201,21 @@ TEST_F(CrowdInService, AFullQueueOfConnectionsIsMarked) {
   });
   succeed({"stop", "first"});
   expect_refusal(path("first.hvt"), "no answer");
+}
+
+TEST_F(CrowdInService, ASnapshotDefinesOnlyTheProgramsInItsRing) {
+  serve();
+  succeed({"start", "ring", "--no-kernel", "--mode", "ring"});
+  EXPECT_EQ(run(crowd("passing", 100), service->environment()).status, 0);
+  ASSERT_TRUE(comes_to_hold("ring", "app:tick", 100));
+  const Trace whole = snapshot("ring");
+  for (const Record& tick : whole.find("app:tick")) EXPECT_EQ(raw(tick.pid), raw(tick.tid));
+  succeed({"clear", "ring"});
+  EXPECT_EQ(run(crowd("passing", 2), service->environment()).status, 0);
+  ASSERT_TRUE(comes_to_hold("ring", "app:tick", 2));
+  const Trace later = snapshot("ring");
+  EXPECT_LT(later.catalog.sources().size(), 10U);
+  EXPECT_EQ(produced_in(later), 102U * 3 - 11);
 }
 
 }  // namespace

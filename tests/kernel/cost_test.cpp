@@ -164,8 +164,8 @@ TEST_F(CollectingKernel, OwnSystemCallsAreLeftOutUnlessAskedFor) {
 
 TEST_F(CollectingKernel, ManyFiltersOfASubsystemAreReplacedByOneWrite) {
   const SeekingChild keeper;
-  const auto filter_of = [](const std::string& folder) {
-    return read_line(instances().at(0) + "/events/syscalls/" + folder + "/filter") + "&";
+  const auto filter_of = [](const std::string& call) {
+    return read_line(instances().at(0) + "/events/syscalls/" + call + "/filter") + "&";
   };
   const std::string term = "common_pid!=" + std::to_string(keeper.pid()) + "&";
   const Words many{"syscalls:sys_enter_l*"};

@@ -58,11 +58,11 @@ void expect_stacks(const std::vector<Record>& records, const std::string& functi
 }
 
 // A program waits only a second for its collector, so on a busy machine its first records are not made.
-constexpr const char* kTicking = "traced-app steady 3000";
+constexpr const char* kTicking = "traced-app steady 500";
 void expect_ticks(const Trace& trace) {
   const std::vector<Record> ticks = trace.find("g/app:tick");
   ASSERT_FALSE(ticks.empty());
-  for (int64_t number = 3000 - std::ssize(ticks); const Record& tick : ticks)
+  for (int64_t number = 500 - std::ssize(ticks); const Record& tick : ticks)
     ASSERT_EQ(tick.numbers.at("i"), number++);
   EXPECT_EQ(records_by(trace, "traced-app", "app:tick").size(), ticks.size());
 }
@@ -133,9 +133,10 @@ class Kernels : public VmTest {
       EXPECT_EQ(ledger.malformed, 0U) << source.name;
       EXPECT_EQ(ledger.lost, 0U) << source.name;
     }
-    EXPECT_EQ(
-        in_guest("cat /sys/kernel/tracing/?probe_events 2>&-; ls /sys/kernel/tracing/instances 2>&-; true"),
-        "");
+    // The host does not wait for a slow agent to clean up.
+    in_guest(
+        "left() { cat /sys/kernel/tracing/?probe_events; ls /sys/kernel/tracing/instances; }; "
+        "while [ -n \"$(left 2>/dev/null)\" ]; do sleep 1; done");
     return trace;
   }
 

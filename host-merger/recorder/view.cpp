@@ -226,6 +226,7 @@ void View::take_status(const SourceStatus& status) {
     own = account.status;
     own.clock_method = "various";
     own.max_error = std::max(own.max_error, status.max_error);
+    own.median_error = std::max(own.median_error, status.median_error);
     if (status.ending >= Ending::kVanished) own.ending = std::max(own.ending, Ending::kVanished);
   } else if (account.status.ending == Ending::kRunning && own.ending != Ending::kRunning) {
     const SourceInfo& info = out_.catalog().source(own.source);

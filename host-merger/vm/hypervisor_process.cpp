@@ -189,7 +189,8 @@ bool uses_kvm(Pid process) {
 }
 
 std::vector<std::string> find_vcpu_debug_folders(Pid process) {
-  if (::geteuid() != 0 || !uses_kvm(process)) return {};
+  // KVM's ids are those of the first pid namespace. In another they could match a different VM's threads.
+  if (::geteuid() != 0 || !in_first_pid_namespace() || !uses_kvm(process)) return {};
   struct statfs info {};
   if (::statfs(kDebugfs, &info) != 0 || info.f_type != DEBUGFS_MAGIC) {
     ::mount("nodev", kDebugfs, "debugfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr);

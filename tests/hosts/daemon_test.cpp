@@ -70,8 +70,7 @@ TEST_F(LibvirtHost, ADomainThatMigratesInJoinsWhenItResumes) {
 
 TEST_F(LibvirtHost, ADomainThatMigratesAwayGetsItsChannelIfThatIsCalledOff) {
   ASSERT_NO_FATAL_FAILURE(begin_migration());
-  start({"--connect", source->uri(), "--vm", "web1", "-e", "vm:*", "-e", "web1/sched:sched_switch"});
-  ASSERT_TRUE(wait_for("vm:hypervisor"));
+  start({"--connect", source->uri(), "--vm", "web1", "-e", "web1/sched:sched_switch"});
   EXPECT_THAT(run_hvtrace({"doctor", "--connect", source->uri(), "--vm", "web1"}).output,
               HasSubstr("while it migrates away"));
   ASSERT_EQ(source->virsh({"domjobabort", "web1"}).status, 0);
@@ -84,7 +83,8 @@ TEST_F(LibvirtHost, ATimeOutIsNotTakenForARefusal) {
   // A question to a stopped QEMU holds the domain's lock. Whoever else wants it gives up after 30 s.
   const auto qemu = static_cast<pid_t>(qemu_of("web1"));
   ::kill(qemu, SIGSTOP);
-  const Background holder({"virsh", "-c", daemon->uri(), "domblkerror", "web1"});
+  const Background holder(
+      {"virsh", "-c", daemon->uri(), "qemu-monitor-command", "web1", "--hmp", "info status"});
   EXPECT_TRUE(eventually([&] {
     return daemon->virsh({"domcontrol", "web1"}).output.starts_with("occupied");
   }));

@@ -129,9 +129,10 @@ TEST_F(Hypervisor, TheThreadIdsOfAContainerAreTranslated) {
 // As under libvirt or systemd's socket activation.
 TEST_F(Hypervisor, AMonitorThatAnotherProcessMadeLeadsToQemu) {
   const Fd listener = listen_unix(monitor, SOCK_STREAM);
-  const Fd inherited{::dup(listener.get())};
+  Fd inherited{::dup(listener.get())};
   start_qemu({"-S", "-name", "plain,debug-threads=off", "-mon", "own,mode=control", "-chardev",
               "socket,id=own,server=on,wait=off,fd=" + std::to_string(inherited.get())});
+  inherited.reset();
   // The kernel names the last process that called this, and QEMU may have called it too.
   ASSERT_EQ(::listen(listener.get(), 1), 0);
   start({"--vm", "qmp:" + monitor, "-e", "vm:*"});

@@ -101,6 +101,11 @@ TEST(Faults, TheJudgeFindsEachKindOfLie) {
   expect_found("where the file has",
                [&](Evidence& all, Claim&) { all.series[0].numbers[killed].pop_back(); });
   expect_found("there twice", [&](Evidence& all, Claim&) { all.series.push_back(all.series[0]); });
+  expect_found("books as evicted", [](Evidence& all, Claim& claim) {
+    ++claim.evicted;
+    ++claim.missing;
+    all.truths[0].at_least = all.truths[0].at_most = ++*claim.produced;
+  });
   expect_found("nothing was killed", [](Evidence&, Claim& claim) { claim.produced.reset(); });
   expect_found("claims to know its total", [](Evidence& all, Claim&) {
     all.excuses.service_killed = true;

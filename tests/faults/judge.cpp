@@ -128,8 +128,11 @@ class Judge {
     const Claim claim = sum_of_claims(last, truth.pid);
     if (claim.produced && *claim.produced >= truth.at_least) {
       ++verdict.agreed;
-      require(evidence_.is_ring || claim.records + claim.evicted == numbers.size(), last, truth,
-              "the earlier files do not have what it books as evicted");
+      // What a program wrote well after the recording was told to end is outside its window, and evicted too.
+      const uint64_t booked = claim.records + claim.evicted;
+      const uint64_t after_the_end = *claim.produced - truth.at_least;
+      require(numbers.size() <= booked && (evidence_.is_ring || booked - numbers.size() <= after_the_end),
+              last, truth, "the earlier files do not have what it books as evicted");
       return;
     }
     ++verdict.unknown;

@@ -68,10 +68,10 @@ const Catalog catalog = merge_files(alignment, writing, [&](uint64_t done) {
 progress.clear();
 
 std::fputs(source_table(catalog).c_str(), stderr);
-for (const SourceInfo& source : catalog.sources()) {
-  const SourceStatus& status = catalog.status(source.id);
+for (const SourceGroup& group : group_sources(catalog)) {
+  const SourceStatus& status = group.status;
   if (status.ledger.lost == 0 && status.ending < Ending::kVanished) continue;
-  warn(catalog.machine(source.machine).name + "/" + source.name + ": its tracer lost " +
+  warn(catalog.machine(group.first->machine).name + "/" + group.name + ": its tracer lost " +
        (status.ledger.lost > 0 ? format_count(status.ledger.lost) : "an unknown number of") +
        " records; `hvtrace dump -e hvtrace:lost` shows where");
 }

@@ -10,6 +10,8 @@ namespace {
 // The engine emits once it has been given this many bytes of events and payloads. It also holds the rest of
 // the last piece of each input.
 constexpr size_t kRoundBytes = size_t{512} << 10;
+// A round visits every source and copies the table of their ledgers, so many sources make rounds longer.
+constexpr size_t kRoundBytesOfSource = 128;
 
 // The engine counts what it writes. This adds what only the input knows: its losses, and how it was aligned.
 class Provenance final : public Sink {
@@ -351,10 +353,11 @@ Catalog merge_files(const Alignment& alignment, Sink& sink,
     return *std::min_element(feeds.begin(), feeds.end(),
                              [](const Feed& a, const Feed& b) { return a.time() < b.time(); });
   };
+  const size_t full_round = std::max(kRoundBytes, engine.catalog().sources().size() * kRoundBytesOfSource);
   uint64_t records = 0;
   size_t round_bytes = 0;
   for (Feed* feed = &earliest(); feed->time() <= kNever; feed = &earliest()) {
-    if (round_bytes >= kRoundBytes || feed->names_threads_next()) {
+    if (round_bytes >= full_round || feed->names_threads_next()) {
       // Records at that very time wait for their equals, so that ties go by source. They go now if a name is
       // about to change, or if a long run of equal times would pile up.
       const bool with_equals = feed->names_threads_next() || feed->time() <= engine.horizon();

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "record/refusals.hpp"
 #include "why/verdict.hpp"
 
 namespace hvtrace::why {
@@ -60,8 +61,12 @@ class Caveats {
   void add_losses(MachineId machine) {
     uint64_t lost = 0;
     uint64_t filtered = 0;
+    std::set<const Refusal*> refusals;
     for (const SourceInfo& source : catalog_.sources()) {
       if (source.machine != machine) continue;
+      if (const Refusal* refusal = refusal_of(source); refusal != nullptr && refusals.insert(refusal).second)
+        say("Programs of {} were turned away, so their slices are missing: {}.", name_of(machine),
+            refusal->explanation);
       const Ledger& ledger = catalog_.status(source.id).ledger;
       lost += ledger.lost + ledger.dropped_late + ledger.malformed;
       // A few are the halves of slices that began before the recording.

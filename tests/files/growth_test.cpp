@@ -135,7 +135,7 @@ TEST(Rows, HoldOnlySpansThatNestOrFollowAndAreFoundInAFewTries) {
 TEST_F(Growth, PerfettoFindsTheLengthOfEverySliceInEachFormat) {
   NEEDS_SHARED("tools/perfetto-query");
   NEEDS_PROGRAM("node");
-  // On three threads: 600 begins around 600 nested spans, and 600 spans that all overlap.
+  // One thread has 600 begins around 600 nested spans, and another has 600 spans that all overlap.
   std::string lines;
   const auto add = [&](int tid, int time, const std::string& rest) {
     lines += R"({"name":"a","pid":1,"tid":)" + std::to_string(tid) + ",\"ts\":" + std::to_string(time) + "," +
@@ -238,8 +238,19 @@ TEST_F(Growth, SlicesThatCrossAreCountedOnceAndThoseWithNoLengthAreTold) {
 
 TEST_F(Growth, ATraceOfManyProgramsCanBeMerged) {
   write(Awkward::kSources, 16'500);
-  output("hvtrace merge -i t.hvt -o u.hvt");
+  const Finished merged = shell("hvtrace merge -i t.hvt -o u.hvt");
+  ASSERT_EQ(merged.status, 0) << merged.errors;
+  EXPECT_THAT(merged.errors, HasSubstr("lost 16,500 records"));
+  EXPECT_LT(std::ranges::count(merged.errors, '\n'), 20);
   EXPECT_EQ(TraceFile(folder / "u.hvt").catalog().sources().size(), 16'500U);
+}
+
+TEST_F(Growth, WhyAndReportTellOfProgramsThatWereTurnedAway) {
+  put("a", R"({"ts":1,"dur":5,"name":"a","pid":1}
+{"ts":2,"name":"b","source":"turned away: no descriptors"})");
+  merge("-i a");
+  for (const std::string command : {"why", "report"})
+    EXPECT_THAT(output("hvtrace " + command + " t.hvt"), HasSubstr("Programs of host were turned away"));
 }
 
 }  // namespace

@@ -1,11 +1,5 @@
 #include "import/places.hpp"
 
-#if defined(__x86_64__)
-#include <asm/kvm.h>
-#include <asm/svm.h>
-#include <asm/vmx.h>
-#endif
-
 #include "base/text.hpp"
 #include "sources/kernel/symbols.hpp"
 
@@ -80,19 +74,6 @@ void start_zircon_switch(Draft& draft, const SwitchedThread& previous, uint64_t 
   draft.add_text("next_comm", next.name);
   draft.add("next_pid", FieldType::kInt, raw(next.tid));
   draft.add("next_prio", FieldType::kInt, next.priority);
-}
-
-std::vector<Symbol> exit_reasons([[maybe_unused]] uint64_t isa) {
-  std::vector<Symbol> symbols;
-#if defined(__x86_64__)
-  using Table = std::vector<std::pair<int64_t, const char*>>;
-  for (const auto& [value, name] : isa == 1   ? Table{VMX_EXIT_REASONS}
-                                   : isa == 2 ? Table{SVM_EXIT_REASONS}
-                                              : Table{}) {
-    symbols.push_back({static_cast<uint64_t>(value), name});
-  }
-#endif
-  return symbols;
 }
 
 uint64_t private_flow(const Stage& stage, std::string_view scope, std::string_view id) {

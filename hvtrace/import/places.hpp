@@ -31,9 +31,6 @@ struct SwitchedThread {
 void start_zircon_switch(Draft& draft, const SwitchedThread& previous, uint64_t state,
                          const SwitchedThread& next);
 
-// The names of exit reasons on Intel (1) or AMD (2), by the `isa` field of kvm_exit. Empty where unknown.
-std::vector<Symbol> exit_reasons(uint64_t isa);
-
 // Ids can be 64 bits in a file. Large ones are folded into a thread id.
 constexpr int32_t fold_id(uint64_t id) {
   return static_cast<int32_t>(id <= INT32_MAX ? id : (id ^ id >> 31 ^ id >> 62) % (1U << 30) + (1U << 30));

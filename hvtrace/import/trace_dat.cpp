@@ -96,7 +96,10 @@ class BufferImporter {
     // Exit reasons are those of the machine that recorded the file, not of this one.
     if (const auto reason = schema.find("exit_reason"); reason && schema.category == "kvm") {
       const auto isa = schema.find("isa");
-      schema.fields[*reason].symbols = exit_reasons(isa ? values_[*isa].slot : 0);
+      const uint64_t vendor = isa ? values_[*isa].slot : 0;
+      const bool is_known = vendor == raw(KvmVendor::kIntel) || vendor == raw(KvmVendor::kAmd);
+      schema.fields[*reason].symbols =
+          is_known ? tracepoint.exit_reasons(static_cast<KvmVendor>(vendor)) : std::vector<Symbol>();
     }
     Known known{tracepoint, stage_.add_schema(schema)};
     for (const std::string prefix : {"prev_", "next_"}) {

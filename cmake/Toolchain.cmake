@@ -26,6 +26,9 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wno-missing-
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these inside the standard library's string and variant.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+else()
+  # Clang's -Wconversion includes this in C++, and GCC's does not.
+  add_compile_options(-Wno-sign-conversion)
 endif()
 if(HVTRACE_WERROR)
   add_compile_options(-Werror)

@@ -152,7 +152,8 @@ inline constexpr std::array<Fate, 6> kFates{{
      "came late and were dropped; use --late keep or raise --max-delay"},
     {&Ledger::filtered, "filtered", "were filtered out after collection"},
     {&Ledger::discarded, "discarded", "were speculative and were discarded"},
-    {&Ledger::evicted, "evicted", "had left the ring, or are in earlier files"},
+    {&Ledger::evicted, "evicted",
+     "had left the ring, are in earlier files, or came while machines started or stopped"},
     {&Ledger::malformed, "malformed", "were malformed or had impossible times, and were rejected"},
 }};
 

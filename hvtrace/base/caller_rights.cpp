@@ -1,11 +1,16 @@
 #include "base/caller_rights.hpp"
 
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstdlib>
 
 #include "base/assert.hpp"
 #include "base/child.hpp"
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 
 namespace hvtrace {
@@ -29,11 +34,22 @@ std::vector<gid_t> look_up_groups(const Account& caller) {
   return groups;
 }
 
+// As after `sudo -i`. The caller can do all that root can, and their own rights would reach nothing there.
+bool is_in_roots_shell_and_folder() {
+  const char* const command = std::getenv("SUDO_COMMAND");
+  struct stat folder {};
+  if (command == nullptr || ::stat(".", &folder) != 0 || folder.st_uid != 0 ||
+      (folder.st_mode & S_IWOTH) != 0)
+    return false;
+  const std::string shells = read_file("/etc/shells").value_or("");
+  return std::ranges::count(split(shells, "\n"), command) > 0;
+}
+
 }  // namespace
 
 CallerRights::CallerRights() {
   const std::optional<Account> caller = sudo_caller();
-  if (!caller) return;
+  if (!caller || is_in_roots_shell_and_folder()) return;
   static const std::vector<gid_t> kGroups = look_up_groups(*caller);
   own_group_ = ::getegid();
   own_groups_.resize(static_cast<size_t>(::getgroups(0, nullptr)));

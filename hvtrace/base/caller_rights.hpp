@@ -8,8 +8,8 @@
 namespace hvtrace {
 
 // While one lives, its thread has the caller's user, group and groups, and no capability. Other threads stay
-// root. Start no thread or process meanwhile: it would keep these rights. Without sudo, or inside another, it
-// does nothing.
+// root. Start no thread or process meanwhile: it would keep these rights. Without sudo, inside another, or in
+// a shell from sudo that works in a folder of root's, it does nothing.
 class CallerRights {
  public:
   // Throws Error.

@@ -60,6 +60,18 @@ TEST_F(Rights, UnderSudoTheCallersLinkReachesNothingOfRoots) {
   expect_all_refused("ln -s closed/victim $f; chown -h 60001 $f", kSudo, "cannot write");
 }
 
+TEST_F(Rights, OnlyAShellFromSudoWritesAsRootAndOnlyInRootsFolder) {
+  const std::string exports = "$0 export " + folder / "in.hvt" + " -o t.txt";
+  expect_failure(shell("cd closed; " + exports, kSudo + Words{"SUDO_COMMAND=/usr/bin/hvtrace"}),
+                 "under sudo");
+  expect_failure(shell("cd closed; " + exports, kSudo + Words{"SUDO_COMMAND=/bin/sh -c hvtrace"}),
+                 "under sudo");
+  expect_success(shell("cd closed; " + exports, kSudo + Words{"SUDO_COMMAND=/bin/sh"}));
+  EXPECT_EQ(owner_and_mode("closed/t.txt"), "0:0 600");
+  expect_success(shell("cd home; " + exports, kSudo + Words{"SUDO_COMMAND=/bin/sh"}));
+  EXPECT_EQ(owner_and_mode("home/t.txt"), "60001:60001 600");
+}
+
 TEST_F(Rights, UnderSudoAStrangersOpenFileGetsNothing) {
   expect_all_refused("printf precious >$f; chmod 666 $f; chown 60002 $f", kSudo, "another user (60002)");
 }

@@ -30,6 +30,9 @@ class File : public testing::Test {
                        {"t", "span", EventKind::kSpan, {{"dur", FieldType::kDuration}, fields[1]}}}};
   }
   void open() {
+    // A file has one writer at a time.
+    writer.reset();
+    output.reset();
     writer.emplace(output.emplace(OutputFile(path)));
     for (const Definition& definition : definitions()) writer->define(definition);
   }

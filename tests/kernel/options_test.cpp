@@ -1,4 +1,6 @@
 // --pid, --cpus, --probe, --stack and --where as a user gives them, on this machine and in a guest.
+#include <sys/stat.h>
+
 #include "vm/fixture.hpp"
 
 namespace hvtrace::test {
@@ -70,6 +72,17 @@ TEST_F(FilterOptions, InAPidNamespaceTheKernelIsRefusedAndProgramsAreRecorded) {
   const Finished demanded = run(inside + Words{"-e", "sched:*", "-d", "1ms"});
   EXPECT_EQ(demanded.status, 1);
   EXPECT_THAT(demanded.errors, HasSubstr("cannot record 'sched:*': hvtrace is in a pid namespace"));
+}
+
+TEST_F(FilterOptions, InAPidNamespaceOtherRecordersInstancesAreLeftAlone) {
+  NEEDS_KERNEL();
+  // As a recorder's is between making it and opening a file in it.
+  const std::string instance = "/sys/kernel/tracing/instances/hvtrace-" + std::to_string(::getpid()) + "-0";
+  ASSERT_EQ(::mkdir(instance.c_str(), 0700), 0);
+  const Finished inside = run({"unshare", "--pid", "--fork", "--mount-proc", built("bin/hvtrace"), "record",
+                               "-o", path, "-d", "1ms"});
+  EXPECT_EQ(inside.status, 0) << inside.errors;
+  EXPECT_EQ(::rmdir(instance.c_str()), 0);
 }
 
 TEST_F(FilterOptions, AnAgentsSystemCallsAreLeftOutUnlessAskedFor) {

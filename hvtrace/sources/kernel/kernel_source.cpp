@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
+#include "base/processes.hpp"
 #include "sources/kernel/early_events.hpp"
 #include "sources/kernel/kernel_tracing.hpp"
 
@@ -15,6 +16,8 @@ constexpr Nanos kQuietKernelPoll = 20ms;
 constexpr Nanos kBusyKernelPoll = 500us;
 
 void remove_orphans(const std::string& tracefs) {
+  // From inside a pid namespace, every recorder outside it looks dead.
+  if (!in_first_pid_namespace()) return;
   remove_orphaned_instances(tracefs);
   remove_orphaned_probes(tracefs);
 }

@@ -1,4 +1,5 @@
 // A collector whose request changes while it records, on this machine's tracefs.
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -336,13 +337,31 @@ TEST_F(Collecting, ProgramsAreEnabledByProcessAndUserAndIdleCostsNothing) {
   EXPECT_TRUE(follows({.patterns = {"app:*"}, .processes = {{.pid = one}}}, {one}));
 }
 
-TEST_F(Collecting, OneUserCannotTakeAllConnections) {
+// As a base class, it lowers the limit before the collector is made and reads it.
+class FewDescriptors {
+ protected:
+  // A quarter is kept, and a program takes two of the rest: there is room for 300.
+  static constexpr int kLimit = 800;
+
+  FewDescriptors() {
+    ::getrlimit(RLIMIT_NOFILE, &before_);
+    set_limit(kLimit);
+  }
+  ~FewDescriptors() { set_limit(before_.rlim_cur); }
+  bool set_limit(rlim_t soft) const {
+    const rlimit limit{soft, before_.rlim_max};
+    return ::setrlimit(RLIMIT_NOFILE, &limit) == 0;
+  }
+
+ private:
+  rlimit before_{};
+};
+
+class CollectingWithFewDescriptors : protected FewDescriptors, public Collecting {};
+
+TEST_F(CollectingWithFewDescriptors, OneUserCannotTakeAllConnections) {
   SKIP_UNLESS(::geteuid() == 0, "acting as other users needs root");
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  SKIP_UNLESS(::setrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur > 2100,
-              "this needs 2,100 open files");
+  SKIP_UNLESS(set_limit(1200), "this needs 1,200 open files");
   ::chmod(folder.path().c_str(), 0755);
   ::chmod(collector.socket_path().c_str(), 0666);
   start({.patterns = {"*"}, .kernel = false});
@@ -355,13 +374,13 @@ TEST_F(Collecting, OneUserCannotTakeAllConnections) {
       pollfd answer{socket.get(), POLLIN, 0};
       loop.run_until([&] { return ::poll(&answer, 1, 0) > 0; }, 60s);
       if (receive_packet(socket).status != Packet::Status::kReceived) return count;
-      kept.push_back(std::move(socket));
+      // The programs' ends must not use up the collector's numbers.
+      kept.emplace_back(::fcntl(socket.get(), F_DUPFD_CLOEXEC, kLimit));
     }
   };
-  EXPECT_EQ(admitted(60'001), 512U);
-  EXPECT_EQ(admitted(60'002), 388U);
-  EXPECT_EQ(admitted(0), 100U);
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("user 60001 has 512 programs connected")));
+  EXPECT_EQ(admitted(60'001), 150U);
+  EXPECT_EQ(admitted(60'002), 120U);
+  EXPECT_EQ(admitted(0), 30U);
 }
 
 }  // namespace

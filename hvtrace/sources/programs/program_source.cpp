@@ -56,7 +56,7 @@ std::optional<RefusalCause> ProgramSource::cause_to_refuse(const Fd& connection,
   const bool full = connections_.size() >= most_connections_ - (own ? 0 : most_connections_ / 10);
   const auto theirs = connections_by_user_.find(user);
   const bool has_share =
-      !own && theirs != connections_by_user_.end() && theirs->second > most_connections_ / 2;
+      !own && theirs != connections_by_user_.end() && theirs->second >= most_connections_ / 2;
   if (connection.get() + 1 >= shared_.first_reserved_fd) return RefusalCause::kNoDescriptors;
   if ((full || has_share) && most_connections_ < kMaxConnections) return RefusalCause::kNoDescriptors;
   if (has_share) return RefusalCause::kTooManyOfUser;

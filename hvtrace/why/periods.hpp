@@ -20,7 +20,7 @@ constexpr Period overlap(const Period& period, const Other& other) {
 
 // Those that meet `period`. The items have a start and an end, are in order, and do not overlap.
 template <class Item>
-std::span<const Item> touching(const std::vector<Item>& items, const Period& period) {
+std::span<const Item> touching(const std::vector<Item>& items, Period period) {
   const auto first = std::partition_point(items.begin(), items.end(),
                                           [&](const Item& item) { return item.end <= period.start; });
   return {first, std::partition_point(first, items.end(),

@@ -282,15 +282,18 @@ TEST_F(Kernels, With255PossibleCpusAnd1024Descriptors) {
   EXPECT_EQ(in_guest("cat /sys/devices/system/cpu/possible"), "0-254\n");
   guest->start_agent("sh -c 'ulimit -Sn 1024 && ulimit -Hn 1024 && exec hvtrace-agent'");
   check_everything();
+}
 
-  // A CPU comes, goes, and comes again. Emulated, two CPUs can crash while tracepoints are being disabled.
-  const std::string visit =
-      "echo 1 >/sys/devices/system/cpu/cpu1/online && taskset 2 sh -c 'probed-app calls 2 && hot-app compute "
-      "2000' "
-      "&& echo 0 >/sys/devices/system/cpu/cpu1/online";
-  const Trace trace = record({"-e", "g/syscalls:sys_enter_readahead", "--profile", "--buffer", "32MiB"},
-                             visit + " && sleep 3 && ln -s hot-app /bin/again && " +
-                                 std::string(visit).replace(visit.find("hot-app"), 7, "again"));
+TEST_F(Kernels, ACpuThatComesOnlineIsRecordedEachTime) {
+  boot(kUsualKernel, {.kernel_arguments = "maxcpus=1", .extra = {"-smp", "2,maxcpus=255"}});
+  // Emulated, two CPUs can crash while tracepoints are being disabled, so the second is gone by the end.
+  const auto visit = [](const std::string& program) {
+    return "echo 1 >/sys/devices/system/cpu/cpu1/online && taskset 2 sh -c 'probed-app calls 2 && " +
+           program + " compute 2000' && echo 0 >/sys/devices/system/cpu/cpu1/online";
+  };
+  const Trace trace =
+      record({"-e", "g/syscalls:sys_enter_readahead", "--profile", "--buffer", "32MiB"},
+             visit("hot-app") + " && sleep 3 && ln -s hot-app /bin/again && " + visit("again"));
   const std::vector<Record> calls = trace.find("g/syscalls:*");
   EXPECT_THAT(values_of(calls, "count"), ElementsAre("0", "1", "0", "1"));
   EXPECT_THAT(calls, Each(testing::Field(&Record::cpu, 1U)));

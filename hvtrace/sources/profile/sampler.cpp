@@ -47,7 +47,10 @@ std::vector<uint32_t> Sampler::prepare(const ProfileConfig& config) {
   if (!kernel_names_) kernel_names_.emplace(read_file("/proc/kallsyms").value_or(""));
   for (const uint32_t cpu : possible_cpus()) {
     if (std::ranges::count(changes_, cpu, &PerfRing::cpu) > 0) continue;
-    if (std::optional<PerfRing> ring = PerfRing::for_changes(cpu)) changes_.push_back(std::move(*ring));
+    if (std::optional<PerfRing> ring = PerfRing::for_changes(cpu)) {
+      changes_.push_back(std::move(*ring));
+      has_new_cpu_ = true;
+    }
   }
   prepared_ = std::move(next);
   return online;
@@ -60,8 +63,9 @@ void Sampler::start() {
   const Nanos switched = continuous_now();
   for (const PerfRing& ring : prepared_->all) ring.set_enabled(true);
   drain(switched, true);
-  // Other processes were not followed.
-  if (sampling_ && sampling_->config.processes != prepared_->config.processes) processes_.forget();
+  // Other processes were not followed, and nor was what any process did on a CPU that has just come online.
+  const bool other_processes = sampling_ && sampling_->config.processes != prepared_->config.processes;
+  if (std::exchange(has_new_cpu_, false) || other_processes) processes_.forget();
   sampling_ = std::exchange(prepared_, std::nullopt);
 }
 

@@ -51,8 +51,9 @@ class Sampler {
   Tid own_thread_ = kNoTid;  // The one that drains the rings.
   std::optional<Rings> prepared_;
   std::optional<Rings> sampling_;
-  std::vector<PerfRing>
-      changes_;  // Of every CPU, since a process may have started on one that is not sampled.
+  // Of every CPU, since a process may have started on one that is not sampled.
+  std::vector<PerfRing> changes_;
+  bool has_new_cpu_ = false;  // In `changes_`, since the last start.
   std::optional<StackNames> kernel_names_;
   ProcessTable processes_;
   ImageCache images_;

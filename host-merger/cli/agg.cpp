@@ -5,6 +5,7 @@
 #include "cli/recording.hpp"
 #include "cli/trace_part.hpp"
 #include "cli/vm_options.hpp"
+#include "engine/heap.hpp"
 #include "export/filter_sink.hpp"
 
 namespace hvtrace::cli {
@@ -70,6 +71,7 @@ int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregat
     throw UsageError(
         "-d, --vm, --no-kernel, --opencl and a command are for recording; give --live in place of the file");
   }
+  keep_freed_tables();
   TraceFile trace(arguments.first);
   if (const auto unknown = unknown_arguments(aggregator.aggregation(), catalog_of(trace, arguments.part));
       !unknown.empty()) {

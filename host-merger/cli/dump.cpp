@@ -1,6 +1,7 @@
 // dump and export: the same part of a trace, to standard output or to files.
 #include "cli/commands.hpp"
 #include "cli/trace_part.hpp"
+#include "engine/heap.hpp"
 #include "export/outputs.hpp"
 #include "export/text_sink.hpp"
 
@@ -20,6 +21,7 @@ Command& add_input(Command& command, DumpArguments& arguments) {
 }
 
 int dump(const DumpArguments& arguments) {
+  keep_freed_tables();
   TraceFile trace(arguments.input);
   TextSink sink(OutputFile("-"), arguments.format == "text"  ? TextFormat::kText
                                  : arguments.format == "csv" ? TextFormat::kCsv
@@ -30,6 +32,7 @@ int dump(const DumpArguments& arguments) {
 }
 
 int export_to_files(const DumpArguments& arguments) {
+  keep_freed_tables();
   TraceFile trace(arguments.input);
   protect_input(arguments.input, arguments.outputs);
   if (arguments.part.by_time_alone() && arguments.outputs.size() == 1 &&

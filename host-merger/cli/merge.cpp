@@ -3,6 +3,7 @@
 #include "cli/progress.hpp"
 #include "cli/summary.hpp"
 #include "cli/trace_part.hpp"
+#include "engine/heap.hpp"
 #include "export/outputs.hpp"
 #include "import/importers.hpp"
 #include "merge/merge_files.hpp"
@@ -47,6 +48,7 @@ void warn_of_doubts(const import::Alignment& alignment) {
 
 int merge(const MergeArguments& arguments) {
   for (const InputOptions& input : arguments.inputs) protect_input(input.path, arguments.outputs);
+  keep_freed_tables();
   Outputs outputs(arguments.outputs);
   ThreadedSink writing(outputs.sink());
   Progress progress;

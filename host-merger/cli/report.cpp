@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "cli/summary.hpp"
 #include "cli/trace_part.hpp"
+#include "engine/heap.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -47,6 +48,7 @@ std::string text_of(const analysis::Report& report) {
 int report(const ReportArguments& arguments) {
   if (arguments.json && arguments.html == "-")
     throw UsageError("--json and `--html -` both print; give --html a file");
+  keep_freed_tables();
   TraceFile trace(arguments.input);
   protect_input(arguments.input, {arguments.html});
   std::optional<OutputFile> page;

@@ -7,6 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/record_options.hpp"
 #include "cli/trace_part.hpp"
+#include "engine/heap.hpp"
 #include "why/explain.hpp"
 #include "why/print.hpp"
 
@@ -123,6 +124,7 @@ int run_why(WhyArguments& arguments, const std::vector<std::string>& given) {
       throw UsageError("--html and -o name one file; give the page another name");
   } else {
     arguments.part.slices = config.session.sources.slices;
+    keep_freed_tables();
     // A page is not emptied for a file that is no trace.
     file.emplace(arguments.input);
   }

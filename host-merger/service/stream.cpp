@@ -260,13 +260,12 @@ void StreamReader::handle(StreamMessage type, std::span<const Word> words, size_
   const std::string_view content(reinterpret_cast<const char*>(words.data()), bytes);
   switch (type) {
     case StreamMessage::kDefinition:
-      for (const Definition& definition : hvt::decode_definitions(content)) {
+      return hvt::decode_definitions(content, [this](const Definition& definition) {
         out_.define(definition);
         if (const auto* added = std::get_if<SchemaInfo>(&definition))
           shapes_.push_back({added->schema.fields.size(), added->schema.tail_mask(),
                              added->schema.kind == EventKind::kSpan});
-      }
-      return;
+      });
     case StreamMessage::kEvents:
       return pass_on(unpack(words, count_events(words), true));
     case StreamMessage::kEventsInRing:

@@ -6,8 +6,9 @@ namespace hvtrace::hvt {
 
 void append_definition(std::string& out, const Definition& definition) { codec::append(out, definition); }
 
-std::vector<Definition> decode_definitions(std::string_view bytes) {
-  return codec::decode_all<Definition>(bytes);
+void decode_definitions(std::string_view bytes, const std::function<void(const Definition&)>& take) {
+  size_t room = SIZE_MAX;
+  codec::decode_each<Definition>(bytes, room, take);
 }
 
 }  // namespace hvtrace::hvt

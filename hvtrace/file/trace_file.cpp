@@ -42,6 +42,7 @@ class TraceFile::Replay {
 
   bool step() {
     if (!std::exchange(started_, true)) {
+      out_.expect_definitions(trace_.catalog_definitions_);
       for (const IndexEntry& block : blocks()) {
         if (block.header.type == BlockType::kCatalog) define(block);
       }
@@ -58,6 +59,7 @@ class TraceFile::Replay {
       send_context();
       out_.send();
       // In one batch, since each batch would copy the table of all ledgers.
+      out_.expect_definitions(catalog_.sources().size());
       for (const SourceInfo& source : catalog_.sources()) out_.stage(trace_.catalog_.status(source.id));
       out_.finish();
       // A merge keeps many files open, and reads only some at a time.
@@ -252,8 +254,11 @@ class TraceFile::Replay {
 TraceFile::TraceFile(std::string path) : file_(std::move(path)) {
   for (const BlockType type : {BlockType::kCatalog, BlockType::kLedger}) {
     for (const IndexEntry& block : file_.blocks()) {
-      if (block.header.type == type)
-        read_definitions(block, [&](const Definition& one) { catalog_.apply(one); });
+      if (block.header.type != type) continue;
+      read_definitions(block, [&](const Definition& one) {
+        catalog_.apply(one);
+        catalog_definitions_ += type == BlockType::kCatalog ? 1U : 0U;
+      });
     }
   }
 }
@@ -263,14 +268,14 @@ void TraceFile::read_definitions(const IndexEntry& block,
                                  const std::function<void(const Definition&)>& apply) {
   try {
     if (!file_.read(block, content_)) throw Error("damaged block");
-    for (const Definition& definition : hvt::decode_definitions(content_)) {
+    hvt::decode_definitions(content_, [&](const Definition& definition) {
       // Only the catalog may add ids, so that every pass over the file agrees on them.
       const bool is_state = std::holds_alternative<ThreadInfo>(definition) ||
                             std::holds_alternative<SourceStatus>(definition) ||
                             std::holds_alternative<ClockKnot>(definition);
       if (is_state == (block.header.type == BlockType::kCatalog)) throw Error("misplaced definition");
       apply(definition);
-    }
+    });
   } catch (const Error&) {
     damaged_.insert(block.offset);
   }

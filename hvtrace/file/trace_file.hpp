@@ -62,7 +62,8 @@ class TraceFile {
 
   hvt::BlockFile file_;
   Catalog catalog_;
-  std::set<uint64_t> damaged_;  // By offset.
+  size_t catalog_definitions_ = 0;  // In the blocks of type kCatalog.
+  std::set<uint64_t> damaged_;      // By offset.
   std::string content_;
   hvt::LongSpans long_spans_;
   uint64_t records_decoded_ = 0;

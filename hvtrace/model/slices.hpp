@@ -347,7 +347,8 @@ class SliceTracker {
     size_t bytes = 0;
     for (auto& [id, stack] : stacks_) {
       stack.slots.resize(stack.depth);
-      if (stack.slots.capacity() > 2 * stack.depth) stack.slots.shrink_to_fit();
+      // One that has just lost its outer half would only grow again.
+      if (stack.slots.capacity() > 4 * stack.depth) stack.slots.shrink_to_fit();
       bytes += kStackBytes + (stack.tally ? stack.tally->bytes() : 0);
       for (const Slice& slice : stack.slots) bytes += bytes_of(slice);
       for (const Slice& slice : stack.cut_off) bytes += bytes_of(slice);

@@ -53,8 +53,13 @@ void BatchBuilder::stage(const Definition& definition) {
   definitions_.push_back(definition);
 }
 
+void BatchBuilder::expect_definitions(size_t count) {
+  if (count > definitions_.capacity()) definitions_.reserve(definitions_.size() + count);
+}
+
 void BatchBuilder::follow(const Batch& batch, const Amend& amend) {
   if (copies_) send();
+  expect_definitions(batch.definitions.size());
   catalog_.follow(batch.catalog);
   for (Definition definition : batch.definitions) {
     if (const auto* source = std::get_if<SourceInfo>(&definition)) catalog_.apply(SourceStatus{source->id});

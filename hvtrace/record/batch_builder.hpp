@@ -32,6 +32,8 @@ class BatchBuilder {
   void define(const Definition& definition);
   // The same for a caller that has no records waiting. It never reaches the sink.
   void stage(const Definition& definition);
+  // Makes room for that many more definitions at once, since a large list is costly to move.
+  void expect_definitions(size_t count);
   // For a filter that keeps the ids: takes over the definitions of `batch`, and shares its catalog. `amend`
   // sees the trace's information, the statuses and the vCPUs, which are all that may differ.
   void follow(const Batch& batch, const Amend& amend);

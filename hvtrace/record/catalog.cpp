@@ -77,8 +77,9 @@ void Catalog::follow(const Catalog& other) {
   lanes_ = other.lanes_;
   schemas_ = other.schemas_;
   threads_ = other.threads_;
-  for (auto id = static_cast<uint32_t>(statuses_->size()); id < sources_->size(); ++id)
-    statuses_.edit().push_back({SourceId{id}});
+  auto id = static_cast<uint32_t>(statuses_->size());
+  if (id < sources_->size()) statuses_.edit().resize(sources_->size());
+  for (; id < sources_->size(); ++id) statuses_.edit()[id].source = SourceId{id};
 }
 
 size_t Catalog::bytes_apart_from(const Catalog& other) const {

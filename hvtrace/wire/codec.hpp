@@ -115,25 +115,30 @@ std::string encode(const Variant& message) {
   return bytes;
 }
 
-// Every message in `bytes` whose type is known. Throws ProtocolError on malformed input, or if the messages
-// and their repeated fields take more than `room` bytes.
-template <class Variant>
-std::vector<Variant> decode_all(std::string_view bytes, size_t room = SIZE_MAX) {
-  std::vector<Variant> messages;
+// Gives `take` each message in `bytes` whose type is known. Throws ProtocolError on malformed input, or if
+// their repeated fields take more than `room` bytes.
+template <class Variant, class Take>
+void decode_each(std::string_view bytes, size_t& room, const Take& take) {
   try {
     for (protozero::pbf_reader in(bytes.data(), bytes.size()); in.next();) {
       const size_t index = in.tag() - 1;
+      Variant message;
       const bool known = [&]<size_t... I>(std::index_sequence<I...>) {
-        return (
-            (I == index && (read_field(in, add_element(messages, room).template emplace<I>(), room), true)) ||
-            ...);
+        return ((I == index && (read_field(in, message.template emplace<I>(), room), true)) || ...);
       }
       (std::make_index_sequence<std::variant_size_v<Variant>>{});
-      if (!known) in.skip();
+      known ? take(std::move(message)) : in.skip();
     }
   } catch (const protozero::exception&) {
     expect(false);
   }
+}
+
+// The same, but the messages themselves come out of `room` too.
+template <class Variant>
+std::vector<Variant> decode_all(std::string_view bytes, size_t room = SIZE_MAX) {
+  std::vector<Variant> messages;
+  decode_each<Variant>(bytes, room, [&](Variant&& one) { add_element(messages, room) = std::move(one); });
   return messages;
 }
 

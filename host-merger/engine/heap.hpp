@@ -14,9 +14,6 @@ inline void keep_freed_memory() {
 
 // For a command that reads files and then ends. A trace of many sources or threads has tables of many
 // megabytes, which are copied as they change. This is the largest block that glibc will reuse.
-inline void keep_freed_tables() {
-  ::mallopt(M_TRIM_THRESHOLD, 128 << 20);
-  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
-}
+inline void keep_freed_tables() { ::mallopt(M_MMAP_THRESHOLD, 32 << 20); }
 
 }  // namespace hvtrace

@@ -16,11 +16,6 @@ struct SpilledPiece {
   Nanos next{};  // The first time of the block's next piece, or Nanos::max().
 };
 
-// It has no branch, since among scattered records the processor would guess half of them wrong.
-constexpr auto kIsLater = [](const std::pair<Nanos, size_t>& a, const std::pair<Nanos, size_t>& b) {
-  return (int{a.first > b.first} | (int{a.first == b.first} & int{a.second > b.second})) != 0;
-};
-
 size_t memory_of(const DecodedBlock& block) {
   return block.events.capacity() * sizeof(Event) + block.words.capacity() * sizeof(Word);
 }
@@ -59,7 +54,7 @@ SideBlocks::SideBlocks(std::vector<const IndexEntry*> blocks, Read read, size_t 
 }
 
 size_t SideBlocks::pop() {
-  std::pop_heap(heap_.begin(), heap_.end(), kIsLater);
+  std::pop_heap(heap_.begin(), heap_.end(), std::greater());
   const size_t index = heap_.back().second;
   heap_.pop_back();
   return index;
@@ -69,7 +64,7 @@ void SideBlocks::push(size_t index) {
   const Block& block = blocks_[index];
   if (block.left.empty() && block.rest == Rest::kNone) return;
   heap_.emplace_back(block.left.empty() ? block.rest_from : block.left.front().time, index);
-  std::push_heap(heap_.begin(), heap_.end(), kIsLater);
+  std::push_heap(heap_.begin(), heap_.end(), std::greater());
 }
 
 void SideBlocks::hold(Block& block, std::unique_ptr<DecodedBlock> memory, std::span<const Event> events) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <tuple>
 
 namespace hvtrace::hvt {
 namespace {
@@ -53,10 +54,21 @@ SideBlocks::SideBlocks(std::vector<const IndexEntry*> blocks, Read read, size_t 
   }
 }
 
+// As std::pop_heap, but the way down is computed. Among scattered records, a branch there is guessed wrong at
+// every other level.
 size_t SideBlocks::pop() {
-  std::pop_heap(heap_.begin(), heap_.end(), std::greater());
-  const size_t index = heap_.back().second;
+  const size_t index = heap_.front().second;
+  size_t hole = 0;
+  for (size_t child = 1; child + 1 < heap_.size(); child = 2 * hole + 1) {
+    const auto& [left, right] = std::tie(heap_[child], heap_[child + 1]);
+    child += size_t{right.first < left.first} +
+             (size_t{right.first == left.first} & size_t{right.second < left.second});
+    heap_[std::exchange(hole, child)] = heap_[child];
+  }
+  heap_[hole] = heap_.back();
   heap_.pop_back();
+  if (hole < heap_.size())
+    std::push_heap(heap_.begin(), heap_.begin() + static_cast<ptrdiff_t>(hole) + 1, std::greater());
   return index;
 }
 
@@ -180,6 +192,12 @@ std::span<const Event> SideBlocks::take_before(Nanos limit) {
                                      std::find_if_not(block.left.begin(), block.left.end(), is_due));
   block.left = block.left.subspan(taken.size());
   if (block.left.empty()) spent_ = &block;
+  // With many blocks in turn, the processor cannot foresee what this one's next turn will read.
+  if (block.left.size() > 1) {
+    __builtin_prefetch(block.left.front().payload);
+    __builtin_prefetch(&block.left[1]);
+    __builtin_prefetch(&block.left[1] + 1);
+  }
   push(index);
   return taken;
 }

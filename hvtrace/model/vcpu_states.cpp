@@ -107,6 +107,7 @@ void VcpuTracker::begin_running(Vcpu& vcpu, uint32_t cpu, Nanos time) {
   const bool polls = vcpu.doubt == Doubt::kMayBeHalted;
   const VcpuState working = vcpu.open.vcpu.emulated ? VcpuState::kInGuest : VcpuState::kHypervisor;
   enter(vcpu, polls ? VcpuState::kIdle : working, time);
+  if (vcpu.halted && !polls) vcpu.open.exit_reason.clear();
   // It was moved with no record of that, so the threads on its old CPU may not have kept it waiting.
   if (waited && cpu != vcpu.cpu) {
     for (VcpuInterval& interval : vcpu.waiting) interval.preempted_by = kNoTid;

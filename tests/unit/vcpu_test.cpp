@@ -122,6 +122,16 @@ TEST_F(VcpuStates, AnEarlyWakingCountsIfTheVcpuRunsWithNoOther) {
   EXPECT_EQ(story(), "hypervisor for 2, preempted by hog, preempted by b vCPU 3, preempted by hog, ");
 }
 
+TEST_F(VcpuStates, AnEarlyWakingEndsAHaltAsAnyOtherDoes) {
+  add(kSwitch, 0, 10);
+  add(kExit, 10, 12);
+  add(kWaking, 30, 10);
+  add(kSwitch, 10, 30, kAsleep);
+  add(kSwitch, 30, 10);
+  add(kEntry, 10);
+  EXPECT_EQ(story(), "hypervisor, idle for 2, preempted by hog, hypervisor, ");
+}
+
 TEST_F(VcpuStates, NobodyIsBlamedForASleepThatASecondWakingShows) {
   sleep_after_an_early_waking();
   add(kWaking, 30, 10);

@@ -51,12 +51,18 @@ TEST_F(InsideRig, Kvm) {
   const auto is_halt = [](const Record& exit) {
     return exit.texts.contains("exit_reason") && exit.texts.at("exit_reason") == "hlt";
   };
-  EXPECT_GT(std::ranges::count_if(trace.find("host/kvm:kvm_exit"), is_halt), 0);
+  const std::vector<Record> exits = trace.find("host/kvm:kvm_exit");
+  EXPECT_GT(std::ranges::count_if(exits, is_halt), 0);
+  const auto work = std::ranges::find_if_not(exits, is_halt);
+  ASSERT_NE(work, exits.end());
   ASSERT_EQ(trace.catalog.vcpus().size(), 1U);
   EXPECT_FALSE(trace.catalog.vcpus()[0].emulated);
   const std::string pftrace = *read_file(folder / "t.pftrace");
-  const auto shows = [&](const char* state) { return pftrace.find(state) != std::string::npos; };
-  for (const char* state : {"in guest", "hypervisor: hlt", "idle"}) EXPECT_TRUE(shows(state)) << state;
+  const auto shows = [&](const std::string& state) { return pftrace.find(state) != std::string::npos; };
+  for (const std::string& state : Words{"in guest", "hypervisor: " + work->texts.at("exit_reason"), "idle"})
+    EXPECT_TRUE(shows(state)) << state;
+  // Time after a halt is idle, and none of the hypervisor's work.
+  EXPECT_FALSE(shows("hypervisor: hlt"));
   // The guest's own programs cannot reach its agent over vsock.
   EXPECT_EQ(guest.shell("traced-app vsock 4856").output, "closed\n");
 

@@ -302,6 +302,19 @@ TEST_F(Kernels, ACpuThatComesOnlineIsRecordedEachTime) {
     expect_stacks(records_by(trace, program, "profile:sample"), "planted::hot", "planted::compute < main < ");
 }
 
+// A suspend takes all CPUs but the first away, and they are back before the agent runs again.
+TEST_F(Kernels, EveryCpuIsSampledAgainAfterASuspend) {
+  boot("linux-image-amd64", {.cpus = 2});
+  start({"--vm", guest->address("g"), "-e", "!*", "--profile", "--buffer", "32MiB"});
+  ASSERT_TRUE(wait_for("g/profile:sample")) << recorder->output();
+  guest->suspend_for(2s);
+  ASSERT_TRUE(wait_for("g/hvtrace:clock_break"));
+  in_guest("taskset 2 hot-app compute 3000");
+  const std::vector<Record> samples = records_by(stop(), "hot-app", "profile:sample");
+  EXPECT_THAT(samples, Each(testing::Field(&Record::cpu, 1U)));
+  expect_stacks(samples, "planted::hot", "planted::compute < main < ");
+}
+
 // As with Firecracker's guest kernels, there is no tracefs to mount.
 TEST_F(Kernels, WithNoFtraceProgramsAreStillRecorded) {
   boot(kUsualKernel, {.kernel_arguments = "initcall_blacklist=tracefs_init,tracer_init_tracefs"});

@@ -20,6 +20,14 @@ constexpr Nanos kSlowestFlushes = 200ms;
 constexpr Nanos kLastSamplesPatience = 20s;
 // A CPU is listed as online a moment before it can be sampled.
 constexpr int kTriesForNewCpus = 10;
+// Less than any suspend takes, and more than lies between two readings of a clock.
+constexpr Nanos kLeastSleep = 10ms;
+
+// Since the boot. If the thread is preempted between the readings, this is too little and never too much.
+Nanos time_asleep() {
+  const Nanos with_sleep = continuous_now();
+  return with_sleep - absolute_now();
+}
 
 }  // namespace
 
@@ -40,6 +48,7 @@ struct ProfileSource::Run {
   OnlineCpus online;
   std::vector<uint32_t> sampled_cpus;
   int tries_left = 0;
+  Nanos asleep = time_asleep();
   bool announced = false;
   bool collecting = false;
   bool stopping = false;
@@ -85,6 +94,12 @@ void ProfileSource::begin(const wire::Start& request) {
 void ProfileSource::follow_cpus() {
   Run& run = *run_;
   if (changing_ || run.stopping || !run.config) return;
+  // A suspend takes all CPUs but the first away, and they are back before this thread runs again.
+  if (const Nanos asleep = time_asleep(); asleep > run.asleep + kLeastSleep) {
+    run.asleep = asleep;
+    steps_.add_slow([run = run_] { run->sampler->forget_cpus(); });
+    return open_rings(*run.config);
+  }
   if (run.online.refresh()) run.tries_left = kTriesForNewCpus;
   if (run.tries_left == 0 || run.online.among(run.config->cpus) == run.sampled_cpus) return;
   --run.tries_left;

@@ -56,6 +56,11 @@ std::vector<uint32_t> Sampler::prepare(const ProfileConfig& config) {
   return online;
 }
 
+void Sampler::forget_cpus() {
+  collect();
+  changes_.clear();
+}
+
 // The old rings are read only once the new ones are on, so the gap is that of a few system calls.
 void Sampler::start() {
   if (!prepared_) return;

@@ -18,6 +18,8 @@ class Sampler {
   // Opens what `config` needs, and returns the CPUs that will be sampled. If it throws Error, nothing
   // changes.
   std::vector<uint32_t> prepare(const ProfileConfig& config);
+  // For when any CPU may have been away, which ends its events. prepare() then opens them all afresh.
+  void forget_cpus();
   // Goes over to what was prepared, if anything was.
   void start();
   // Takes the samples up to now.

@@ -13,7 +13,9 @@ if(HVTRACE_HAS_OPENCL)
 
   add_executable(demo-server demo/server.cpp)
   target_compile_definitions(demo-server PRIVATE
-    CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS)
+    CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS
+    # Otherwise kernels are compiled as OpenCL C 2.0, which is optional, and which PoCL 6 refuses.
+    CL_HPP_CL_1_2_DEFAULT_BUILD)
   target_link_libraries(demo-server PRIVATE hvtrace::sdk OpenCL::OpenCL)
   add_dependencies(product hvtrace-opencl demo-server)
 endif()

@@ -6,7 +6,7 @@ target_link_options(incident-actor PRIVATE -static -pthread)
 add_executable(incident-renderer renderer.cpp)
 target_compile_options(incident-renderer PRIVATE -O0)
 target_compile_definitions(incident-renderer PRIVATE
-  CL_HPP_ENABLE_EXCEPTIONS CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
+  CL_HPP_CL_1_2_DEFAULT_BUILD CL_HPP_ENABLE_EXCEPTIONS CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
 target_include_directories(incident-renderer PRIVATE ..)
 target_link_libraries(incident-renderer PRIVATE OpenCL::OpenCL hvtrace_base)
 

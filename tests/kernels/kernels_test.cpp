@@ -216,11 +216,22 @@ class Kernels : public VmTest {
     EXPECT_EQ(trace.status("g/profile").ending, Ending::kStopped);
   }
 
+  void check_agent_memory() const {
+    const std::string in_agent = "cd /proc/$(pidof hvtrace-agent) && ";
+    EXPECT_EQ(in_guest(in_agent + "cat oom_score_adj"), "-1000\n");
+    for (const std::string mapping : {"/bin/hvtrace-agent", "stack"}) {
+      EXPECT_THAT(in_guest(in_agent + "grep -A 40 '" + mapping + "' smaps | grep -m 1 VmFlags"),
+                  HasSubstr(" lo"))
+          << mapping;
+    }
+  }
+
   // Returns the trace of all events.
   Trace check_everything() {
     check_default_events_and_stacks();
     check_probes_and_slices();
     check_profile();
+    check_agent_memory();
     return check_all_events();
   }
 

@@ -8,7 +8,8 @@ namespace hvtrace::hvt {
 namespace {
 
 constexpr size_t kFirstFewBytes = 8192;
-constexpr size_t kSpilledPieceBytes = 4096;
+constexpr size_t kLeastPieceBytes = 4096;
+constexpr size_t kMostPieceBytes = 32 << 10;
 
 // In the temporary file, this is followed by the events and then their payloads.
 struct SpilledPiece {
@@ -28,6 +29,19 @@ size_t count_that_fit(std::span<const Event> events, size_t room) {
     if (bytes > room) break;
   }
   return count;
+}
+
+// The first few events, up to the longest pause among them, which is most likely where the block's bulk
+// begins. None if that pause is under a sixteenth of the block's time, since the bulk has then begun already.
+size_t count_early(std::span<const Event> events) {
+  const size_t fit = count_that_fit(events, kFirstFewBytes);
+  if (fit == 0 || fit == events.size()) return fit;
+  const auto pause_before = [&](size_t index) { return events[index].time - events[index - 1].time; };
+  size_t count = fit;
+  for (size_t index = 1; index < fit; ++index) {
+    if (pause_before(index) > pause_before(count)) count = index;
+  }
+  return pause_before(count) < (events.back().time - events.front().time) / 16 ? 0 : count;
 }
 
 size_t words_in(std::span<const Event> events) {
@@ -101,24 +115,18 @@ void SideBlocks::decode(Block& block) {
   // The file may have changed since the first reading.
   events = events.subspan(std::min<size_t>(block.rest_at, events.size()));
   if (events.empty()) return;
-  if (whole_bytes_ < (again ? room_bytes_ : room_bytes_ / 4)) return hold(block, std::move(scratch_), events);
-  again ? spill(block, events) : keep_first_few(block, events);
+  if (whole_bytes_ < room_bytes_ / 4) return hold(block, std::move(scratch_), events);
+  const size_t early = again ? 0 : count_early(events);
+  if (early > 0) return keep_first_few(block, events, early);
+  whole_bytes_ < room_bytes_ ? hold(block, std::move(scratch_), events) : spill(block, events);
 }
 
-// Keeps those before the longest pause among them, which is most likely where the block's bulk begins.
-void SideBlocks::keep_first_few(Block& block, std::span<const Event> events) {
-  const size_t fit = count_that_fit(events, kFirstFewBytes);
-  size_t count = fit;
-  if (fit < events.size()) {
-    const auto pause_before = [&](size_t index) { return events[index].time - events[index - 1].time; };
-    for (size_t index = 1; index < fit; ++index) {
-      if (pause_before(index) > pause_before(count)) count = index;
-    }
+void SideBlocks::keep_first_few(Block& block, std::span<const Event> events, size_t count) {
+  if (count < events.size()) {
     block.rest = Rest::kInBlock;
     block.rest_from = events[count].time;
     block.rest_at = count;
   }
-  if (count == 0) return;
   auto copy = std::make_unique<DecodedBlock>();
   copy->events.assign(events.begin(), events.begin() + static_cast<ptrdiff_t>(count));
   copy->words.reserve(words_in(copy->events));
@@ -133,12 +141,14 @@ void SideBlocks::spill(Block& block, std::span<const Event> events) {
   block.rest = Rest::kSpilled;
   block.rest_from = events.front().time;
   block.rest_at = spilled_.size();
+  // One piece of each block may be in memory at a time.
+  const size_t piece_bytes = std::clamp(room_bytes_ / 8 / blocks_.size(), kLeastPieceBytes, kMostPieceBytes);
   std::string bytes;
   const auto append = [&](const void* data, size_t size) {
     bytes.append(static_cast<const char*>(data), size);
   };
   while (!events.empty()) {
-    const auto piece = events.first(std::max<size_t>(1, count_that_fit(events, kSpilledPieceBytes)));
+    const auto piece = events.first(std::max<size_t>(1, count_that_fit(events, piece_bytes)));
     events = events.subspan(piece.size());
     const SpilledPiece head{piece.size(), words_in(piece),
                             events.empty() ? Nanos::max() : events.front().time};

@@ -18,8 +18,9 @@ namespace hvtrace::hvt {
 //
 //   unread ── room ─────────────────────────────► whole
 //      └─ no room ─► its first few records ── room ─┘
-//                          └─ no room ─► in a temporary file, and read from there 4 KiB at a time
+//                          └─ no room ─► in a temporary file, and read from there a piece at a time
 //
+// A block whose first few records are no earlier than the rest skips the middle step.
 // Equal times go by the blocks' first times, and then by their order in the file.
 class SideBlocks {
  public:
@@ -57,7 +58,7 @@ class SideBlocks {
   void hold(Block& block, std::unique_ptr<DecodedBlock> memory, std::span<const Event> events);
   void release_spent();
   void decode(Block& block);
-  void keep_first_few(Block& block, std::span<const Event> events);
+  void keep_first_few(Block& block, std::span<const Event> events, size_t count);
   void spill(Block& block, std::span<const Event> events);
   void read_spilled(Block& block);
   size_t pop();

@@ -18,7 +18,7 @@ uint64_t scaled_size(uint64_t size) {
 // A short run is noisy, so the median of three stands for it.
 Cost usual_cost(const GrowingJob& job, uint64_t size) {
   std::vector<Cost> costs{job.run(size)};
-  while (costs.front().cpu < 500ms && costs.size() < 3) costs.push_back(job.run(size));
+  while (costs.front().cpu < 1s && costs.size() < 3) costs.push_back(job.run(size));
   std::ranges::sort(costs, {}, &Cost::cpu);
   return costs[costs.size() / 2];
 }

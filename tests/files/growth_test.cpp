@@ -84,11 +84,14 @@ TEST(SideBlocks, OneEarlyRecordInEachDoesNotKeepThemAllInMemory) {
 
 TEST(SideBlocks, ThatAllInterleaveGoThroughAFileAndKeepTheOrderOfEqualTimes) {
   std::mt19937 random(1);
-  MadeUpBlocks blocks(20, 1500, [&](uint32_t, uint32_t) { return random() % 3000; });
-  blocks.merge(100'000);
-  EXPECT_TRUE(blocks.merged == blocks.expected);
-  EXPECT_LT(blocks.peak_bytes, 400'000U);
-  EXPECT_EQ(std::ranges::max(blocks.readings), 2);
+  for (const bool has_early : {false, true}) {
+    MadeUpBlocks blocks(
+        20, 1500, [&](uint32_t, uint32_t i) { return has_early && i == 0 ? 0 : 5000 + random() % 3000; });
+    blocks.merge(100'000);
+    EXPECT_TRUE(blocks.merged == blocks.expected);
+    EXPECT_LT(blocks.peak_bytes, 400'000U);
+    EXPECT_EQ(std::ranges::max(blocks.readings), has_early ? 2 : 1);
+  }
 }
 
 TEST_F(Growth, WindowsThatOnlyLongSpansReachDoNotDecodeTheirBlocksAgain) {

@@ -32,8 +32,8 @@ size_t count_that_fit(std::span<const Event> events, size_t room) {
 }
 
 // The first few events, up to the longest pause among them, which is most likely where the block's bulk
-// begins. None if that pause is under a sixteenth of the block's time, since the bulk has then begun already.
-size_t count_early(std::span<const Event> events) {
+// begins. None if the bulk has begun already: no pause since `now` is a sixteenth of the block's time.
+size_t count_early(std::span<const Event> events, Nanos now) {
   const size_t fit = count_that_fit(events, kFirstFewBytes);
   if (fit == 0 || fit == events.size()) return fit;
   const auto pause_before = [&](size_t index) { return events[index].time - events[index - 1].time; };
@@ -41,7 +41,8 @@ size_t count_early(std::span<const Event> events) {
   for (size_t index = 1; index < fit; ++index) {
     if (pause_before(index) > pause_before(count)) count = index;
   }
-  return pause_before(count) < (events.back().time - events.front().time) / 16 ? 0 : count;
+  const Nanos long_pause = (events.back().time - events.front().time) / 16;
+  return pause_before(count) < long_pause && events.front().time - long_pause < now ? 0 : count;
 }
 
 size_t words_in(std::span<const Event> events) {
@@ -116,7 +117,7 @@ void SideBlocks::decode(Block& block) {
   events = events.subspan(std::min<size_t>(block.rest_at, events.size()));
   if (events.empty()) return;
   if (whole_bytes_ < room_bytes_ / 4) return hold(block, std::move(scratch_), events);
-  const size_t early = again ? 0 : count_early(events);
+  const size_t early = again ? 0 : count_early(events, block.rest_from);
   if (early > 0) return keep_first_few(block, events, early);
   whole_bytes_ < room_bytes_ ? hold(block, std::move(scratch_), events) : spill(block, events);
 }

@@ -36,7 +36,9 @@ class MadeUpBlocks {
     std::ranges::sort(expected);
   }
 
-  void merge(size_t room_bytes) {
+  // As a window does, it may leave out the first events of each block.
+  void merge(size_t room_bytes, size_t skipped = 0) {
+    std::erase_if(expected, [&](const Order& one) { return std::get<3>(one) < skipped; });
     std::vector<const hvt::IndexEntry*> all;
     all.reserve(entries_.size());
     for (const hvt::IndexEntry& entry : entries_) all.push_back(&entry);
@@ -50,7 +52,7 @@ class MadeUpBlocks {
         memory.words[2 * i + 1] = i;
         memory.events[i] = {times[i], 0ns, &memory.words[2 * i], {}, {}, {}, 2, Route::kDeferred};
       }
-      return std::span<const Event>(memory.events);
+      return std::span<const Event>(memory.events).subspan(skipped);
     };
     hvt::SideBlocks side(all, read, room_bytes);
     for (std::span<const Event> taken; !(taken = side.take_before(Nanos::max())).empty();) {
@@ -80,6 +82,15 @@ TEST(SideBlocks, OneEarlyRecordInEachDoesNotKeepThemAllInMemory) {
   // All of them would take 1,680,000.
   EXPECT_LT(blocks.peak_bytes, 70'000U);
   EXPECT_EQ(std::ranges::max(blocks.readings), 2);
+}
+
+TEST(SideBlocks, NorDoesOneThatTheWindowLeavesOut) {
+  MadeUpBlocks blocks(60, 500,
+                      [](uint32_t block, uint32_t i) { return i == 0 ? block : 1000 * (block + 1) + i; });
+  blocks.merge(1'000'000, 1);
+  EXPECT_TRUE(blocks.merged == blocks.expected);
+  // A quarter of the room for whole blocks, and 8 KiB for each of the others.
+  EXPECT_LT(blocks.peak_bytes, 800'000U);
 }
 
 TEST(SideBlocks, ThatAllInterleaveGoThroughAFileAndKeepTheOrderOfEqualTimes) {

@@ -44,7 +44,7 @@ inline constexpr std::array kTargets{
     Target{.prefix = "why_thread", .unit = "times one reading"},
     Target{.prefix = "why", .unit = "times one reading", .figure = 2},
     Target{.prefix = "cut", .unit = "s", .figure = 0.2},
-    Target{.prefix = "growth", .unit = "times as long", .figure = 12},
+    Target{.prefix = "growth", .unit = "times as long", .figure = 12, .slow = true},
     Target{"", ""},
 };
 

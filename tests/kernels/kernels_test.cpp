@@ -101,6 +101,11 @@ class Kernels : public VmTest {
         GuestImage(folder.path(), parts + (options.arm64 ? arm64_programs() : x86_programs()) + more),
         options);
   }
+  void boot_with_many_cpus_and_few_descriptors() {
+    boot(kUsualKernel, {.kernel_arguments = "agent=none maxcpus=1", .extra = {"-smp", "2,maxcpus=255"}});
+    EXPECT_EQ(in_guest("cat /sys/devices/system/cpu/possible"), "0-254\n");
+    guest->start_agent("sh -c 'ulimit -Sn 1024 && ulimit -Hn 1024 && exec hvtrace-agent'");
+  }
   std::string in_guest(const std::string& line) const {
     const Finished finished = guest->shell(line, 300s);
     EXPECT_EQ(finished.status, 0) << line << ": " << finished.output << guest->qemu.console();
@@ -289,14 +294,12 @@ TEST_F(Kernels, Arm64) {
 }
 
 TEST_F(Kernels, With255PossibleCpusAnd1024Descriptors) {
-  boot(kUsualKernel, {.kernel_arguments = "agent=none maxcpus=1", .extra = {"-smp", "2,maxcpus=255"}});
-  EXPECT_EQ(in_guest("cat /sys/devices/system/cpu/possible"), "0-254\n");
-  guest->start_agent("sh -c 'ulimit -Sn 1024 && ulimit -Hn 1024 && exec hvtrace-agent'");
+  boot_with_many_cpus_and_few_descriptors();
   check_everything();
 }
 
 TEST_F(Kernels, ACpuThatComesOnlineIsRecordedEachTime) {
-  boot(kUsualKernel, {.kernel_arguments = "maxcpus=1", .extra = {"-smp", "2,maxcpus=255"}});
+  boot_with_many_cpus_and_few_descriptors();
   // Emulated, two CPUs can crash while tracepoints are being disabled, so the second is gone by the end.
   const auto visit = [](const std::string& program) {
     return "echo 1 >/sys/devices/system/cpu/cpu1/online && taskset 2 sh -c 'probed-app calls 2 && " +

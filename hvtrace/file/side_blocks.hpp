@@ -20,7 +20,8 @@ namespace hvtrace::hvt {
 //      └─ no room ─► its first few records ── room ─┘
 //                          └─ no room ─► in a temporary file, and read from there a piece at a time
 //
-// A block whose first few records are no earlier than the rest skips the middle step.
+// A block with no long pause before its bulk is in use at once, and skips the middle step.
+//
 // Equal times go by the blocks' first times, and then by their order in the file.
 class SideBlocks {
  public:
@@ -29,7 +30,7 @@ class SideBlocks {
   using Read =
       std::function<std::span<const Event>(const IndexEntry& block, DecodedBlock& memory, bool again)>;
 
-  // For whole blocks. A first reading may fill only a quarter, since a second shows that the block is in use.
+  // For whole blocks. Those that are not known to be in use may fill only a quarter.
   static constexpr size_t kRoomBytes = size_t{32} << 20;
 
   SideBlocks(std::vector<const IndexEntry*> blocks, Read read, size_t room_bytes = kRoomBytes);

@@ -32,6 +32,23 @@ find_path(HVTRACE_OPENCL_HPP CL/opencl.hpp)
 hvtrace_feature(OPENCL "the OpenCL layer and its demo" "ocl-icd-opencl-dev opencl-clhpp-headers"
   OpenCL_FOUND HVTRACE_OPENCL_HPP)
 
+find_package(Vulkan 1.3 QUIET)
+hvtrace_feature(VULKAN "the Vulkan layer" "libvulkan-dev" Vulkan_FOUND)
+
+# Only headers are needed: CUPTI is loaded where the program runs. `./run` fetches them into build-cuda/.
+find_path(HVTRACE_CUDA_HEADERS cuda.h PATH_SUFFIXES include
+  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda ${PROJECT_SOURCE_DIR}/build-cuda/13)
+find_path(HVTRACE_CUPTI_HEADERS cupti_activity.h
+  HINTS ${HVTRACE_CUDA_HEADERS} ${HVTRACE_CUDA_HEADERS}/../extras/CUPTI/include)
+find_path(HVTRACE_NVTX_HEADERS nvtx3/nvToolsExt.h HINTS ${HVTRACE_CUDA_HEADERS})
+hvtrace_feature(CUDA "the CUDA layer" "the CUDA toolkit's headers, with CUPTI's and NVTX's"
+  HVTRACE_CUDA_HEADERS HVTRACE_CUPTI_HEADERS HVTRACE_NVTX_HEADERS)
+if(HVTRACE_HAS_CUDA)
+  add_library(cuda_headers INTERFACE)
+  target_include_directories(cuda_headers SYSTEM INTERFACE
+    ${HVTRACE_CUDA_HEADERS} ${HVTRACE_CUPTI_HEADERS} ${HVTRACE_NVTX_HEADERS})
+endif()
+
 pkg_check_modules(babeltrace2 QUIET IMPORTED_TARGET babeltrace2)
 hvtrace_feature(BABELTRACE "the CTF importer" "libbabeltrace2-dev" babeltrace2_FOUND)
 

@@ -3,21 +3,51 @@ set(HVTRACE_INCLUDE_ROOT ${CMAKE_CURRENT_SOURCE_DIR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
 
+# What the layers share. Each has a copy of its own.
+hvtrace_library(hvtrace_layers
+  common/brackets.cpp common/command.cpp common/event_table.cpp common/helper_thread.cpp common/source.cpp
+  USES hvtrace::sdk Threads::Threads)
+
+# hvtrace_layer(API SOURCES...): a library that a loader puts into programs. Its threads outlive a dlclose.
+function(hvtrace_layer api)
+  list(TRANSFORM ARGN PREPEND ${api}/)
+  add_library(hvtrace-${api} MODULE ${ARGN})
+  target_link_libraries(hvtrace-${api} PRIVATE hvtrace_layers ${CMAKE_DL_LIBS})
+  target_link_options(hvtrace-${api} PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${api}/exports.map LINKER:-z,nodelete)
+  add_dependencies(product hvtrace-${api})
+endfunction()
+
+if(HVTRACE_HAS_VULKAN)
+  hvtrace_layer(vulkan batch.cpp device.cpp driver.cpp gpu.cpp gpu_clock.cpp label_hooks.cpp labels.cpp layer.cpp
+    page.cpp queue.cpp queue_hooks.cpp)
+  target_link_libraries(hvtrace-vulkan PRIVATE Vulkan::Headers)
+  # In a folder of its own, since the loader reads every manifest there.
+  configure_file(vulkan/hvtrace.json ${HVTRACE_PARTS_DIR}/vulkan/hvtrace.json COPYONLY)
+endif()
+
+if(HVTRACE_HAS_CUDA)
+  hvtrace_layer(cuda activity.cpp call_kinds.cpp calls.cpp cupti.cpp device.cpp injection.cpp launches.cpp nvtx.cpp
+    tracer.cpp)
+  target_link_libraries(hvtrace-cuda PRIVATE cuda_headers)
+endif()
+
 if(HVTRACE_HAS_OPENCL)
-  add_library(hvtrace-opencl MODULE
-    opencl/calls.cpp opencl/command.cpp opencl/device.cpp opencl/layer.cpp opencl/profile.cpp opencl/queues.cpp)
-  target_compile_definitions(hvtrace-opencl PRIVATE CL_TARGET_OPENCL_VERSION=300)
-  target_link_libraries(hvtrace-opencl PRIVATE hvtrace::sdk)
-  target_link_options(hvtrace-opencl PRIVATE
-    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/opencl/exports.map LINKER:-z,nodelete)
+  hvtrace_layer(opencl calls.cpp command.cpp device.cpp extensions.cpp layer.cpp profile.cpp queues.cpp quirks.cpp)
+  # The newest headers hide command buffers and semaphores without the second.
+  target_compile_definitions(hvtrace-opencl PRIVATE CL_TARGET_OPENCL_VERSION=300 CL_ENABLE_BETA_EXTENSIONS)
+
+  # For programs that use the C++ bindings. Without the last, kernels are compiled as OpenCL C 2.0, which is
+  # optional, and which PoCL 6 refuses.
+  add_library(opencl_cpp INTERFACE)
+  target_link_libraries(opencl_cpp INTERFACE OpenCL::OpenCL)
+  target_compile_definitions(opencl_cpp INTERFACE
+    CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS
+    CL_HPP_CL_1_2_DEFAULT_BUILD)
 
   add_executable(demo-server demo/server.cpp)
-  target_compile_definitions(demo-server PRIVATE
-    CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120 CL_HPP_ENABLE_EXCEPTIONS
-    # Otherwise kernels are compiled as OpenCL C 2.0, which is optional, and which PoCL 6 refuses.
-    CL_HPP_CL_1_2_DEFAULT_BUILD)
-  target_link_libraries(demo-server PRIVATE hvtrace::sdk OpenCL::OpenCL)
-  add_dependencies(product hvtrace-opencl demo-server)
+  target_link_libraries(demo-server PRIVATE hvtrace::sdk opencl_cpp)
+  add_dependencies(product demo-server)
 endif()
 
 add_executable(demo-client demo/client.cpp demo/incident.cpp)

@@ -1,76 +1,9 @@
-#include "calls.hpp"
+#include "opencl/calls.hpp"
 
-#include <atomic>
-#include <hvtrace/trace.hpp>
-#include <random>
-#include <tuple>
-#include <utility>
-
-#include "queues.hpp"
+#include "opencl/enqueue.hpp"
 
 namespace hvtrace::opencl {
 namespace {
-
-// Flow ids are shared with all other sources, so these start at random. They stay below 2^53, for JSON.
-uint64_t next_flow() {
-  static std::atomic<uint64_t> flow = uint64_t{1} << 52 | uint64_t{std::random_device{}()} << 19;
-  return ++flow;
-}
-
-// Whether this thread has waited for commands since it last enqueued one.
-constinit thread_local bool has_waited = false;
-
-// The argument `event`, through which a program asks for the command's event, is the only cl_event*.
-template <class Argument>
-Argument substitute(Argument argument, cl_event* ours) {
-  if constexpr (std::is_same_v<Argument, cl_event*>) {
-    return ours;
-  } else {
-    return argument;
-  }
-}
-
-// `operation` names the span, `describe` turns the arguments into Work, and `slice` runs the call in a scope.
-template <class Result, class... Arguments, class Describe, class Slice>
-Result enqueue(Result (*call)(cl_command_queue, Arguments...), const char* operation, Describe describe,
-               Slice slice, cl_command_queue queue, std::type_identity_t<Arguments>... arguments) {
-  std::optional<Queue> traced = find_recording_queue(queue);
-  const std::tuple all{arguments...};
-  cl_event* const asked_for = std::get<cl_event*>(all);
-  if (!traced) return call(queue, arguments...);
-
-  traced->device->prepare();
-  Command command{.lane = std::move(traced->lane), .flow = next_flow(), .in_order = traced->in_order};
-  // Before the call, since the command itself may end the process.
-  traced->device->expect(command, true);
-  cl_event event = nullptr;
-  const Result result = slice(command.flow, [&] {
-    command.before = machine_now();
-    const Result returned = call(queue, substitute(arguments, &event)...);
-    command.after = machine_now();
-    return returned;
-  });
-  if (event == nullptr) {
-    traced->device->expect(command, false);
-    return result;
-  }
-  if (asked_for != nullptr) {
-    driver->clRetainEvent(event);
-    *asked_for = event;
-  }
-  command.event.reset(event);
-  // Only now are the arguments known to be valid.
-  command.work = describe(all);
-  traced->device->name(command, operation);
-  traced->device->track(std::move(command), std::exchange(has_waited, false));
-  return result;
-}
-
-// The numbers are positions among the arguments that follow the queue.
-constexpr auto kPlain = [](const auto&) { return Work{}; };
-
-template <size_t Size>
-constexpr auto kBytes = [](const auto& all) { return Work::bytes(std::get<Size>(all)); };
 
 size_t volume(const size_t* region) { return region[0] * region[1] * region[2]; }
 
@@ -106,20 +39,11 @@ cl_int with_marker(cl_command_queue queue, cl_event* event, Arguments... argumen
   if (status == CL_SUCCESS && event != nullptr) driver->clEnqueueMarker(queue, event);
   return status;
 }
+constexpr cl_event* kNoEvent = nullptr;
 constexpr auto kBarrier = &with_marker<&cl_icd_dispatch::clEnqueueBarrier>;
 constexpr auto kWait = &with_marker<&cl_icd_dispatch::clEnqueueWaitForEvents, cl_uint, const cl_event*>;
 
 }  // namespace
-
-// Macros, because each call needs a call site of its own with a literal name.
-#define ENQUEUE(Name, call, describe, ...)                          \
-  enqueue(                                                          \
-      call, #Name, describe,                                        \
-      [](uint64_t flow, auto run) {                                 \
-        HVT_SCOPE("opencl", "clEnqueue" #Name, "flow", Flow{flow}); \
-        return run();                                               \
-      },                                                            \
-      __VA_ARGS__)
 
 #define HOOK_ENQUEUE(Name, ...)                                                        \
   layer.clEnqueue##Name = [](cl_command_queue queue, auto... arguments) {              \
@@ -164,6 +88,9 @@ void hook_calls(cl_icd_dispatch& layer) {
   HOOK_ENQUEUE(SVMFree, kPlain);
   HOOK_ENQUEUE(SVMMigrateMem, kPlain);
 
+  HOOK_ENQUEUE(AcquireGLObjects, kPlain);
+  HOOK_ENQUEUE(ReleaseGLObjects, kPlain);
+
   HOOK_ENQUEUE(MarkerWithWaitList, kPlain);
   HOOK_ENQUEUE(BarrierWithWaitList, kPlain);
 
@@ -173,10 +100,10 @@ void hook_calls(cl_icd_dispatch& layer) {
                             : ENQUEUE(Marker, driver->clEnqueueMarker, kPlain, queue, event);
   };
   layer.clEnqueueBarrier = [](cl_command_queue queue) {
-    return ENQUEUE(Barrier, kBarrier, kPlain, queue, nullptr);
+    return ENQUEUE(Barrier, kBarrier, kPlain, queue, kNoEvent);
   };
   layer.clEnqueueWaitForEvents = [](cl_command_queue queue, cl_uint count, const cl_event* events) {
-    return ENQUEUE(WaitForEvents, kWait, kPlain, queue, nullptr, count, events);
+    return ENQUEUE(WaitForEvents, kWait, kPlain, queue, kNoEvent, count, events);
   };
 
   HOOK_SLICE(clBuildProgram, false);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver.hpp"
+#include "opencl/driver.hpp"
 
 namespace hvtrace::opencl {
 

@@ -1,4 +1,4 @@
-#include "command.hpp"
+#include "opencl/command.hpp"
 
 namespace hvtrace::opencl {
 
@@ -21,6 +21,7 @@ bool Command::poll() {
     }
   }
   seen_over = machine_now();
+  last_query_took = seen_over - asked;
   event.reset();
   return true;
 }

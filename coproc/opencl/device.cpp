@@ -1,4 +1,4 @@
-#include "device.hpp"
+#include "opencl/device.hpp"
 
 #include <algorithm>
 #include <hvtrace/trace.hpp>
@@ -9,6 +9,7 @@ namespace hvtrace::opencl {
 namespace {
 
 using namespace std::chrono_literals;
+using coproc::DeviceTime;
 
 // Some drivers slow down with every live event, so a program's own thread collects when this many have
 // arrived.
@@ -21,47 +22,36 @@ constexpr MachineTime kProbePatience = 2ms;
 constexpr size_t kProbesAfterPause = 2;
 constexpr MachineTime kPause = 50ms;
 constexpr MachineTime kLockPatience = 200ms;
+// For the helper thread, in each round and in the last.
+constexpr MachineTime kHelperPatience = 20ms;
+constexpr MachineTime kLastPatience = 500ms;
+// A query that takes this long, about a command that ran for at least half as long, has waited for it.
+constexpr MachineTime kBlockedQuery = 50ms;
 
-std::vector<hvt_field> fields_of(Work::Kind kind) {
-  std::vector<hvt_field> fields{
-      {"flow", HVT_TYPE_FLOW}, {"queued", HVT_TYPE_TIME}, {"submitted", HVT_TYPE_TIME}};
-  if (kind == Work::Kind::kBytes) fields.push_back({"bytes", HVT_TYPE_UINT});
-  if (kind == Work::Kind::kKernel) {
-    for (const char* size : {"global_x", "global_y", "global_z", "local_x", "local_y", "local_z"}) {
-      fields.push_back({size, HVT_TYPE_UINT});
-    }
-  }
-  return fields;
+const coproc::Shape& shape_of(Work::Kind kind) {
+  const auto with = [](std::initializer_list<const char*> numbers) {
+    coproc::Shape shape{"opencl",
+                        HVT_KIND_SPAN,
+                        {{"flow", HVT_TYPE_FLOW}, {"queued", HVT_TYPE_TIME}, {"submitted", HVT_TYPE_TIME}}};
+    for (const char* number : numbers) shape.fields.push_back({number, HVT_TYPE_UINT});
+    return shape;
+  };
+  static const auto* const shapes = new std::array{
+      with({}), with({"bytes"}), with({"global_x", "global_y", "global_z", "local_x", "local_y", "local_z"})};
+  return shapes->at(static_cast<size_t>(kind));
 }
 
 }  // namespace
 
-Device::Device(cl_device_id id) : id_(id) {
-  const std::string name = "OpenCL " + info<std::string>(driver->clGetDeviceInfo, id, CL_DEVICE_NAME);
-  hvt_source_desc desc{};
-  desc.size = sizeof desc;
-  desc.name = name.c_str();
-  desc.clock = HVT_CLOCK_OWN_ABSOLUTE;
-  desc.context = this;
-  desc.flush = [](hvt_source*, void* self) { static_cast<Device*>(self)->flush(); };
-  desc.disable = [](hvt_source*, void* self) { static_cast<Device*>(self)->abandon_pending(); };
-  // The first flush waits here for source_.
-  const std::lock_guard lock(collecting_);
-  source_ = hvt_source_register(&desc);
+Device::Device(cl_device_id id)
+    : id_(id),
+      helper_([this] { catch_up(); }),
+      source_(source_name(id), "opencl", {[this] { flush(); }, [this] { finish(); }}) {
+  coproc::Source::close_all_at_exit();
 }
 
-void Device::close() {
-  // Not unregistered, which would free it: other threads may be inside it while the process exits.
-  hvt_source_close(source_);
-}
-
-std::shared_ptr<Lane> Device::open_lane() {
-  const std::lock_guard lock(mutex_);
-  for (const std::shared_ptr<Lane>& lane : lanes_) {
-    if (lane.use_count() == 1) return lane;
-  }
-  const std::string name = "queue " + std::to_string(lanes_.size());
-  return lanes_.emplace_back(std::make_shared<Lane>(Lane{hvt_lane_open(source_, name.c_str())}));
+std::shared_ptr<coproc::Queue> Device::open_lane() {
+  return source_.open_queue([](size_t number) { return "queue " + std::to_string(number); });
 }
 
 void Device::add_queue(cl_context context) {
@@ -75,12 +65,14 @@ void Device::add_queue(cl_context context) {
 
 void Device::remove_queue(cl_context context) {
   // The layer's events would keep the queue and its context alive, and this may be the last chance to probe.
-  if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting && recording()) {
+  if (queries_block_) {
+    if (recording()) helper_.run(kHelperPatience);
+  } else if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting && recording()) {
     collect();
     std::unique_lock lock(mutex_);
     const bool last = contexts_.size() == 1 && contexts_[context].queues == 1;
     lock.unlock();
-    if (last && newest_end_ >= newest_sample_) sample_past_the_end();
+    if (last && source_.lacks_sample()) sample_past_the_end();
   }
   std::shared_ptr<_cl_command_queue> released_unlocked;
   const std::lock_guard lock(mutex_);
@@ -100,59 +92,46 @@ void Device::enqueue_probes(size_t count) {
     cl_event event = nullptr;
     const MachineTime before = machine_now();
     if (driver->clEnqueueMarker(queue.get(), &event) != CL_SUCCESS) break;
-    const MachineTime after = machine_now();
+    Command probe{{.before = before, .after = machine_now()}, OwnedEvent{event}};
+    probe.in_order = probe.is_marker = true;
     const std::lock_guard arriving(mutex_);
-    arrived_.push_back({.event = OwnedEvent{event}, .in_order = true, .before = before, .after = after});
+    arrived_.push_back(std::move(probe));
   }
   driver->clFlush(queue.get());
 }
 
-void Device::prepare() {
+Command Device::begin(std::shared_ptr<coproc::Queue> lane) {
   const MachineTime now = machine_now();
   if (now - last_enqueue_.exchange(now, std::memory_order_relaxed) > kPause)
     enqueue_probes(kProbesAfterPause);
+  return {source_.begin(std::move(lane), coproc::take_flows())};
 }
 
-void Device::expect(Command& command, bool expected) {
-  const uint32_t recording = recording_number_.load(std::memory_order_relaxed);
-  if (!command.lane || expected == (command.expected_in == recording)) return;
-  command.expected_in = expected ? recording : 0;
-  hvt_lane_expect(command.lane->handle, expected ? 1 : -1);
-}
-
-// One whose event could not be defined stays expected, and so is counted as lost.
-void Device::expect_if_enabled(Command& command) {
-  if (command.span != nullptr) expect(command, hvt_event_enabled(command.span) != 0);
-}
-
-void Device::name(Command& command, const char* operation) {
-  std::pair<std::string, Work::Kind> key{{}, command.work.kind};
-  if (command.work.kernel != nullptr) {
-    key.first = info<std::string>(driver->clGetKernelInfo, command.work.kernel, CL_KERNEL_FUNCTION_NAME)
-                    .substr(0, 256);
-  }
-  if (key.first.empty()) key.first = operation;
-  const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = spans_.try_emplace(std::move(key));
-  command.name = entry->first.first.c_str();
-  if (is_new) {
-    const std::vector<hvt_field> fields = fields_of(command.work.kind);
-    const hvt_event_desc desc{sizeof desc,   "opencl",      command.name,
-                              HVT_KIND_SPAN, fields.data(), fields.size()};
-    entry->second = hvt_event_define(source_, &desc);
-  }
-  command.span = entry->second;
-  expect_if_enabled(command);
+void Device::name(Command& command, std::string_view operation) {
+  const std::string kernel =
+      command.work.kernel != nullptr
+          ? info<std::string>(driver->clGetKernelInfo, command.work.kernel, CL_KERNEL_FUNCTION_NAME)
+          : "";
+  command.is_marker =
+      operation.starts_with("Marker") || operation.starts_with("Barrier") || operation == "WaitForEvents";
+  source_.name(command, source_.event(shape_of(command.work.kind), kernel.empty() ? operation : kernel));
 }
 
 // After a wait it collects at once. The driver's events are then still in the cache, and go back to its
 // allocator one by one as they would without the layer; and this thread would mostly be idle, waiting for the
 // command that it has just enqueued.
 void Device::track(Command command, bool after_wait) {
+  // A driver may have put off registering its exit handlers until now.
+  std::call_once(first_command_, coproc::Source::close_all_at_exit);
   std::unique_lock lock(mutex_);
   arrived_.push_back(std::move(command));
-  const bool many = arrived_.size() >= kCollectAfter;
+  const size_t arrived = arrived_.size();
   lock.unlock();
+  if (queries_block_) {
+    if (arrived % kCollectAfter == 0) helper_.run(0ns);
+    return;
+  }
+  const bool many = arrived >= kCollectAfter;
   if (!many && !(after_wait && unfinished_.load(std::memory_order_relaxed) < kFewUnfinished)) return;
   if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting) {
     collect();
@@ -176,7 +155,7 @@ cl_uint Device::references_to(cl_event event) {
     return std::any_of(commands.begin(), commands.end(),
                        [event](const Command& command) { return command.event.get() == event; });
   };
-  const std::unique_lock collecting(collecting_, kLockPatience);
+  const std::unique_lock collecting(collecting_, queries_block_ ? kProbePatience : kLockPatience);
   const auto count = info<cl_uint>(driver->clGetEventInfo, event, CL_EVENT_REFERENCE_COUNT);
   const auto lane_holds = [&](const auto& lane) { return holds(lane.second); };
   if (collecting && std::any_of(pending_.begin(), pending_.end(), lane_holds)) return count - 1;
@@ -188,93 +167,84 @@ cl_uint Device::references_to(cl_event event) {
 bool Device::accept(Command& command) {
   const auto& times = command.profile.times;
   if (command.status < CL_COMPLETE) {
-    if (command.lane) {
-      HVT_INSTANT("opencl", "failed", "command", command.name, "status", command.status, "flow",
-                  Flow{command.flow});
-    }
+    if (!command.queue) return false;
+    source_.withdraw(command);
+    HVT_INSTANT("opencl", "failed", "command", command.span->name, "status", command.status, "flow",
+                Flow{command.flow});
     return false;
   }
   if (const char* problem = checker_.check(command)) {
-    if (command.lane) {
-      HVT_INSTANT("opencl", "impossible_times", "command", command.name, "problem", problem, "flow",
-                  Flow{command.flow}, "queued", times[0], "submitted", times[1], "started", times[2], "ended",
-                  times[3]);
-    }
+    if (command.queue) source_.report_impossible(command, problem, times);
     return false;
   }
-  hvt_source_clock_sample(source_, command.before.count(), times[Profile::kQueued], command.after.count());
-  newest_sample_ = std::max(newest_sample_, times[Profile::kQueued]);
-  if (command.lane && times[Profile::kEnded] >= newest_end_) {
-    newest_end_ = times[Profile::kEnded];
-    newest_end_seen_ = command.seen_over;
-  }
-  return command.lane != nullptr;
+  // QUEUED may have been moved back by the slack, to an early start.
+  const bool moved = times[Profile::kQueued] == times[Profile::kStarted];
+  source_.sample(command.before - quirks_.queued_slack * (moved ? 2 : 1), DeviceTime{times[Profile::kQueued]},
+                 command.after + quirks_.queued_slack);
+  const MachineTime ran{static_cast<int64_t>(times[Profile::kEnded] - times[Profile::kStarted])};
+  if (command.last_query_took > kBlockedQuery && ran > command.last_query_took / 2) queries_block_ = true;
+  return command.queue != nullptr;
 }
 
-void Device::write(Command& command) {
-  expect_if_enabled(command);
-  const auto& times = command.profile.times;
-  std::array<hvt_value, 9> values{hvt_uint(command.flow), hvt_uint(times[Profile::kQueued]),
-                                  hvt_uint(times[Profile::kSubmitted])};
-  std::transform(command.work.numbers.begin(), command.work.numbers.end(), values.begin() + 3, hvt_uint);
-  const uint64_t start = times[Profile::kStarted];
-  const bool deferred = command.before < promised_ || start < command.lane->last_start;
-  if (!deferred) command.lane->last_start = start;
-  hvt_write_span(command.lane->handle, command.span, start, times[Profile::kEnded], values.data(),
-                 deferred ? HVT_DEFERRED : 0);
+void Device::write_finished() {
+  const auto start_of = [](const Command& command) { return command.profile.times[Profile::kStarted]; };
+  if (!std::ranges::is_sorted(finished_, {}, start_of)) std::ranges::stable_sort(finished_, {}, start_of);
+  for (Command& command : finished_) {
+    const auto& times = command.profile.times;
+    std::array<hvt_value, 9> values{hvt_uint(command.flow), hvt_uint(times[Profile::kQueued]),
+                                    hvt_uint(times[Profile::kSubmitted])};
+    std::ranges::transform(command.work.numbers, values.begin() + 3, hvt_uint);
+    source_.write(command, DeviceTime{start_of(command)}, DeviceTime{times[Profile::kEnded]},
+                  std::span(values).first(shape_of(command.work.kind).fields.size()));
+  }
+  finished_.clear();
+}
+
+bool Device::take_if_over(Command& command) {
+  // The next query may take as long as its command.
+  if (queries_block_) write_finished();
+  if (!command.poll()) return false;
+  if (accept(command)) finished_.push_back(std::move(command));
+  return true;
+}
+
+void Device::collect_from(std::deque<Command>& commands) {
+  // Behind an unfinished command of an in-order queue, nothing has started.
+  while (!commands.empty()) {
+    const MachineTime blocked_until = commands.front().not_yet[Profile::kEnded];
+    const bool in_order = commands.front().in_order;
+    if (!take_if_over(commands.front())) break;
+    commands.pop_front();
+    if (!in_order || commands.empty()) continue;
+    for (const Profile::Stage stage : {Profile::kStarted, Profile::kEnded}) {
+      commands.front().not_yet[stage] = std::max(commands.front().not_yet[stage], blocked_until);
+    }
+  }
+  if (commands.empty() || commands.front().in_order) return;
+  for (size_t left = commands.size(); left > 0; --left) {
+    if (!take_if_over(commands.front())) commands.push_back(std::move(commands.front()));
+    commands.pop_front();
+  }
 }
 
 // Under collecting_.
 void Device::collect() {
   std::unique_lock lock(mutex_);
   for (std::vector<Command>* commands : {&set_aside_, &arrived_}) {
-    for (Command& command : *commands) pending_[command.lane.get()].push_back(std::move(command));
+    for (Command& command : *commands) pending_[command.queue.get()].push_back(std::move(command));
     commands->clear();
   }
   lock.unlock();
 
-  const auto take_if_over = [this](Command& command) {
-    if (!command.poll()) return false;
-    if (accept(command)) {
-      finished_.push_back(std::move(command));
-    } else {
-      expect(command, false);
-    }
-    return true;
-  };
-  for (auto& [lane, commands] : pending_) {
-    // Behind an unfinished command of an in-order queue, nothing has started.
-    while (!commands.empty()) {
-      const MachineTime blocked_until = commands.front().not_yet[Profile::kEnded];
-      const bool in_order = commands.front().in_order;
-      if (!take_if_over(commands.front())) break;
-      commands.pop_front();
-      if (!in_order || commands.empty()) continue;
-      for (const Profile::Stage stage : {Profile::kStarted, Profile::kEnded}) {
-        commands.front().not_yet[stage] = std::max(commands.front().not_yet[stage], blocked_until);
-      }
-    }
-    if (commands.empty() || commands.front().in_order) continue;
-    for (size_t left = commands.size(); left > 0; --left) {
-      if (!take_if_over(commands.front())) commands.push_back(std::move(commands.front()));
-      commands.pop_front();
-    }
-  }
-
   size_t unfinished = 0;
-  for (const auto& [lane, commands] : pending_) unfinished += commands.size();
+  for (auto& [lane, commands] : pending_) {
+    collect_from(commands);
+    unfinished += commands.size();
+  }
   unfinished_.store(unfinished, std::memory_order_relaxed);
-
-  const auto by_start = [](const Command& a, const Command& b) {
-    return a.profile.times[Profile::kStarted] < b.profile.times[Profile::kStarted];
-  };
-  if (!std::is_sorted(finished_.begin(), finished_.end(), by_start))
-    std::stable_sort(finished_.begin(), finished_.end(), by_start);
-  for (Command& command : finished_) write(command);
-  finished_.clear();
+  write_finished();
 }
 
-// A span is converted once the clock has a sample after its end, and the program may never enqueue again.
 // Under collecting_.
 void Device::sample_past_the_end() {
   const std::deque<Command>& probes = pending_[nullptr];
@@ -284,37 +254,40 @@ void Device::sample_past_the_end() {
   for (collect(); !probes.empty() && machine_now() < deadline; collect()) std::this_thread::sleep_for(50us);
 }
 
-void Device::flush() {
+void Device::catch_up() {
   const std::lock_guard lock(collecting_);
-  const MachineTime now = machine_now();
+  // The helper may come to this after the process has begun to exit.
+  if (!recording()) return;
   collect();
   // Also while work runs, so that its start has samples near it however long it takes.
   const auto busy = [](const auto& lane) { return !lane.second.empty(); };
-  const auto unsampled = [this] { return newest_end_ >= newest_sample_ && newest_end_ != 0; };
-  if (unsampled() || std::any_of(pending_.begin(), pending_.end(), busy)) sample_past_the_end();
-  if (unsampled()) {
-    newest_sample_ = newest_end_ + 1;
-    hvt_source_clock_sample(source_, HVT_UNKNOWN_TIME, newest_sample_, newest_end_seen_.count());
-  }
-  // What was enqueued since the last flush gets until the next one. After that it is deferred.
-  promised_ = std::exchange(previous_flush_, now);
-  hvt_source_watermark_at(source_, promised_.count());
+  if (recording() && (source_.lacks_sample() || std::any_of(pending_.begin(), pending_.end(), busy)))
+    sample_past_the_end();
 }
 
-void Device::abandon_pending() {
-  const std::lock_guard lock(collecting_);
-  collect();
+void Device::flush() {
+  if (queries_block_) {
+    helper_.run(kHelperPatience);
+  } else {
+    catch_up();
+  }
+}
+
+// What the helper is stuck with stays expected, and so is counted as lost too.
+void Device::finish() {
+  std::unique_lock lock(collecting_, std::defer_lock);
+  if (queries_block_) {
+    if (!helper_.run(kLastPatience) || !lock.try_lock_for(kHelperPatience)) return;
+  } else {
+    lock.lock();
+    collect();
+  }
   for (auto& [lane, commands] : pending_) {
     if (lane == nullptr || commands.empty()) continue;
-    const auto wanted = [](const Command& command) { return hvt_event_enabled(command.span) != 0; };
-    for (Command& command : commands) expect_if_enabled(command);
-    hvt_lane_lost(lane->handle,
-                  static_cast<uint64_t>(std::count_if(commands.begin(), commands.end(), wanted)));
-    HVT_INSTANT("opencl", "unfinished", "command", commands.front().name, "count", commands.size(), "flow",
-                Flow{commands.front().flow});
+    for (Command& command : commands) source_.lose(command);
+    source_.report_unfinished(commands.front(), commands.size());
   }
   pending_.clear();
-  ++recording_number_;
 }
 
 }  // namespace hvtrace::opencl

@@ -36,4 +36,8 @@ Value info(Query query, Object object, cl_uint what) {
   return value;
 }
 
+inline cl_platform_id platform_of(cl_device_id device) {
+  return info<cl_platform_id>(driver->clGetDeviceInfo, device, CL_DEVICE_PLATFORM);
+}
+
 }  // namespace hvtrace::opencl

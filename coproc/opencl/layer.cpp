@@ -2,8 +2,9 @@
 #include <cstring>
 #include <string_view>
 
-#include "calls.hpp"
-#include "queues.hpp"
+#include "opencl/calls.hpp"
+#include "opencl/extensions.hpp"
+#include "opencl/queues.hpp"
 
 namespace hvtrace::opencl {
 namespace {
@@ -23,6 +24,7 @@ cl_int initialize(cl_uint entries, const cl_icd_dispatch* below, cl_uint* entrie
   layer = copy_of_below;
   hook_queues(layer);
   hook_calls(layer);
+  hook_extensions(layer);
   *layer_out = &layer;
   return CL_SUCCESS;
 }
@@ -47,10 +49,8 @@ HVT_API cl_int clGetLayerInfo(cl_layer_info what, size_t size, void* value, size
   return CL_SUCCESS;
 }
 
-// A loader that uses this one never calls clDeinitLayer.
 HVT_API cl_int clInitLayer(cl_uint entries, const cl_icd_dispatch* below, cl_uint* entries_out,
                            const cl_icd_dispatch** layer_out) {
-  close_devices_at_exit(true);
   return initialize(entries, below, entries_out, layer_out);
 }
 
@@ -59,8 +59,9 @@ HVT_API cl_int clInitLayerWithProperties(cl_uint entries, const cl_icd_dispatch*
   return initialize(entries, below, entries_out, layer_out);
 }
 
+// At exit a loader may call this after the drivers' own handlers. The devices have been closed before those.
 HVT_API cl_int clDeinitLayer() {
-  close_devices();
+  hvtrace::coproc::Source::close_all();
   return CL_SUCCESS;
 }
 }

@@ -1,4 +1,4 @@
-#include "profile.hpp"
+#include "opencl/profile.hpp"
 
 #include <algorithm>
 
@@ -6,13 +6,34 @@ namespace hvtrace::opencl {
 namespace {
 
 using namespace std::chrono_literals;
+using coproc::at_most;
 
 // How long a command's status may lag behind the device.
 constexpr MachineTime kStatusLag = 1s;
 
-// The most device time that can pass in `elapsed`: generous drift, and a coarse counter.
-uint64_t at_most(MachineTime elapsed) {
-  return static_cast<uint64_t>((elapsed + elapsed / 100 + 1ms).count());
+// Intel and ROCm take the stages from different clocks, and have had a start 337 µs before its submission.
+constexpr uint64_t kMostDisorder = 1'000'000;
+
+bool is_shortly_before(uint64_t time, uint64_t later) { return time < later && later - time <= kMostDisorder; }
+
+// Puts the stages in order where the start and the end are still of use. `slack` is that of QUEUED.
+void mend_order(const Command& command, uint64_t slack, std::array<uint64_t, Profile::kStages>& times) {
+  auto& [queued, submitted, started, ended] = times;
+  if (ended < started) return;
+  // A marker can have the times of the command before it, however long ago that was. With no work left to wait
+  // for, it is over when it is submitted. On a short counter, a step back of half a period or more is a wrap.
+  const bool wraps = submitted < ProfileChecker::kLongWrap && submitted - started >= ProfileChecker::kWrap / 2;
+  if (command.is_marker && started < submitted && !wraps) {
+    started = submitted;
+    ended = std::max(ended, started);
+  }
+  // No command starts before its enqueue call.
+  if (is_shortly_before(started, queued)) {
+    started = queued = std::max(started, queued - std::min(queued, slack));
+    ended = std::max(ended, started);
+  }
+  if (is_shortly_before(started, submitted)) submitted = started;
+  if (is_shortly_before(submitted, queued)) submitted = queued;
 }
 
 }  // namespace
@@ -30,10 +51,11 @@ uint64_t ProfileChecker::wraps_before(uint64_t queued, const Command& command) c
 }
 
 const char* ProfileChecker::check(Command& command) {
-  const std::array raw = command.profile.times;
+  std::array raw = command.profile.times;
   if (std::find(raw.begin(), raw.end(), Profile::kUnwritten) != raw.end()) return "the driver gave no time";
   if (*std::max_element(raw.begin(), raw.end()) < Profile::kStages)
     return "the driver gave placeholder times";
+  mend_order(command, static_cast<uint64_t>(queued_slack_.count()), raw);
 
   constexpr std::array kBackwards{"", "submitted before queued", "started before submitted",
                                   "ended before started"};

@@ -1,9 +1,6 @@
-#include "queues.hpp"
-
-#include <unistd.h>
+#include "opencl/queues.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <unordered_map>
 
 namespace hvtrace::opencl {
@@ -27,8 +24,6 @@ struct Table {
   std::unordered_map<cl_command_queue, Entry> queues;
   std::mutex devices_mutex;
   std::map<cl_device_id, Device*> devices;
-  pid_t owner = 0;
-  bool close_at_exit = false;
 };
 
 Table& table() {
@@ -39,12 +34,7 @@ Table& table() {
 Device& device_of(cl_device_id id) {
   const std::lock_guard lock(table().devices_mutex);
   Device*& device = table().devices[id];
-  if (device == nullptr) {
-    device = new Device(id);
-    table().owner = ::getpid();
-    // Only now: handlers run in reverse, and the driver has registered its own by this time.
-    if (table().close_at_exit) std::atexit(close_devices);
-  }
+  if (device == nullptr) device = new Device(id);
   return *device;
 }
 
@@ -83,26 +73,6 @@ cl_command_queue create_queue(cl_context context, cl_device_id id, cl_command_qu
   return create_traced(context, id, bits, std::nullopt, [&](bool profiling) {
     return driver->clCreateCommandQueue(context, id, bits | (profiling ? CL_QUEUE_PROFILING_ENABLE : 0),
                                         error);
-  });
-}
-
-cl_command_queue create_queue_with_properties(cl_context context, cl_device_id id,
-                                              const cl_queue_properties* given, cl_int* error) {
-  Properties asked;
-  Properties changed;
-  cl_command_queue_properties bits = 0;
-  for (const cl_queue_properties* pair = given; pair != nullptr && pair[0] != 0; pair += 2) {
-    asked.insert(asked.end(), pair, pair + 2);
-    if (pair[0] == CL_QUEUE_PROPERTIES) {
-      bits = pair[1];
-    } else {
-      changed.insert(changed.end(), pair, pair + 2);
-    }
-  }
-  if (given != nullptr) asked.push_back(0);
-  changed.insert(changed.end(), {CL_QUEUE_PROPERTIES, bits | CL_QUEUE_PROFILING_ENABLE, 0});
-  return create_traced(context, id, bits, asked, [&](bool profiling) {
-    return driver->clCreateCommandQueueWithProperties(context, id, profiling ? changed.data() : given, error);
   });
 }
 
@@ -179,23 +149,36 @@ std::optional<Queue> find_recording_queue(cl_command_queue queue) {
   return found;
 }
 
+cl_command_queue create_queue_with_properties(CreateQueue create, cl_context context, cl_device_id id,
+                                              const cl_queue_properties* given, cl_int* error) {
+  Properties asked;
+  Properties changed;
+  cl_command_queue_properties bits = 0;
+  for (const cl_queue_properties* pair = given; pair != nullptr && pair[0] != 0; pair += 2) {
+    asked.insert(asked.end(), pair, pair + 2);
+    if (pair[0] == CL_QUEUE_PROPERTIES) {
+      bits = pair[1];
+    } else {
+      changed.insert(changed.end(), pair, pair + 2);
+    }
+  }
+  if (given != nullptr) asked.push_back(0);
+  changed.insert(changed.end(), {CL_QUEUE_PROPERTIES, bits | CL_QUEUE_PROFILING_ENABLE, 0});
+  return create_traced(context, id, bits, asked, [&](bool profiling) {
+    return create(context, id, profiling ? changed.data() : given, error);
+  });
+}
+
 void hook_queues(cl_icd_dispatch& layer) {
   layer.clCreateCommandQueue = create_queue;
-  layer.clCreateCommandQueueWithProperties = create_queue_with_properties;
+  layer.clCreateCommandQueueWithProperties = [](auto... arguments) {
+    return create_queue_with_properties(driver->clCreateCommandQueueWithProperties, arguments...);
+  };
   layer.clRetainCommandQueue = retain_queue;
   layer.clReleaseCommandQueue = release_queue;
   layer.clGetCommandQueueInfo = get_queue_info;
   layer.clGetEventProfilingInfo = get_profiling_info;
   layer.clGetEventInfo = get_event_info;
-}
-
-void close_devices_at_exit(bool at_exit) { table().close_at_exit = at_exit; }
-
-void close_devices() {
-  // A forked child has copies of the devices, but not their threads.
-  if (table().owner != ::getpid()) return;
-  const std::lock_guard lock(table().devices_mutex);
-  for (const auto& [id, device] : table().devices) device->close();
 }
 
 }  // namespace hvtrace::opencl

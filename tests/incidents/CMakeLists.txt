@@ -5,10 +5,8 @@ target_compile_options(incident-actor PRIVATE -O1 -fno-omit-frame-pointer)
 target_link_options(incident-actor PRIVATE -static -pthread)
 add_executable(incident-renderer renderer.cpp)
 target_compile_options(incident-renderer PRIVATE -O0)
-target_compile_definitions(incident-renderer PRIVATE
-  CL_HPP_CL_1_2_DEFAULT_BUILD CL_HPP_ENABLE_EXCEPTIONS CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
 target_include_directories(incident-renderer PRIVATE ..)
-target_link_libraries(incident-renderer PRIVATE OpenCL::OpenCL hvtrace_base)
+target_link_libraries(incident-renderer PRIVATE opencl_cpp hvtrace_base)
 
 hvtrace_library(test_trials suite.cpp trial.cpp USES test_guests PRIVATELY nlohmann_json::nlohmann_json)
 target_compile_definitions(test_trials PRIVATE HVTRACE_INCIDENT_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/guest")

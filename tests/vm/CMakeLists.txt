@@ -3,8 +3,7 @@ target_link_libraries(traced-app-static PRIVATE hvtrace::sdk_static)
 target_link_options(traced-app-static PRIVATE -static)
 
 add_executable(opencl-copies ../programs/opencl_copies.cpp)
-target_compile_definitions(opencl-copies PRIVATE CL_HPP_TARGET_OPENCL_VERSION=120 CL_HPP_MINIMUM_OPENCL_VERSION=120)
-target_link_libraries(opencl-copies PRIVATE OpenCL::OpenCL)
+target_link_libraries(opencl-copies PRIVATE opencl_cpp)
 
 hvtrace_library(test_guests guests.cpp libvirt_daemon.cpp USES test_support hvtrace_demo)
 target_compile_definitions(test_guests PRIVATE HVTRACE_GUEST_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/guest")

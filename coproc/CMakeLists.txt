@@ -58,6 +58,7 @@ target_link_options(demo-client PRIVATE -static)
 
 add_executable(demo-audio demo/audio.cpp)
 target_link_libraries(demo-audio PRIVATE hvtrace::sdk)
+add_subdirectory(check)
 add_subdirectory(firmware)
 
 # Of core it takes only the text-log parser, with the plumbing under it, and the command line.

@@ -8,9 +8,9 @@
 #include "base/child.hpp"
 #include "base/command_line.hpp"
 #include "base/descriptor_limit.hpp"
+#include "base/device_layers.hpp"
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "base/installation.hpp"
 #include "base/machine_clock.hpp"
 #include "boot.hpp"
 #include "install.hpp"
@@ -44,7 +44,7 @@ struct Arguments {
   bool install = false;
   std::string root;
   bool temporary = false;
-  bool opencl = false;
+  DeviceLayers layers;
   std::vector<std::string> command;
 };
 
@@ -83,7 +83,7 @@ int serve(const Arguments& arguments) {
 int run_command(const Arguments& arguments) {
   if (arguments.command.empty()) throw UsageError("there is no command; give one after --");
   ChildOptions options{.command = arguments.command, .helper = false};
-  if (arguments.opencl) options.environment = {opencl_layer_setting()};
+  options.environment = arguments.layers.environment();
   Child child(options);
   // The terminal sends these to the command as well.
   std::signal(SIGINT, SIG_IGN);
@@ -105,10 +105,12 @@ int main(int argc, char** argv) {
   using namespace hvtrace;
   CommandLine line("hvtrace-agent", "Lets hvtrace on the host record this guest.");
   agent::Arguments arguments;
-  line.root()
-      .subcommand("run", "Run the command after --, for the agent that serves this guest to record")
-      .example("hvtrace-agent run --opencl -- clpeak")
-      .flag("--opencl", arguments.opencl, "Trace its OpenCL calls and devices")
+  Command run = line.root().subcommand(
+      "run", "Run the command after --, for the agent that serves this guest to record");
+  arguments.layers.add_options(run);
+  run.example("hvtrace-agent run --opencl -- clpeak")
+      .example("hvtrace-agent run --gpu -- python3 train.py")
+      .flag("--gpu", arguments.layers.all_installed, "Each of those three whose layer is installed")
       .trailing(arguments.command)
       .run([&] { return agent::run_command(arguments); });
   line.root()

@@ -50,7 +50,7 @@ debian_package(hvtrace admin "The hvtrace command, its service, the DSP reader a
 debian_package(hvtrace-agent admin "The static agent, which lets hvtrace on the host record this guest."
   SUGGESTS libhvtrace1
   SERVICE "[ ! -d /run/udev ] || { udevadm control --reload && udevadm trigger -c add -s virtio-ports; } || true")
-debian_package(libhvtrace1 libs "The SDK that traced programs load, the trace reader and the OpenCL layer."
+debian_package(libhvtrace1 libs "The SDK that traced programs load, the trace reader and the GPU layers."
   CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/shlibs)
 debian_package(libhvtrace-dev libdevel "Headers, CMake and pkg-config files for the SDK and the trace reader."
   DEPENDS "libhvtrace1 ${same}")

@@ -72,6 +72,7 @@ hvtrace_test(stream-tests unit/stream_test.cpp unit/window_test.cpp USES hvtrace
 
 add_subdirectory(vm)
 add_subdirectory(devices)
+add_subdirectory(gpu)
 add_subdirectory(files)
 add_subdirectory(why)
 add_subdirectory(demo)

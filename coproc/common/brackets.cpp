@@ -52,8 +52,8 @@ std::vector<ClockSample> Brackets::take_samples() {
 
   std::vector<ClockSample> samples;
   for (auto first = points_.begin(); first != points_.end();) {
-    const auto last = std::find_if(first, points_.end(),
-                                   [&](const Point& point) { return point.time >= first->time + kSampleEvery; });
+    const auto last = std::find_if(
+        first, points_.end(), [&](const Point& point) { return point.time >= first->time + kSampleEvery; });
     samples.push_back(sample_at(*first));
     if (last - first > 1) samples.push_back(sample_at(last[-1]));
     first = last;

@@ -15,15 +15,15 @@ struct ClockSample {
   MachineTime after;
 };
 
-// One command says little: on a busy queue it starts long after its submission, and it may be seen late. But the
-// clock gains only so much, so what a quick start shows also holds later, and what a quick sight shows also held
-// earlier. One thread at a time.
+// One command says little: on a busy queue it starts long after its submission, and it may be seen late. But
+// the clock gains only so much, so what a quick start shows also holds later, and what a quick sight shows
+// also held earlier. One thread at a time.
 class Brackets {
  public:
   enum class Guess : uint8_t {
     kMiddle,
-    // The driver has already put its times on the machine's clock, with no stated error. They stay as they are
-    // wherever the brackets allow that.
+    // The driver has already put its times on the machine's clock, with no stated error. They stay as they
+    // are wherever the brackets allow that.
     kAsGiven,
   };
 

@@ -19,9 +19,11 @@ std::string shortened(std::string_view name) {
   return std::string(name.substr(0, size)) + hash.data();
 }
 
-NamedEvent defined(hvt_source* source, const Shape& shape, std::string name, std::span<const hvt_field> fields) {
+NamedEvent defined(hvt_source* source, const Shape& shape, std::string name,
+                   std::span<const hvt_field> fields) {
   NamedEvent named{std::move(name)};
-  hvt_event_desc desc{sizeof desc, shape.category, named.name.c_str(), shape.kind, fields.data(), fields.size()};
+  hvt_event_desc desc{sizeof desc, shape.category, named.name.c_str(),
+                      shape.kind,  fields.data(),  fields.size()};
   named.event = hvt_event_define(source, &desc);
   if (shape.kind == HVT_KIND_BEGIN) {
     desc = {sizeof desc, shape.category, named.name.c_str(), HVT_KIND_END, nullptr, 0};

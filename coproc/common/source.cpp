@@ -75,7 +75,8 @@ std::shared_ptr<Queue> Source::open_queue(const std::function<std::string(size_t
 
 // Each recording expects nothing at first, so a command of an earlier one has nothing to take back.
 void Source::expect(Command& command, bool expected) {
-  if (command.recording != recording_number()) command.expected = false;
+  if (command.recording != recording_number())
+    command.expected = false;
   else if (expected != std::exchange(command.expected, expected))
     hvt_lane_expect(command.queue->lane, expected ? 1 : -1);
 }
@@ -114,7 +115,8 @@ void Source::write(Command& command, DeviceTime start, DeviceTime end, std::span
                  command.span->values(values).data(), deferred ? HVT_DEFERRED : 0);
 }
 
-void Source::write_instant(const char* name, std::span<const hvt_field> fields, const hvt_value* values) const {
+void Source::write_instant(const char* name, std::span<const hvt_field> fields,
+                           const hvt_value* values) const {
   const hvt_event_desc desc{sizeof desc, category_, name, HVT_KIND_INSTANT, fields.data(), fields.size()};
   hvt_thread_write(hvt_event_define(hvt_process(), &desc), values);
 }
@@ -125,13 +127,9 @@ void Source::report_impossible(Command& command, const char* problem, const RawT
                                    {"flow", HVT_TYPE_FLOW},      {"queued", HVT_TYPE_UINT},
                                    {"submitted", HVT_TYPE_UINT}, {"started", HVT_TYPE_UINT},
                                    {"ended", HVT_TYPE_UINT}};
-  const hvt_value values[] = {hvt_string(name_of(command)),
-                              hvt_string(problem),
-                              hvt_uint(command.flow),
-                              hvt_uint(times[0]),
-                              hvt_uint(times[1]),
-                              hvt_uint(times[2]),
-                              hvt_uint(times[3])};
+  const hvt_value values[] = {
+      hvt_string(name_of(command)), hvt_string(problem), hvt_uint(command.flow), hvt_uint(times[0]),
+      hvt_uint(times[1]),           hvt_uint(times[2]),  hvt_uint(times[3])};
   write_instant("impossible_times", kFields, values);
 }
 

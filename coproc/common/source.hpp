@@ -11,8 +11,8 @@ namespace hvtrace::coproc {
 // `ordinal` counts the earlier devices of the same name, so that equal ones stay apart.
 std::string distinct_name(const std::string& name, size_t ordinal);
 
-// Any thread may call it, under any lock: it calls neither a driver nor its owner while it holds its own. It is
-// never destroyed, since threads may submit while the process exits.
+// Any thread may call it, under any lock: it calls neither a driver nor its owner while it holds its own. It
+// is never destroyed, since threads may submit while the process exits.
 class Source {
  public:
   // Both run on the SDK's thread, and may do so before the constructor has returned.

@@ -5,8 +5,8 @@
 namespace hvtrace::cuda {
 namespace {
 
-// Each release renames its records as they grow, but what is read here has stayed in place from CUDA 11.8 to 13.
-// These are 11.8's, which the later headers still have.
+// Each release renames its records as they grow, but what is read here has stayed in place from CUDA 11.8
+// to 13. These are 11.8's, which the later headers still have.
 using KernelRecord = CUpti_ActivityKernel8;
 using CopyRecord = CUpti_ActivityMemcpy5;
 using PeerCopyRecord = CUpti_ActivityMemcpyPtoP4;
@@ -45,9 +45,10 @@ Work copy_of(const Record& record) {
   constexpr std::array kNames{"Memcpy",      "Memcpy HtoD", "Memcpy DtoH", "Memcpy HtoA",
                               "Memcpy AtoH", "Memcpy AtoA", "Memcpy AtoD", "Memcpy DtoA",
                               "Memcpy DtoD", "Memcpy HtoH", "Memcpy PtoP"};
-  Work work = work_of(record, Work::Kind::kCopyOrSet, kNames[record.copyKind < kNames.size() ? record.copyKind : 0]);
-  work.copies_to_host =
-      record.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH || record.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_ATOH;
+  Work work =
+      work_of(record, Work::Kind::kCopyOrSet, kNames[record.copyKind < kNames.size() ? record.copyKind : 0]);
+  work.copies_to_host = record.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_DTOH ||
+                        record.copyKind == CUPTI_ACTIVITY_MEMCPY_KIND_ATOH;
   work.numbers = {record.bytes};
   return work;
 }

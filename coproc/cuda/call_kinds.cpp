@@ -7,12 +7,31 @@ namespace hvtrace::cuda {
 namespace {
 
 // Without "cuda" or "cu" in front.
-constexpr std::string_view kTrivialCalls[] = {
-    "CtxGet",         "CtxPopCurrent",     "CtxPushCurrent",    "CtxSetCurrent",        "DeviceGet",
-    "DevicePrimaryCtxGetState", "DriverGetVersion", "FuncGet",  "GetDevice",            "GetDriverEntryPoint",
-    "GetError",       "GetExportTable",    "GetLastError",      "GetProcAddress",       "KernelGet",
-    "Occupancy",      "PeekAtLastError",   "PointerGet",        "PopCallConfiguration", "PushCallConfiguration",
-    "RuntimeGetVersion", "SetDevice",      "StreamGet",         "StreamIsCapturing",    "ThreadExchangeStreamCaptureMode"};
+constexpr std::string_view kTrivialCalls[] = {"CtxGet",
+                                              "CtxPopCurrent",
+                                              "CtxPushCurrent",
+                                              "CtxSetCurrent",
+                                              "DeviceGet",
+                                              "DevicePrimaryCtxGetState",
+                                              "DriverGetVersion",
+                                              "FuncGet",
+                                              "GetDevice",
+                                              "GetDriverEntryPoint",
+                                              "GetError",
+                                              "GetExportTable",
+                                              "GetLastError",
+                                              "GetProcAddress",
+                                              "KernelGet",
+                                              "Occupancy",
+                                              "PeekAtLastError",
+                                              "PointerGet",
+                                              "PopCallConfiguration",
+                                              "PushCallConfiguration",
+                                              "RuntimeGetVersion",
+                                              "SetDevice",
+                                              "StreamGet",
+                                              "StreamIsCapturing",
+                                              "ThreadExchangeStreamCaptureMode"};
 
 CallKind::Role role_of(std::string_view name) {
   using Role = CallKind::Role;
@@ -20,8 +39,10 @@ CallKind::Role role_of(std::string_view name) {
   name.remove_prefix(name.starts_with("cuda") ? 4 : name.starts_with("cu") ? 2 : 0);
   if (std::ranges::any_of(kTrivialCalls, [&](std::string_view start) { return name.starts_with(start); }))
     return Role::kTrivial;
-  if (name.starts_with("Launch")) return name.starts_with("LaunchHostFunc") ? Role::kPlain : Role::kLaunchesKernel;
-  if (name.starts_with("Memcpy")) return name.ends_with("Async") ? Role::kGivesOtherWork : Role::kCopiesAndWaits;
+  if (name.starts_with("Launch"))
+    return name.starts_with("LaunchHostFunc") ? Role::kPlain : Role::kLaunchesKernel;
+  if (name.starts_with("Memcpy"))
+    return name.ends_with("Async") ? Role::kGivesOtherWork : Role::kCopiesAndWaits;
   if (name.starts_with("Memset") || name == "GraphLaunch") return Role::kGivesOtherWork;
   if (name == "StreamSynchronize") return Role::kWaitsForStream;
   if (name == "DeviceSynchronize" || name == "CtxSynchronize" || name == "ThreadSynchronize")

@@ -1,4 +1,5 @@
-// What a call of CUDA's means, by its name. CUPTI's numbers for calls are left alone, since each release adds some.
+// What a call of CUDA's means, by its name. CUPTI's numbers for calls are left alone, since each release adds
+// some.
 #pragma once
 
 #include <cstdint>

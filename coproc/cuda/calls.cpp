@@ -30,7 +30,8 @@ struct Calls {
 
 std::atomic<Calls*> the_calls = nullptr;
 
-// A thread's call that gives work. The runtime's makes one of the driver's, which may have a number of its own.
+// A thread's call that gives work. The runtime's makes one of the driver's, which may have a number of its
+// own.
 struct OuterLaunch {
   CallId call{};
   uint32_t depth = 0;
@@ -106,7 +107,8 @@ void leave_launch(Calls& calls, const CUpti_CallbackData& call) {
 }
 
 // Returns the slice's device and stream, or -1 for each that is not known or not one.
-std::array<hvt_value, 2> enter_wait(const Cupti& cupti, const CallKind& kind, const CUpti_CallbackData& call) {
+std::array<hvt_value, 2> enter_wait(const Cupti& cupti, const CallKind& kind,
+                                    const CUpti_CallbackData& call) {
   OpenWait wait{.depth = open_wait.depth + 1};
   uint32_t context = 0;
   uint32_t stream = static_cast<uint32_t>(StreamId::kAll);
@@ -114,8 +116,8 @@ std::array<hvt_value, 2> enter_wait(const Cupti& cupti, const CallKind& kind, co
   if (call.context != nullptr && (named == nullptr || named == call.context) &&
       cupti.GetContextId(call.context, &context) == CUPTI_SUCCESS &&
       (kind.role == Role::kWaitsForContext ||
-       cupti.GetStreamIdEx(call.context, first_argument<CUstream>(call), kind.per_thread_stream ? 1 : 0, &stream) ==
-           CUPTI_SUCCESS)) {
+       cupti.GetStreamIdEx(call.context, first_argument<CUstream>(call), kind.per_thread_stream ? 1 : 0,
+                           &stream) == CUPTI_SUCCESS)) {
     wait.context = ContextId{context};
     wait.stream = StreamId{stream};
   }
@@ -141,14 +143,16 @@ void follow_capture(Calls& calls, Role role, const CUpti_CallbackData& call) {
 }
 
 void enter(Calls& calls, KnownCall& known, const CUpti_CallbackData& call) {
-  std::call_once(known.defined,
-                 [&] { known.slice = calls.events.find(hvt_process(), slice_shape(known.kind), known.kind.name); });
+  std::call_once(known.defined, [&] {
+    known.slice = calls.events.find(hvt_process(), slice_shape(known.kind), known.kind.name);
+  });
   std::array<hvt_value, 2> values{};
   if (known.kind.gives_work()) values[0] = hvt_uint(flow_for(calls, call));
   if (known.kind.waits()) values = enter_wait(calls.tracer.cupti, known.kind, call);
   // CUPTI keeps this word until the call returns.
   const bool enabled = hvt_event_enabled(known.slice->event) != 0;
-  *call.correlationData = enabled ? 1U + static_cast<unsigned>(hvt_thread_write(known.slice->event, values.data())) : 0;
+  *call.correlationData =
+      enabled ? 1U + static_cast<unsigned>(hvt_thread_write(known.slice->event, values.data())) : 0;
   if (known.kind.gives_work()) enter_launch(calls, known.kind, call);
 }
 
@@ -190,7 +194,8 @@ void trace_calls(Tracer& tracer, CUpti_SubscriberHandle subscriber) {
   the_calls = calls;
   // A forked child cannot use CUDA, and its copies of the layer's locks may be held.
   ::pthread_atfork(nullptr, nullptr, [] { the_calls = nullptr; });
-  for (const auto& [key, known] : calls->known) tracer.cupti.EnableCallback(1, subscriber, key.first, key.second);
+  for (const auto& [key, known] : calls->known)
+    tracer.cupti.EnableCallback(1, subscriber, key.first, key.second);
 }
 
 }  // namespace hvtrace::cuda

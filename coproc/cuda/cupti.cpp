@@ -20,7 +20,8 @@ std::vector<std::string> loaded_libraries(const std::string& start) {
         return 0;
       },
       &paths);
-  std::erase_if(paths, [&](const std::string& path) { return !path.substr(path.rfind('/') + 1).starts_with(start); });
+  std::erase_if(
+      paths, [&](const std::string& path) { return !path.substr(path.rfind('/') + 1).starts_with(start); });
   return paths;
 }
 
@@ -30,7 +31,7 @@ std::optional<Cupti> Cupti::load(const std::string& path) {
   void* library = ::dlopen(path.c_str(), RTLD_NOW);
   if (library == nullptr) return std::nullopt;
   Cupti cupti;
-#define HVT_FIND(Name)                                                                 \
+#define HVT_FIND(Name)                                                                  \
   cupti.Name = reinterpret_cast<decltype(cupti.Name)>(::dlsym(library, "cupti" #Name)); \
   if (cupti.Name == nullptr) return std::nullopt;
   HVT_CUPTI_FUNCTIONS(HVT_FIND)
@@ -57,9 +58,10 @@ std::vector<std::string> cupti_candidates() {
     folders.insert(folders.end(), {folder, folder + "../../cuda_cupti/lib/"});
   }
   folders.emplace_back();
-  for (const char* root : {static_cast<const char*>(std::getenv("CUDA_HOME")),
-                           static_cast<const char*>(std::getenv("CUDA_PATH")),
-                           static_cast<const char*>(std::getenv("CONDA_PREFIX")), "/usr/local/cuda", "/opt/cuda"}) {
+  for (const char* root :
+       {static_cast<const char*>(std::getenv("CUDA_HOME")),
+        static_cast<const char*>(std::getenv("CUDA_PATH")),
+        static_cast<const char*>(std::getenv("CONDA_PREFIX")), "/usr/local/cuda", "/opt/cuda"}) {
     for (const char* below : {"/extras/CUPTI/lib64/", "/lib64/", "/lib/"}) {
       if (root != nullptr && *root == '/') folders.push_back(std::string(root) + below);
     }

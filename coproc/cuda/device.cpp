@@ -33,7 +33,8 @@ std::string demangled(const char* name) {
 }
 
 const char* problem_with(const Work& work, const Observed& observed) {
-  if (work.start == coproc::DeviceTime{} || work.end == coproc::DeviceTime{}) return "the driver gave no time";
+  if (work.start == coproc::DeviceTime{} || work.end == coproc::DeviceTime{})
+    return "the driver gave no time";
   if (work.end < work.start) return "ended before started";
   if (raw(work.end) >> 62 != 0) return "the driver gave a time beyond any clock";
   return raw(work.end) - raw(work.start) > coproc::at_most(observed.seen_over - observed.launched)
@@ -52,7 +53,8 @@ std::shared_ptr<coproc::Queue> Device::queue_of(StreamId stream) {
   std::shared_ptr<coproc::Queue>& queue = streams_[stream];
   if (!queue) {
     queue = source_.open_queue([stream](size_t) {
-      return stream == StreamId::kAll ? "further streams" : "stream " + std::to_string(static_cast<uint32_t>(stream));
+      return stream == StreamId::kAll ? "further streams"
+                                      : "stream " + std::to_string(static_cast<uint32_t>(stream));
     });
   }
   return queue;
@@ -60,7 +62,8 @@ std::shared_ptr<coproc::Queue> Device::queue_of(StreamId stream) {
 
 std::shared_ptr<const coproc::NamedEvent> Device::span_of(const Work& work) {
   if (work.kind != Work::Kind::kKernel) return source_.event(shape_of(work.kind), work.name);
-  if (const auto known = kernels_.find(std::string_view(work.name)); known != kernels_.end()) return known->second;
+  if (const auto known = kernels_.find(std::string_view(work.name)); known != kernels_.end())
+    return known->second;
   if (kernels_.size() == coproc::EventTable::kMostNames) kernels_.clear();
   return kernels_[work.name] = source_.event(shape_of(work.kind), demangled(work.name));
 }
@@ -97,7 +100,8 @@ void Device::write_added() {
 }
 
 std::string source_name(DeviceId device) {
-  const std::unique_ptr<void, int (*)(void*)> driver(::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), ::dlclose);
+  const std::unique_ptr<void, int (*)(void*)> driver(::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD),
+                                                     ::dlclose);
   const auto find = [&](const char* name) { return driver ? ::dlsym(driver.get(), name) : nullptr; };
   const auto get_name = reinterpret_cast<CUresult (*)(char*, int, CUdevice)>(find("cuDeviceGetName"));
   // The second version tells the parts of one GPU apart.
@@ -105,7 +109,8 @@ std::string source_name(DeviceId device) {
   const auto number = static_cast<CUdevice>(device);
   std::array<char, 128> name{};
   CUuuid uuid{};
-  if (get_name == nullptr || get_uuid == nullptr || get_name(name.data(), name.size() - 1, number) != CUDA_SUCCESS ||
+  if (get_name == nullptr || get_uuid == nullptr ||
+      get_name(name.data(), name.size() - 1, number) != CUDA_SUCCESS ||
       get_uuid(&uuid, number) != CUDA_SUCCESS) {
     return "CUDA device " + std::to_string(number);
   }

@@ -49,8 +49,8 @@ class Device {
   std::shared_ptr<coproc::Queue> unknown_stream_;
 };
 
-// "CUDA NVIDIA H100 (GPU-1a2b3c4d)". It has the start of the UUID, since each process numbers the devices that it
-// may use from 0. It calls the driver.
+// "CUDA NVIDIA H100 (GPU-1a2b3c4d)". It has the start of the UUID, since each process numbers the devices
+// that it may use from 0. It calls the driver.
 std::string source_name(DeviceId device);
 
 }  // namespace hvtrace::cuda

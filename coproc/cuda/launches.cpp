@@ -50,7 +50,8 @@ void Launches::add_wait(ContextId context, StreamId stream, MachineTime began, M
   const std::lock_guard lock(mutex_);
   // To forget a wait only widens a bound.
   if (waits_.size() == kMostWaitedStreams && !waits_.contains({context, stream}))
-    waits_.erase(std::ranges::min_element(waits_, {}, [](const auto& one) { return one.second.back().ended; }));
+    waits_.erase(
+        std::ranges::min_element(waits_, {}, [](const auto& one) { return one.second.back().ended; }));
   std::deque<Wait>& waits = waits_[{context, stream}];
   if (!waits.empty() && began < waits.back().began) return;
   if (waits.size() == kMostWaits) waits.pop_front();
@@ -76,7 +77,9 @@ std::optional<Observed> Launches::match(const Work& work) {
 
   Observed observed{flow_of(launch->call), inner->began, work.delivered};
   if (launch->ended == MachineTime{}) return observed;
-  const auto no_later_than = [&](MachineTime time) { observed.seen_over = std::min(observed.seen_over, time); };
+  const auto no_later_than = [&](MachineTime time) {
+    observed.seen_over = std::min(observed.seen_over, time);
+  };
   no_later_than(first_wait_after(work.context, StreamId::kAll, launch->ended));
   // A graph's nodes run on streams of the driver's choosing.
   if (work.graph == 0) no_later_than(first_wait_after(work.context, work.stream, launch->ended));

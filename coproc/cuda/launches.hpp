@@ -24,8 +24,8 @@ class Launches {
 
   // Nothing if it was launched before the device's present recording.
   std::optional<Observed> match(const Work& work);
-  // The recording ends, and CUPTI has delivered all that it has. A kernel with no record stays expected, and so is
-  // counted as lost, unless CUPTI has counted drops itself. Other calls may have had nothing to do.
+  // The recording ends, and CUPTI has delivered all that it has. A kernel with no record stays expected, and
+  // so is counted as lost, unless CUPTI has counted drops itself. Other calls may have had nothing to do.
   void settle(Device& device, bool had_drops);
 
  private:
@@ -56,7 +56,7 @@ class Launches {
   const uint64_t first_flow_ = coproc::take_flows(uint64_t{1} << 32);
   const coproc::MachineTime loaded_ = coproc::machine_now();
   std::mutex mutex_;
-  std::vector<Launch> launches_;  // By call, modulo kKept.
+  std::vector<Launch> launches_;                                      // By call, modulo kKept.
   std::map<std::pair<ContextId, StreamId>, std::deque<Wait>> waits_;  // In the order of their begins.
 };
 

@@ -1,5 +1,5 @@
-// NVTX's ranges and marks. Each library that has any loads what $NVTX_INJECTION64_PATH names, and lets it fill in
-// a table of functions. This takes neither CUPTI nor a GPU.
+// NVTX's ranges and marks. Each library that has any loads what $NVTX_INJECTION64_PATH names, and lets it
+// fill in a table of functions. This takes neither CUPTI nor a GPU.
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 #include <pthread.h>
@@ -59,13 +59,26 @@ Attributes::Attributes(const nvtxEventAttributes_t* given) {
     payload = value;
   };
   switch (given->payloadType) {
-    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64: set(Payload::kUnsigned, hvt_uint(given->payload.ullValue)); break;
-    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT32: set(Payload::kUnsigned, hvt_uint(given->payload.uiValue)); break;
-    case NVTX_PAYLOAD_TYPE_INT64: set(Payload::kSigned, hvt_int(given->payload.llValue)); break;
-    case NVTX_PAYLOAD_TYPE_INT32: set(Payload::kSigned, hvt_int(given->payload.iValue)); break;
-    case NVTX_PAYLOAD_TYPE_DOUBLE: set(Payload::kReal, hvt_float(given->payload.dValue)); break;
-    case NVTX_PAYLOAD_TYPE_FLOAT: set(Payload::kReal, hvt_float(given->payload.fValue)); break;
-    default: break;
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64:
+      set(Payload::kUnsigned, hvt_uint(given->payload.ullValue));
+      break;
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT32:
+      set(Payload::kUnsigned, hvt_uint(given->payload.uiValue));
+      break;
+    case NVTX_PAYLOAD_TYPE_INT64:
+      set(Payload::kSigned, hvt_int(given->payload.llValue));
+      break;
+    case NVTX_PAYLOAD_TYPE_INT32:
+      set(Payload::kSigned, hvt_int(given->payload.iValue));
+      break;
+    case NVTX_PAYLOAD_TYPE_DOUBLE:
+      set(Payload::kReal, hvt_float(given->payload.dValue));
+      break;
+    case NVTX_PAYLOAD_TYPE_FLOAT:
+      set(Payload::kReal, hvt_float(given->payload.fValue));
+      break;
+    default:
+      break;
   }
 }
 
@@ -82,10 +95,11 @@ RangeEvents* make_range_events() {
   for (const hvt_kind kind : {HVT_KIND_INSTANT, HVT_KIND_BEGIN, HVT_KIND_SPAN}) {
     const coproc::Shape plain{"nvtx", kind, {{"domain", HVT_TYPE_STRING}, {"category", HVT_TYPE_UINT}}};
     events->shapes.emplace(std::pair(kind, Payload::kNone), plain);
-    for (const auto& [payload, type] : {std::pair(Payload::kUnsigned, HVT_TYPE_UINT),
-                                        std::pair(Payload::kSigned, HVT_TYPE_INT),
-                                        std::pair(Payload::kReal, HVT_TYPE_FLOAT)}) {
-      events->shapes.emplace(std::pair(kind, payload), plain).first->second.fields.push_back({"payload", type});
+    for (const auto& [payload, type] :
+         {std::pair(Payload::kUnsigned, HVT_TYPE_UINT), std::pair(Payload::kSigned, HVT_TYPE_INT),
+          std::pair(Payload::kReal, HVT_TYPE_FLOAT)}) {
+      events->shapes.emplace(std::pair(kind, payload), plain)
+          .first->second.fields.push_back({"payload", type});
     }
   }
   return events;
@@ -99,22 +113,25 @@ void with_event(hvt_kind kind, nvtxDomainHandle_t domain, const Attributes& attr
   RangeEvents& events = *range_events.load();
   const coproc::Shape& shape = events.shapes.at({kind, attributes.payload_kind});
   const auto event = events.table.find(process, shape, attributes.name);
-  const std::array values{hvt_string(domain != nullptr ? domain->name.c_str() : ""), hvt_uint(attributes.category),
-                          attributes.payload};
+  const std::array values{hvt_string(domain != nullptr ? domain->name.c_str() : ""),
+                          hvt_uint(attributes.category), attributes.payload};
   if (hvt_event_enabled(event->event) != 0)
     write(*event, event->values(std::span(values).first(shape.fields.size())).data());
 }
 
 void mark(nvtxDomainHandle_t domain, const Attributes& attributes) {
   with_event(HVT_KIND_INSTANT, domain, attributes,
-             [](const coproc::NamedEvent& named, const hvt_value* values) { hvt_thread_write(named.event, values); });
+             [](const coproc::NamedEvent& named, const hvt_value* values) {
+               hvt_thread_write(named.event, values);
+             });
 }
 
 hvt_span* begin_span(nvtxDomainHandle_t domain, const Attributes& attributes) {
   hvt_span* span = nullptr;
-  with_event(HVT_KIND_SPAN, domain, attributes, [&](const coproc::NamedEvent& named, const hvt_value* values) {
-    span = hvt_span_begin(named.event, values);
-  });
+  with_event(HVT_KIND_SPAN, domain, attributes,
+             [&](const coproc::NamedEvent& named, const hvt_value* values) {
+               span = hvt_span_begin(named.event, values);
+             });
   return span;
 }
 
@@ -144,8 +161,8 @@ nvtxRangeId_t start(nvtxDomainHandle_t domain, const Attributes& attributes) {
   return started_ranges.load()->start(begin_span(domain, attributes));
 }
 
-// Each domain has a stack of its own on each thread, and their ranges need not nest in each other. So only those of
-// the default domain are begins and ends, and the others are spans.
+// Each domain has a stack of its own on each thread, and their ranges need not nest in each other. So only
+// those of the default domain are begins and ends, and the others are spans.
 struct PushedRange {
   const hvt_event* end = nullptr;
   int begun = 0;
@@ -174,9 +191,10 @@ int push(nvtxDomainHandle_t domain, const Attributes& attributes) {
     if (domain != nullptr) {
       range.span = begin_span(domain, attributes);
     } else {
-      with_event(HVT_KIND_BEGIN, domain, attributes, [&](const coproc::NamedEvent& named, const hvt_value* values) {
-        range = {named.end, hvt_thread_write(named.event, values)};
-      });
+      with_event(HVT_KIND_BEGIN, domain, attributes,
+                 [&](const coproc::NamedEvent& named, const hvt_value* values) {
+                   range = {named.end, hvt_thread_write(named.event, values)};
+                 });
     }
   }
   return static_cast<int>(stack.depth++);
@@ -218,7 +236,7 @@ class FunctionTable {
 
 #define SET(Module, Name, ...) table.set<nvtx##Name##_impl_fntype>(NVTX_CBID_##Module##_##Name, __VA_ARGS__)
 // For the three forms of a message.
-#define SET_FORMS(Name, function)                                                      \
+#define SET_FORMS(Name, function)                                                     \
   SET(CORE, Name##Ex, [](auto said) { return function(nullptr, Attributes(said)); }); \
   SET(CORE, Name##A, [](auto said) { return function(nullptr, Attributes(said)); });  \
   SET(CORE, Name##W, [](auto said) { return function(nullptr, Attributes(said)); })

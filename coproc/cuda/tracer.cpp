@@ -20,7 +20,8 @@ Tracer* the_tracer = nullptr;
 std::string Tracer::start() {
   the_tracer = this;
   // Before any kind is enabled. Otherwise times are on the wall clock, which can be set.
-  CUptiResult result = cupti.ActivityRegisterTimestampCallback([] { return static_cast<uint64_t>(hvt_now()); });
+  CUptiResult result =
+      cupti.ActivityRegisterTimestampCallback([] { return static_cast<uint64_t>(hvt_now()); });
   const auto lend = [](uint8_t** bytes, size_t* size, size_t* most_records) {
     *bytes = the_tracer->buffers_.lend();
     *size = *bytes != nullptr ? ActivityBuffers::kBytes : 0;
@@ -74,8 +75,8 @@ void Tracer::count_drops(std::span<Device* const> devices) {
   last_drop_ = coproc::machine_now();
 }
 
-// A plain flush holds back any buffer with unfinished work. A forced one gives such work with no end, and never
-// again, so it is only for the end of a recording.
+// A plain flush holds back any buffer with unfinished work. A forced one gives such work with no end, and
+// never again, so it is only for the end of a recording.
 void Tracer::collect() {
   in_own_call = true;
   // The helper may come to this after the process has begun to exit.

@@ -31,7 +31,8 @@ struct Profile {
   std::array<uint64_t, kStages> times{kUnwritten, kUnwritten, kUnwritten, kUnwritten};
 };
 
-// The driver stamped QUEUED between `before` and `after`. A probe, which only samples the clock, has no queue.
+// The driver stamped QUEUED between `before` and `after`. A probe, which only samples the clock, has no
+// queue.
 struct Command : coproc::Command {
   // Asks the driver, unless the command is known to be over. Once it is, takes its profile and lets go of its
   // event. Returns whether it is over.

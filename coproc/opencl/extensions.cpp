@@ -73,13 +73,13 @@ Extension extension(Call /*call*/) {
 // The headers name a function's type in two ways, by their age.
 #define TYPE_OF(function) decltype(&::function)
 
-#define ENQUEUE_EXTENSION(Name, ...)                                                                       \
-  {                                                                                                        \
-    "clEnqueue" #Name, extension<TYPE_OF(clEnqueue##Name)>(                                                \
-                           [](DriverFunctions& drivers, cl_command_queue queue, auto... arguments) {       \
-                             return ENQUEUE(Name, drivers.of_queue<TYPE_OF(clEnqueue##Name)>(queue),       \
-                                            (__VA_ARGS__), queue, arguments...);                           \
-                           })                                                                              \
+#define ENQUEUE_EXTENSION(Name, ...)                                                                 \
+  {                                                                                                  \
+    "clEnqueue" #Name, extension<TYPE_OF(clEnqueue##Name)>(                                          \
+                           [](DriverFunctions& drivers, cl_command_queue queue, auto... arguments) { \
+                             return ENQUEUE(Name, drivers.of_queue<TYPE_OF(clEnqueue##Name)>(queue), \
+                                            (__VA_ARGS__), queue, arguments...);                     \
+                           })                                                                        \
   }
 
 constexpr auto kCreateQueue = [](DriverFunctions& drivers, cl_context context, cl_device_id device,
@@ -88,8 +88,8 @@ constexpr auto kCreateQueue = [](DriverFunctions& drivers, cl_context context, c
                                       properties, error);
 };
 
-constexpr auto kCreateCommandBuffer = [](DriverFunctions& drivers, cl_uint count, const cl_command_queue* queues,
-                                         auto... arguments) {
+constexpr auto kCreateCommandBuffer = [](DriverFunctions& drivers, cl_uint count,
+                                         const cl_command_queue* queues, auto... arguments) {
   cl_command_queue first = count > 0 && queues != nullptr ? queues[0] : nullptr;
   cl_command_buffer_khr made =
       drivers.of_queue<TYPE_OF(clCreateCommandBufferKHR)>(first)(count, queues, arguments...);

@@ -14,15 +14,19 @@ constexpr MachineTime kStatusLag = 1s;
 // Intel and ROCm take the stages from different clocks, and have had a start 337 µs before its submission.
 constexpr uint64_t kMostDisorder = 1'000'000;
 
-bool is_shortly_before(uint64_t time, uint64_t later) { return time < later && later - time <= kMostDisorder; }
+bool is_shortly_before(uint64_t time, uint64_t later) {
+  return time < later && later - time <= kMostDisorder;
+}
 
 // Puts the stages in order where the start and the end are still of use. `slack` is that of QUEUED.
 void mend_order(const Command& command, uint64_t slack, std::array<uint64_t, Profile::kStages>& times) {
   auto& [queued, submitted, started, ended] = times;
   if (ended < started) return;
-  // A marker can have the times of the command before it, however long ago that was. With no work left to wait
-  // for, it is over when it is submitted. On a short counter, a step back of half a period or more is a wrap.
-  const bool wraps = submitted < ProfileChecker::kLongWrap && submitted - started >= ProfileChecker::kWrap / 2;
+  // A marker can have the times of the command before it, however long ago that was. With no work left to
+  // wait for, it is over when it is submitted. On a short counter, a step back of half a period or more is a
+  // wrap.
+  const bool wraps =
+      submitted < ProfileChecker::kLongWrap && submitted - started >= ProfileChecker::kWrap / 2;
   if (command.is_marker && started < submitted && !wraps) {
     started = submitted;
     ended = std::max(ended, started);

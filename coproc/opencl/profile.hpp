@@ -16,8 +16,8 @@ class ProfileChecker {
 
   explicit ProfileChecker(MachineTime queued_slack) : queued_slack_(queued_slack) {}
 
-  // Takes the wraps and any slight disorder out of a completed command's profile and returns null, or says why
-  // its times are impossible.
+  // Takes the wraps and any slight disorder out of a completed command's profile and returns null, or says
+  // why its times are impossible.
   const char* check(Command& command);
 
  private:

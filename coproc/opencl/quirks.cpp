@@ -23,8 +23,8 @@ Quirks::Quirks(cl_device_id device)
   }
 }
 
-// By the platform's order, so that all processes give a device the same name. A part of a device has the name of
-// the whole.
+// By the platform's order, so that all processes give a device the same name. A part of a device has the name
+// of the whole.
 std::string source_name(cl_device_id device) {
   const auto name_of = [](cl_device_id one) {
     return info<std::string>(driver->clGetDeviceInfo, one, CL_DEVICE_NAME);

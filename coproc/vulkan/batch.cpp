@@ -33,10 +33,11 @@ void PendingBatches::finish(Batch& batch, const std::array<Timestamp, 2>& stamps
   coproc::Command& command = batch.command;
   last_seen_ = command.seen_over = machine_now();
   const uint64_t length = clock_.nanoseconds_between(stamps[0], stamps[1]);
-  const char* problem = stamps[0] == Timestamp{} && stamps[1] == Timestamp{} ? "the driver gave no time"
-                        : length <= coproc::at_most(command.seen_over - command.before + clock_.tick()) ? nullptr
-                        : clock_.nanoseconds_between(stamps[1], stamps[0]) < length ? "ended before started"
-                                                                                    : "took longer than the host waited";
+  const char* problem =
+      stamps[0] == Timestamp{} && stamps[1] == Timestamp{} ? "the driver gave no time"
+      : length <= coproc::at_most(command.seen_over - command.before + clock_.tick()) ? nullptr
+      : clock_.nanoseconds_between(stamps[1], stamps[0]) < length                     ? "ended before started"
+                                                                  : "took longer than the host waited";
   std::optional<DeviceTime> start;
   last_end_.reset();
   if (problem != nullptr) {
@@ -46,7 +47,8 @@ void PendingBatches::finish(Batch& batch, const std::array<Timestamp, 2>& stamps
     last_end_ = clock_.time_near(stamps[1], command.seen_over);
     start = DeviceTime{raw(*last_end_) - length};
     clock_.add_command(command.before, *start, *last_end_, command.seen_over);
-    source_.write(command, *start, *last_end_, std::array{hvt_uint(command.flow), hvt_uint(batch.command_buffers)});
+    source_.write(command, *start, *last_end_,
+                  std::array{hvt_uint(command.flow), hvt_uint(batch.command_buffers)});
   }
 
   for (coproc::Command& label : batch.queue_labels) open_queue_labels_.push_back({std::move(label), start});

@@ -30,30 +30,35 @@ VkPhysicalDeviceProperties properties_of(const InstanceDriver& instance, VkPhysi
 Gpu& gpu_of(const InstanceDriver& instance, VkPhysicalDevice physical, const DeviceRequest& request) {
   const VkPhysicalDeviceProperties own = properties_of(instance, physical);
   const auto all = listed<VkPhysicalDevice>(instance.EnumeratePhysicalDevices, instance.instance);
-  const auto equals = std::count_if(all.begin(), std::ranges::find(all, physical), [&](VkPhysicalDevice other) {
-    return std::string_view(properties_of(instance, other).deviceName) == own.deviceName;
-  });
+  const auto equals =
+      std::count_if(all.begin(), std::ranges::find(all, physical), [&](VkPhysicalDevice other) {
+        return std::string_view(properties_of(instance, other).deviceName) == own.deviceName;
+      });
   // All queues read one counter, of which some may show fewer bits.
   uint32_t bits = 64;
   for (const VkQueueFamilyProperties& family : request.families) {
     if (family.timestampValidBits != 0) bits = std::min(bits, family.timestampValidBits);
   }
   const float period = own.limits.timestampPeriod;
-  return Gpu::named(coproc::distinct_name(std::string("Vulkan ") + own.deviceName, static_cast<size_t>(equals)),
-                    period > 0 ? period : 1, bits);
+  return Gpu::named(
+      coproc::distinct_name(std::string("Vulkan ") + own.deviceName, static_cast<size_t>(equals)),
+      period > 0 ? period : 1, bits);
 }
 
 // 1 unless the program has enabled multiview.
-uint32_t most_views(const InstanceDriver& instance, VkPhysicalDevice physical, const VkDeviceCreateInfo& info) {
+uint32_t most_views(const InstanceDriver& instance, VkPhysicalDevice physical,
+                    const VkDeviceCreateInfo& info) {
   const auto* own = find_in_chain<VkPhysicalDeviceMultiviewFeatures>(
       info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MULTIVIEW_FEATURES);
   const auto* core = find_in_chain<VkPhysicalDeviceVulkan11Features>(
       info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
-  if ((own == nullptr || own->multiview == VK_FALSE) && (core == nullptr || core->multiview == VK_FALSE)) return 1;
-  VkPhysicalDeviceMultiviewProperties multiview{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MULTIVIEW_PROPERTIES, nullptr,
-                                                32};
+  if ((own == nullptr || own->multiview == VK_FALSE) && (core == nullptr || core->multiview == VK_FALSE))
+    return 1;
+  VkPhysicalDeviceMultiviewProperties multiview{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MULTIVIEW_PROPERTIES,
+                                                nullptr, 32};
   VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &multiview};
-  if (instance.GetPhysicalDeviceProperties2 != nullptr) instance.GetPhysicalDeviceProperties2(physical, &properties);
+  if (instance.GetPhysicalDeviceProperties2 != nullptr)
+    instance.GetPhysicalDeviceProperties2(physical, &properties);
   return multiview.maxMultiviewViewCount;
 }
 
@@ -80,7 +85,8 @@ DeviceRequest::DeviceRequest(const InstanceDriver& instance, VkPhysicalDevice ph
     : info(given),
       families(listed<VkQueueFamilyProperties>(instance.GetPhysicalDeviceQueueFamilyProperties, physical)),
       offered_(listed<VkExtensionProperties>(instance.EnumerateDeviceExtensionProperties, physical, nullptr)),
-      extensions_(given.ppEnabledExtensionNames, given.ppEnabledExtensionNames + given.enabledExtensionCount) {
+      extensions_(given.ppEnabledExtensionNames,
+                  given.ppEnabledExtensionNames + given.enabledExtensionCount) {
   calibrates = enable("VK_EXT_calibrated_timestamps") || enable("VK_KHR_calibrated_timestamps");
   const auto needs_host = [&](const VkDeviceQueueCreateInfo& queue) {
     return queue.queueFamilyIndex < families.size() && !can_copy_queries(families[queue.queueFamilyIndex]);
@@ -131,12 +137,12 @@ Device::Device(const Driver& made, const InstanceDriver& instance, VkPhysicalDev
                               ? nullptr
                               : "the queue needs the feature hostQueryReset";
     const auto index = static_cast<uint32_t>(families_.size());
-    families_.push_back(
-        {kind_of(family) + " queue " + std::to_string(index),
-         {index, copies ? Readback::kCopy : Readback::kHost, instance.has_labels,
-          memory_types_with(memory, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT),
-          memory_types_with(memory, VK_MEMORY_PROPERTY_HOST_CACHED_BIT)},
-         untimed});
+    families_.push_back({kind_of(family) + " queue " + std::to_string(index),
+                         {index, copies ? Readback::kCopy : Readback::kHost, instance.has_labels,
+                          memory_types_with(memory, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+                                                        VK_MEMORY_PROPERTY_HOST_COHERENT_BIT),
+                          memory_types_with(memory, VK_MEMORY_PROPERTY_HOST_CACHED_BIT)},
+                         untimed});
     labels_are_timed.push_back(copies && untimed == nullptr);
   }
   if (instance.has_labels)

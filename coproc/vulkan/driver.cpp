@@ -32,7 +32,8 @@ Driver::Driver(VkDevice made, PFN_vkGetDeviceProcAddr below, PFN_vkSetDeviceLoad
   // Labels belong to an extension of the instance, which is where some loaders have them.
   const auto find_one = [&](const std::string& name) {
     const PFN_vkVoidFunction found = find_any(find, device, name);
-    return found == nullptr && name.ends_with("LabelEXT") ? instance.find(instance.instance, name.c_str()) : found;
+    return found == nullptr && name.ends_with("LabelEXT") ? instance.find(instance.instance, name.c_str())
+                                                          : found;
   };
 #define HVT_FIND(Name) Name = reinterpret_cast<decltype(Name)>(find_one("vk" #Name));
   HVT_DEVICE_FUNCTIONS(HVT_FIND)

@@ -115,8 +115,8 @@ class HandleTable {
   std::unordered_map<Key, std::unique_ptr<Value>> values_;
 };
 
-// An instance's physical devices start with the same pointer as it does, and so do a device's queues and command
-// buffers.
+// An instance's physical devices start with the same pointer as it does, and so do a device's queues and
+// command buffers.
 template <class Handle>
 const void* family_of(Handle handle) {
   return *reinterpret_cast<const void* const*>(handle);

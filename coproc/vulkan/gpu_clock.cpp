@@ -23,11 +23,13 @@ GpuClock::GpuClock(double period_ns, uint32_t valid_bits)
 
 DeviceTime GpuClock::time_near(Timestamp stamp, MachineTime about) {
   if (!anchor_) anchor_ = {stamp, 0, about};
-  const auto expected = static_cast<uint64_t>(static_cast<int64_t>((about - anchor_->about).count() / period_));
+  const auto expected =
+      static_cast<uint64_t>(static_cast<int64_t>((about - anchor_->about).count() / period_));
   const uint64_t step = static_cast<uint64_t>(stamp) - static_cast<uint64_t>(anchor_->stamp);
   const uint64_t off_by = ((step - expected + mask_ / 2) & mask_) - mask_ / 2;
   anchor_ = {stamp, static_cast<int64_t>(static_cast<uint64_t>(anchor_->ticks) + expected + off_by), about};
-  return DeviceTime{static_cast<uint64_t>(std::clamp(kOrigin + anchor_->ticks * period_, kOrigin / 2, 2 * kOrigin))};
+  return DeviceTime{
+      static_cast<uint64_t>(std::clamp(kOrigin + anchor_->ticks * period_, kOrigin / 2, 2 * kOrigin))};
 }
 
 uint64_t GpuClock::nanoseconds_between(Timestamp first, Timestamp second) const {
@@ -58,7 +60,8 @@ void GpuClock::add_command(MachineTime submitted, DeviceTime start, DeviceTime e
 
 void GpuClock::give_samples(coproc::Source& source) {
   std::vector<coproc::ClockSample> samples = brackets_.take_samples();
-  if (calibration_ == Calibration::kRight) samples.insert(samples.end(), calibrations_.begin(), calibrations_.end());
+  if (calibration_ == Calibration::kRight)
+    samples.insert(samples.end(), calibrations_.begin(), calibrations_.end());
   if (calibration_ != Calibration::kUnproven) calibrations_.clear();
   for (const auto& [before, time, after] : samples) source.sample(before, time, after);
 }

@@ -21,7 +21,8 @@ class GpuClock {
 
   // Of all the times that a timestamp can stand for, the one nearest to `about`.
   DeviceTime time_near(Timestamp stamp, MachineTime about);
-  // From one timestamp to a later one, less than a wrap apart. If it is the earlier one, that is nearly a wrap.
+  // From one timestamp to a later one, less than a wrap apart. If it is the earlier one, that is nearly a
+  // wrap.
   uint64_t nanoseconds_between(Timestamp first, Timestamp second) const;
   MachineTime tick() const { return tick_; }
 

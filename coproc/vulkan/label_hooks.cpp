@@ -23,7 +23,8 @@ void move_to(VkCommandBuffer commands, Place place, bool will_suspend = false) {
 }
 
 Place place_for(VkSubpassContents contents) {
-  return contents == VK_SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS ? Place::kNoTimestamps : Place::kInRenderPass;
+  return contents == VK_SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS ? Place::kNoTimestamps
+                                                                   : Place::kInRenderPass;
 }
 
 // Calls the function below. A label's can be missing there, since it does nothing.
@@ -89,8 +90,9 @@ const Hooks& label_hooks() {
       PASS_HOOK(CmdNextSubpass2, (VkCommandBuffer commands, const VkSubpassBeginInfo* begin, auto end),
                 (commands, begin, end), place_for(begin->contents)),
       PASS_HOOK(CmdBeginRendering, (VkCommandBuffer commands, const VkRenderingInfo* info), (commands, info),
-                (info->flags & VK_RENDERING_CONTENTS_SECONDARY_COMMAND_BUFFERS_BIT) != 0 ? Place::kNoTimestamps
-                                                                                         : Place::kInRenderPass,
+                (info->flags & VK_RENDERING_CONTENTS_SECONDARY_COMMAND_BUFFERS_BIT) != 0
+                    ? Place::kNoTimestamps
+                    : Place::kInRenderPass,
                 (info->flags & VK_RENDERING_SUSPENDING_BIT) != 0),
       PASS_HOOK(CmdEndRenderPass, (VkCommandBuffer commands), (commands), Place::kOutside),
       PASS_HOOK(CmdEndRenderPass2, (VkCommandBuffer commands, auto end), (commands, end), Place::kOutside),

@@ -5,7 +5,9 @@
 namespace hvtrace::vulkan {
 
 Labels::Labels(const Driver& driver, std::vector<bool> timed_families, uint32_t most_views)
-    : driver_(driver), timed_families_(std::move(timed_families)), most_views_(std::clamp(most_views, 1U, 32U)) {}
+    : driver_(driver),
+      timed_families_(std::move(timed_families)),
+      most_views_(std::clamp(most_views, 1U, 32U)) {}
 
 void Labels::add_pool(VkCommandPool pool, const VkCommandPoolCreateInfo& info) {
   const uint32_t family = info.queueFamilyIndex;
@@ -28,9 +30,9 @@ void Labels::add_buffers(const VkCommandBufferAllocateInfo& info, const VkComman
   Pool& pool = pools_[info.commandPool];
   for (VkCommandBuffer commands : std::span(buffers, info.commandBufferCount)) {
     pool.buffers.insert(commands);
-    buffers_.add(commands, std::make_unique<LabelledBuffer>(LabelledBuffer{
-                               info.commandPool, pool.family,
-                               info.level == VK_COMMAND_BUFFER_LEVEL_SECONDARY, pool.timed}));
+    buffers_.add(commands, std::make_unique<LabelledBuffer>(
+                               LabelledBuffer{info.commandPool, pool.family,
+                                              info.level == VK_COMMAND_BUFFER_LEVEL_SECONDARY, pool.timed}));
   }
 }
 
@@ -46,7 +48,8 @@ void Labels::remove_buffer(VkCommandBuffer commands) {
 void Labels::clear(LabelledBuffer& buffer) {
   if (!buffer.own_blocks.empty()) {
     const std::lock_guard lock(mutex_);
-    for (const uint32_t own : buffer.own_blocks) families_.at(buffer.family).free.push_back(buffer.blocks[own]);
+    for (const uint32_t own : buffer.own_blocks)
+      families_.at(buffer.family).free.push_back(buffer.blocks[own]);
   }
   buffer.edges.clear();
   buffer.blocks.clear();
@@ -58,8 +61,8 @@ void Labels::begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
   if (buffer == nullptr) return;
   clear(*buffer);
   // Such a secondary buffer can run twice in one render pass, with no place to reset its queries in between.
-  buffer->timed =
-      buffer->pool_is_timed && !(buffer->secondary && (usage & VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT) != 0);
+  buffer->timed = buffer->pool_is_timed &&
+                  !(buffer->secondary && (usage & VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT) != 0);
   const bool continues = buffer->secondary && (usage & VK_COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT) != 0;
   buffer->place = continues ? LabelledBuffer::Place::kInRenderPass : LabelledBuffer::Place::kOutside;
 }

@@ -17,8 +17,8 @@ struct LabelBlock {
   explicit LabelBlock(const Driver& driver) : queries(driver) {}
 
   OwnedQueryPool queries;
-  // Goes in front of that buffer in every submission. A query cannot be reset inside a render pass, and must be
-  // reset whether or not a recording is on.
+  // Goes in front of that buffer in every submission. A query cannot be reset inside a render pass, and must
+  // be reset whether or not a recording is on.
   VkCommandBuffer resetting = VK_NULL_HANDLE;
   uint32_t used = 0;
 };
@@ -50,7 +50,7 @@ struct LabelledBuffer {
   bool timed = false;
   Place place = Place::kOutside;
   bool will_suspend = false;
-  std::vector<LabelEdge> edges{};    // With those of the secondary buffers that it executes.
+  std::vector<LabelEdge> edges{};     // With those of the secondary buffers that it executes.
   std::vector<LabelBlock*> blocks{};  // Likewise.
   std::vector<uint32_t> own_blocks{};
 };
@@ -58,8 +58,8 @@ struct LabelledBuffer {
 // Of one device. Any thread.
 class Labels {
  public:
-  // `timed_families` says, by queue family, where labels can be timed. A timestamp in a render pass takes a query
-  // for each view.
+  // `timed_families` says, by queue family, where labels can be timed. A timestamp in a render pass takes a
+  // query for each view.
   Labels(const Driver& driver, std::vector<bool> timed_families, uint32_t most_views);
 
   void add_pool(VkCommandPool pool, const VkCommandPoolCreateInfo& info);

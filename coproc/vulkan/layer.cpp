@@ -18,7 +18,8 @@ HandleTable<const void*, InstanceDriver>& instances() {
   return *all;
 }
 
-// What the loader has put into a create info's chain for that purpose, or null. Layers are meant to change it.
+// What the loader has put into a create info's chain for that purpose, or null. Layers are meant to change
+// it.
 template <class LoaderInfo>
 LoaderInfo* loader_info(const void* chain, VkStructureType type, VkLayerFunction purpose) {
   const auto* info = find_in_chain<LoaderInfo>(chain, type);
@@ -30,7 +31,7 @@ bool is_a_copy_of_this_layer(PFN_vkGetInstanceProcAddr function) {
   Dl_info place{};
   if (::dladdr(reinterpret_cast<void*>(function), &place) == 0) return false;
   const std::unique_ptr<void, int (*)(void*)> library(::dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD),
-                                                     ::dlclose);
+                                                      ::dlclose);
   return library && ::dlsym(library.get(), "hvtrace_vulkan_layer") != nullptr;
 }
 
@@ -47,8 +48,8 @@ Link take_link(Link*& first) {
 
 VkResult create_instance(const VkInstanceCreateInfo* given, const VkAllocationCallbacks* allocator,
                          VkInstance* made) {
-  auto* links = loader_info<VkLayerInstanceCreateInfo>(given->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO,
-                                                       VK_LAYER_LINK_INFO);
+  auto* links = loader_info<VkLayerInstanceCreateInfo>(
+      given->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO, VK_LAYER_LINK_INFO);
   if (links == nullptr) return VK_ERROR_INITIALIZATION_FAILED;
   const PFN_vkGetInstanceProcAddr find = take_link(links->u.pLayerInfo).pfnNextGetInstanceProcAddr;
 
@@ -86,8 +87,8 @@ VkResult create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo* give
   const VkLayerDeviceLink link = take_link(links->u.pLayerInfo);
 
   const DeviceRequest request(*instance, physical, *given);
-  const auto create =
-      reinterpret_cast<PFN_vkCreateDevice>(link.pfnNextGetInstanceProcAddr(instance->instance, "vkCreateDevice"));
+  const auto create = reinterpret_cast<PFN_vkCreateDevice>(
+      link.pfnNextGetInstanceProcAddr(instance->instance, "vkCreateDevice"));
   const VkResult result = create(physical, &request.info, allocator, made);
   if (result != VK_SUCCESS) return result;
   const Driver driver(*made, link.pfnNextGetDeviceProcAddr, adoption->u.pfnSetDeviceLoaderData, *instance);
@@ -125,10 +126,12 @@ PFN_vkVoidFunction find_for_device(VkDevice handle, const char* name) {
 }
 
 PFN_vkVoidFunction find_for_instance(VkInstance handle, const char* name) {
-  static const auto* const own = new Hooks{
-      HVT_HOOK(GetInstanceProcAddr, find_for_instance), HVT_HOOK(GetDeviceProcAddr, find_for_device),
-      HVT_HOOK(CreateInstance, create_instance),        HVT_HOOK(DestroyInstance, destroy_instance),
-      HVT_HOOK(CreateDevice, create_device),            HVT_HOOK(DestroyDevice, destroy_device)};
+  static const auto* const own = new Hooks{HVT_HOOK(GetInstanceProcAddr, find_for_instance),
+                                           HVT_HOOK(GetDeviceProcAddr, find_for_device),
+                                           HVT_HOOK(CreateInstance, create_instance),
+                                           HVT_HOOK(DestroyInstance, destroy_instance),
+                                           HVT_HOOK(CreateDevice, create_device),
+                                           HVT_HOOK(DestroyDevice, destroy_device)};
   if (const auto found = own->find(name); found != own->end()) return found->second;
   const InstanceDriver* instance = handle != VK_NULL_HANDLE ? instances().find(family_of(handle)) : nullptr;
   return instance != nullptr ? hook_for(name, instance->has_labels, instance->find(handle, name)) : nullptr;
@@ -140,7 +143,8 @@ PFN_vkVoidFunction find_for_instance(VkInstance handle, const char* name) {
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" HVT_API VkResult vkNegotiateLoaderLayerInterfaceVersion(VkNegotiateLayerInterface* version) {
   constexpr uint32_t kVersion = 2;
-  if (version == nullptr || version->loaderLayerInterfaceVersion < kVersion) return VK_ERROR_INITIALIZATION_FAILED;
+  if (version == nullptr || version->loaderLayerInterfaceVersion < kVersion)
+    return VK_ERROR_INITIALIZATION_FAILED;
   version->loaderLayerInterfaceVersion = kVersion;
   version->pfnGetInstanceProcAddr = hvtrace::vulkan::find_for_instance;
   version->pfnGetDeviceProcAddr = hvtrace::vulkan::find_for_device;

@@ -94,11 +94,12 @@ VkCommandBuffer Page::record(uint32_t slot, Content content, Fill fill) {
 
 // At the bottom of the pipe, a timestamp comes after the batch's waits for semaphores, whatever their stages.
 VkCommandBuffer Page::opening(uint32_t first, uint32_t last) {
-  return record(first, last == first + 1 ? Content::kPlainOpening : Content::kOther, [&](VkCommandBuffer commands) {
-    if (config_.readback == Readback::kCopy)
-      driver_.CmdResetQueryPool(commands, queries_.get(), first, last - first + 1);
-    driver_.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries_.get(), first);
-  });
+  return record(
+      first, last == first + 1 ? Content::kPlainOpening : Content::kOther, [&](VkCommandBuffer commands) {
+        if (config_.readback == Readback::kCopy)
+          driver_.CmdResetQueryPool(commands, queries_.get(), first, last - first + 1);
+        driver_.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries_.get(), first);
+      });
 }
 
 VkCommandBuffer Page::closing(uint32_t first, uint32_t slot, std::span<const LabelCopy> labels) {
@@ -120,8 +121,8 @@ VkCommandBuffer Page::closing(uint32_t first, uint32_t slot, std::span<const Lab
       const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_TRANSFER_WRITE_BIT,
                                     VK_ACCESS_HOST_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT};
       driver_.CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_TRANSFER_BIT,
-                                 VK_PIPELINE_STAGE_HOST_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT, 0, 1, &barrier, 0,
-                                 nullptr, 0, nullptr);
+                                 VK_PIPELINE_STAGE_HOST_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT, 0, 1, &barrier,
+                                 0, nullptr, 0, nullptr);
     };
     publish();
     driver_.CmdFillBuffer(commands, buffer_.get(), (kFirstDoneWord + slot) * kWordBytes, kWordBytes, 0);

@@ -12,7 +12,8 @@ namespace hvtrace::vulkan {
 
 // How a queue's timestamps reach the host.
 enum class Readback : uint8_t {
-  // The GPU copies them into memory that the host has mapped, and then sets a word to say so. Reading them takes
+  // The GPU copies them into memory that the host has mapped, and then sets a word to say so. Reading them
+  // takes
   // no call, which matters because lavapipe's vkGetQueryPoolResults waits for the whole device.
   kCopy,
   // A queue for transfers or video can neither copy nor reset queries, so the host does both.
@@ -26,13 +27,13 @@ struct LabelCopy {
   uint32_t first_word;
 };
 
-// Each slot is a command buffer that writes one timestamp. A batch takes consecutive slots: one in front of the
-// program's command buffers, and one behind each run of them.
+// Each slot is a command buffer that writes one timestamp. A batch takes consecutive slots: one in front of
+// the program's command buffers, and one behind each run of them.
 //
 //   words:  | timestamps, by slot | "done", by slot | labels' timestamps |
 //
-// A page is filled once, then given a fence, and is used again when that has signalled. The thread that submits
-// to its queue fills it, and any thread may read the results of slots that have been submitted.
+// A page is filled once, then given a fence, and is used again when that has signalled. The thread that
+// submits to its queue fills it, and any thread may read the results of slots that have been submitted.
 class Page {
  public:
   static constexpr uint32_t kSlots = 256;

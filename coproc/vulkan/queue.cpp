@@ -41,7 +41,8 @@ const char* objection_to(const VkSubmitInfo& info) {
       find_in_chain<VkProtectedSubmitInfo>(info.pNext, VK_STRUCTURE_TYPE_PROTECTED_SUBMIT_INFO);
   if (protection != nullptr && protection->protectedSubmit != VK_FALSE) return kProtected;
   // It has a mask for each command buffer.
-  return find_in_chain<VkDeviceGroupSubmitInfo>(info.pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_SUBMIT_INFO) != nullptr
+  return find_in_chain<VkDeviceGroupSubmitInfo>(info.pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_SUBMIT_INFO) !=
+                 nullptr
              ? "a submission to a device group is not timed"
              : nullptr;
 }
@@ -71,7 +72,8 @@ Queue::Queue(VkQueue handle, const Driver& driver, Gpu& gpu, Labels* labels, con
       gpu_(gpu),
       labels_(labels),
       config_(config),
-      lane_(gpu.source().open_queue([&](size_t ordinal) { return coproc::distinct_name(config.name, ordinal); })),
+      lane_(gpu.source().open_queue(
+          [&](size_t ordinal) { return coproc::distinct_name(config.name, ordinal); })),
       submit_span_(gpu.source().event(submit_shape(), "Submit")),
       pending_(gpu.add_queue()) {}
 
@@ -80,7 +82,8 @@ VkResult Queue::submit(std::span<const Info> infos, VkFence fence, uint64_t flow
   if (flow == 0 && labels_ == nullptr) return pass_on(driver_, handle_, infos, fence);
   if (flow != 0) gpu_.prepare();
   // Batches that only wait and signal are no work, unless they are all that the call has.
-  const bool has_work = std::ranges::any_of(infos, [](const Info& info) { return !entries_of(info).empty(); });
+  const bool has_work =
+      std::ranges::any_of(infos, [](const Info& info) { return !entries_of(info).empty(); });
 
   using Entry = typename decltype(entries_of(infos.front()))::value_type;
   std::vector<std::vector<Entry>> lists;
@@ -195,7 +198,8 @@ bool Queue::time(Batch& batch, std::span<const Run> runs, std::vector<Insertion>
   insertions.push_back(
       {0, batch.page->opening(batch.first_slot, batch.first_slot + static_cast<uint32_t>(timed.size()))});
   for (const Run& run : timed)
-    insertions.push_back({run.end, batch.page->closing(batch.first_slot, ++batch.last_slot, add_marks(batch, run))});
+    insertions.push_back(
+        {run.end, batch.page->closing(batch.first_slot, ++batch.last_slot, add_marks(batch, run))});
   if (std::ranges::count(insertions, VkCommandBuffer{}, &Insertion::commands) > 0) {
     for (Mark& mark : batch.marks) gpu_.source().withdraw(mark.label);
     return false;
@@ -238,8 +242,8 @@ void Queue::lose_labels(std::span<const Run> runs) {
   }
 }
 
-// A page's fence goes in front of the program's next call, so whatever the program waits for covers it. A page
-// that the present call uses is therefore not sealed: it is set aside until the next.
+// A page's fence goes in front of the program's next call, so whatever the program waits for covers it. A
+// page that the present call uses is therefore not sealed: it is set aside until the next.
 std::shared_ptr<Page> Queue::page_for(size_t slots, size_t label_words) {
   if (page_ && page_->has_room(slots, label_words)) return page_;
   if (page_) full_.push_back(std::move(page_));

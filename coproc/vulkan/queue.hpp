@@ -45,7 +45,8 @@ class Queue {
   };
 
   std::vector<Run> runs_of(std::span<const VkCommandBuffer> buffers) const;
-  std::vector<Insertion> surround(std::span<const VkCommandBuffer> buffers, uint64_t flow, const char* untimed);
+  std::vector<Insertion> surround(std::span<const VkCommandBuffer> buffers, uint64_t flow,
+                                  const char* untimed);
   bool time(Batch& batch, std::span<const Run> runs, std::vector<Insertion>& insertions);
   std::vector<LabelCopy> add_marks(Batch& batch, const Run& run);
   void lose_labels(std::span<const Run> runs);
@@ -68,7 +69,8 @@ class Queue {
   std::vector<Batch> submitting_;
   bool after_gap_ = false;
 
-  // The queue's own labels, the outermost first. The first `begun_labels_` began with a batch of this recording.
+  // The queue's own labels, the outermost first. The first `begun_labels_` began with a batch of this
+  // recording.
   std::vector<std::shared_ptr<const coproc::NamedEvent>> open_labels_;
   size_t begun_labels_ = 0;
   size_t too_deep_ = 0;

@@ -13,31 +13,31 @@ uint64_t flow_for(Device& device, uint32_t batches) {
 }  // namespace
 
 // Macros, because each call needs a call site of its own with a literal name.
-#define SUBMIT(Name)                                                                       \
-  HVT_HOOK(Name, [](VkQueue handle, uint32_t count, const auto* infos, VkFence fence) {    \
-    Device& device = device_of(handle);                                                    \
-    Queue* queue = device.queue(handle);                                                   \
-    const uint64_t flow = queue != nullptr ? flow_for(device, count) : 0;                  \
-    HVT_SCOPE("vulkan", "vk" #Name, "flow", Flow{flow}, "batches", count);                 \
-    return queue != nullptr ? queue->submit(std::span(infos, count), fence, flow)          \
-                            : device.driver.Name(handle, count, infos, fence);             \
+#define SUBMIT(Name)                                                                    \
+  HVT_HOOK(Name, [](VkQueue handle, uint32_t count, const auto* infos, VkFence fence) { \
+    Device& device = device_of(handle);                                                 \
+    Queue* queue = device.queue(handle);                                                \
+    const uint64_t flow = queue != nullptr ? flow_for(device, count) : 0;               \
+    HVT_SCOPE("vulkan", "vk" #Name, "flow", Flow{flow}, "batches", count);              \
+    return queue != nullptr ? queue->submit(std::span(infos, count), fence, flow)       \
+                            : device.driver.Name(handle, count, infos, fence);          \
   })
 
-#define SLICE(Name)                                            \
-  HVT_HOOK(Name, [](auto handle, auto... arguments) {          \
-    HVT_SCOPE("vulkan", "vk" #Name);                           \
+#define SLICE(Name)                                             \
+  HVT_HOOK(Name, [](auto handle, auto... arguments) {           \
+    HVT_SCOPE("vulkan", "vk" #Name);                            \
     return device_of(handle).driver.Name(handle, arguments...); \
   })
 
-#define WAIT(Name)                                               \
-  HVT_HOOK(Name, [](auto handle, auto... arguments) {            \
-    Device& device = device_of(handle);                          \
-    const VkResult result = [&] {                                \
-      HVT_SCOPE("vulkan", "vk" #Name);                           \
-      return device.driver.Name(handle, arguments...);           \
-    }();                                                         \
-    if (result == VK_SUCCESS) device.gpu.collect_after_wait();   \
-    return result;                                               \
+#define WAIT(Name)                                             \
+  HVT_HOOK(Name, [](auto handle, auto... arguments) {          \
+    Device& device = device_of(handle);                        \
+    const VkResult result = [&] {                              \
+      HVT_SCOPE("vulkan", "vk" #Name);                         \
+      return device.driver.Name(handle, arguments...);         \
+    }();                                                       \
+    if (result == VK_SUCCESS) device.gpu.collect_after_wait(); \
+    return result;                                             \
   })
 
 const Hooks& queue_hooks() {

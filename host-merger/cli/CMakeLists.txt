@@ -5,7 +5,7 @@ add_executable(hvtrace agg.cpp agg_output.cpp demo.cpp doctor.cpp dump.cpp
 target_link_libraries(hvtrace PRIVATE
   hvtrace_analysis hvtrace_demo hvtrace_merge hvtrace_service hvtrace_why fmt::fmt nlohmann_json::nlohmann_json)
 
-add_executable(opencl-probe opencl_probe.cpp)
-target_link_libraries(opencl-probe PRIVATE ${CMAKE_DL_LIBS})
-set_target_properties(opencl-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
-add_dependencies(product opencl-probe)
+add_executable(device-probe device_probe.cpp)
+target_link_libraries(device-probe PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(device-probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${HVTRACE_PARTS_DIR})
+add_dependencies(product device-probe)

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "cli/agg_output.hpp"
 #include "cli/recording.hpp"
+#include "cli/recording_options.hpp"
 #include "cli/trace_part.hpp"
 #include "cli/vm_options.hpp"
 #include "engine/heap.hpp"
@@ -67,9 +68,11 @@ int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
 int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregator) {
   const RecordCommand& record_command = arguments.record_command;
   if (!record_command.recording.session.vms.empty() || !record_command.foreground.command.empty() ||
-      record_command.recording.duration != kNever || record_command.opencl || arguments.no_kernel) {
+      record_command.recording.duration != kNever || !record_command.layers.named_option().empty() ||
+      record_command.recording.storage.gpu_jobs || arguments.no_kernel) {
     throw UsageError(
-        "-d, --vm, --no-kernel, --opencl and a command are for recording; give --live in place of the file");
+        "-d, --vm, --no-kernel, the GPU options and a command are for recording; give --live in place of the "
+        "file");
   }
   keep_freed_tables();
   TraceFile trace(arguments.first);
@@ -123,9 +126,11 @@ void add_agg(Command program) {
           "Stop after this long");
   add_vm_options(command, record_command.recording.session.vms, record_command.recording.session.libvirt_uri)
       .flag("--no-kernel", arguments->no_kernel, "Leave out all kernels' events")
-      .flag("--opencl", record_command.opencl, "Trace the command's OpenCL calls and devices")
-      .trailing(record_command.foreground.command)
-      .run([arguments] { return aggregate(*arguments); });
+      .trailing(record_command.foreground.command);
+  record_command.layers.add_options(command);
+  add_gpu_option(command, record_command.recording.storage.gpu_jobs).run([arguments] {
+    return aggregate(*arguments);
+  });
 }
 
 }  // namespace hvtrace::cli

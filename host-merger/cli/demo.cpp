@@ -64,7 +64,7 @@ std::vector<std::string> image_arguments(const DemoIncident* incident) {
 int record_guest(EventLoop& loop, Interruption& interruption, RecordCommand& command, uint32_t requests,
                  const DemoIncident* incident) {
   // Without the layer, fail before the download.
-  opencl_layer_setting();
+  DeviceLayers{.opencl = true}.environment();
   inform("building the guest (the first time, this downloads Debian's kernel)");
   const TempFolder folder;
   const GuestImage image(folder.path(), image_arguments(incident));
@@ -84,7 +84,7 @@ int record_guest(EventLoop& loop, Interruption& interruption, RecordCommand& com
                                 std::to_string(requests)};
   // Or PoCL would compile the kernel again during the first request.
   command.foreground.environment = {"POCL_WORK_GROUP_SPECIALIZATION=0"};
-  command.opencl = true;
+  command.layers.opencl = true;
   if (incident == nullptr) return record(loop, interruption, command);
 
   inform("in one request of 40, " + incident->what);

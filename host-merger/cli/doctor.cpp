@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "base/child.hpp"
+#include "base/device_layers.hpp"
 #include "base/installation.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
@@ -69,12 +70,28 @@ std::string check_kvm_events() {
   return "the kernel has its tracepoints";
 }
 
-std::string check_opencl() {
-  const std::string setting = opencl_layer_setting();
+std::string check_layer(const std::string& api, const DeviceLayers& layer) {
+  const std::vector<std::string> settings = layer.environment();
   const Finished probe =
-      run_and_capture({.command = {find_part("opencl-probe")}, .environment = {setting}}, 30s);
-  if (probe.status != 0) throw Error(std::string(split(probe.errors + "the probe crashed", "\n").front()));
+      run_and_capture({.command = {find_part("device-probe"), api, find_part("libhvtrace-" + api + ".so")},
+                       .environment = settings},
+                      30s);
+  // Drivers print notes of their own, so the cause is the last line. A layer that cannot work says why.
+  const std::string errors = "the probe crashed\n" + probe.errors;
+  if (const size_t said = errors.find("hvtrace: "); said != std::string::npos)
+    throw Error(std::string(split(std::string_view(errors).substr(said + 9), "\n").front()));
+  if (probe.status != 0) throw Error(std::string(split(errors, "\n").back()));
   return probe.output;
+}
+
+std::string check_gpu_events() {
+  const std::vector<std::string> names = available_tracepoints(find_tracefs());
+  const auto has = [&](std::string_view start) {
+    return std::ranges::any_of(names, [&](const std::string& name) { return name.starts_with(start); });
+  };
+  if (has("gpu_scheduler:")) return "the kernel has its GPU scheduler's tracepoints";
+  if (has("virtio_gpu:")) return "the kernel has virtio-gpu's tracepoints";
+  throw Error("no driver here uses the kernel's GPU scheduler, so --gpu sees only the programs that it runs");
 }
 
 // A listing shows that the agent can read tracefs. Only a recording would show that it can enable events.
@@ -160,10 +177,13 @@ int run_doctor(const VmConfig& config) {
   });
   if (list.check("tracefs", ::geteuid() == 0 ? Need::kRequired : Need::kOptional, check_tracefs)) {
     list.check("KVM", Need::kOptional, check_kvm_events);
+    list.check("GPU jobs", Need::kOptional, check_gpu_events);
   }
   list.check("libvirt", Need::kOptional,
              [&] { return loop.run(libvirt::Hypervisor(loop, nullptr).connect(config.libvirt_uri)); });
-  list.check("OpenCL", Need::kOptional, check_opencl);
+  list.check("OpenCL", Need::kOptional, [] { return check_layer("opencl", {.opencl = true}); });
+  list.check("Vulkan", Need::kOptional, [] { return check_layer("vulkan", {.vulkan = true}); });
+  list.check("CUDA", Need::kOptional, [] { return check_layer("cuda", {.cuda = true}); });
   for (const std::string& address : check_service(list, loop, config)) {
     std::optional<VmFinder> finder;
     const bool found = list.check(address.substr(0, address.find_first_of("=:")), Need::kRequired, [&] {

@@ -7,12 +7,14 @@
 #include "export/outputs.hpp"
 #include "import/importers.hpp"
 #include "merge/merge_files.hpp"
+#include "query/gpu_job_sink.hpp"
 #include "record/threaded_sink.hpp"
 
 namespace hvtrace::cli {
 namespace {
 
 using import::InputOptions;
+using import::Stage;
 
 struct MergeArguments {
   std::vector<InputOptions> inputs;
@@ -52,34 +54,41 @@ int merge(const MergeArguments& arguments) {
   Outputs outputs(arguments.outputs);
   ThreadedSink writing(outputs.sink());
   Progress progress;
-  std::list<import::Stage> stages;
+  std::list<Stage> stages;
   uint64_t records = 0;
   for (const InputOptions& input : arguments.inputs) {
-    import::Stage& stage = stages.emplace_back(input, [&](const std::string& text) {
+    Stage& stage = stages.emplace_back(input, [&](const std::string& text) {
       progress.clear();
-    warn(text);
-  });
-  read_input(stage, [&](double done) { progress.update("reading " + input.path, stage.records(), done); });
-  records += stage.records();
-}
-const import::Alignment alignment = align(stages, arguments.match);
-warn_of_doubts(alignment);
-const Catalog catalog = merge_files(alignment, writing, [&](uint64_t done) {
-  progress.update("merging", done, static_cast<double>(done) / static_cast<double>(records + 1));
-});
-progress.clear();
+      warn(text);
+    });
+    read_input(stage, [&](double done) { progress.update("reading " + input.path, stage.records(), done); });
+    records += stage.records();
+  }
+  const import::Alignment alignment = align(stages, arguments.match);
+  warn_of_doubts(alignment);
+  std::optional<query::GpuJobSink> gpu_jobs;
+  const auto has_gpu_events = [](const Stage& stage) {
+    return std::ranges::any_of(stage.schemas, is_gpu_job_event);
+  };
+  if (std::ranges::any_of(stages, has_gpu_events)) gpu_jobs.emplace(writing);
+  const Catalog merged =
+      merge_files(alignment, gpu_jobs ? static_cast<Sink&>(*gpu_jobs) : writing, [&](uint64_t done) {
+        progress.update("merging", done, static_cast<double>(done) / static_cast<double>(records + 1));
+      });
+  progress.clear();
 
-std::fputs(source_table(catalog).c_str(), stderr);
-for (const SourceGroup& group : group_sources(catalog)) {
-  const SourceStatus& status = group.status;
-  if (status.ledger.lost == 0 && status.ending < Ending::kVanished) continue;
-  warn(catalog.machine(group.first->machine).name + "/" + group.name + ": its tracer lost " +
-       (status.ledger.lost > 0 ? format_count(status.ledger.lost) : "an unknown number of") +
-       " records; `hvtrace dump -e hvtrace:lost` shows where");
+  const Catalog& catalog = gpu_jobs ? gpu_jobs->catalog() : merged;
+  std::fputs(source_table(catalog).c_str(), stderr);
+  for (const SourceGroup& group : group_sources(catalog)) {
+    const SourceStatus& status = group.status;
+    if (status.ledger.lost == 0 && status.ending < Ending::kVanished) continue;
+    warn(catalog.machine(group.first->machine).name + "/" + group.name + ": its tracer lost " +
+         (status.ledger.lost > 0 ? format_count(status.ledger.lost) : "an unknown number of") +
+         " records; `hvtrace dump -e hvtrace:lost` shows where");
+  }
+  for (const std::string& path : arguments.outputs) inform("wrote " + path);
+  return 0;
 }
-for (const std::string& path : arguments.outputs) inform("wrote " + path);
-return 0;
-}  // namespace
 
 void set_format(InputOptions& input, const std::string& name) {
   const std::string names = import::format_names();
@@ -95,7 +104,7 @@ void set_bits(InputOptions& input, const std::string& text) {
   if (input.bits < 8 || input.bits > 64) throw UsageError("'" + text + "' is out of range; give 8 to 64");
 }
 
-}  // namespace hvtrace::cli
+}  // namespace
 
 void add_merge(Command program) {
   const auto arguments = std::make_shared<MergeArguments>();

@@ -5,8 +5,8 @@
 namespace hvtrace::cli {
 
 void RecordArguments::add_to(Command& command) {
-  command.flag("--opencl", run.opencl, "Trace the command's OpenCL calls and devices")
-      .flag("--standalone", run.foreground.standalone, "Do not use the service, even if it runs")
+  run.layers.add_options(command);
+  command.flag("--standalone", run.foreground.standalone, "Do not use the service, even if it runs")
       .trailing(run.foreground.command);
   options.add_to(command);
   command.choice("--sync", "auto|precise|measured", sync,
@@ -14,9 +14,8 @@ void RecordArguments::add_to(Command& command) {
 }
 
 void RecordArguments::settle() {
-  if (run.opencl && run.foreground.command.empty()) {
-    throw UsageError("--opencl needs a program to run, as in `hvtrace record --opencl -- clpeak`");
-  }
+  if (const std::string option = run.layers.named_option(); !option.empty() && run.foreground.command.empty())
+    throw UsageError(option + " needs a program to run, as in `hvtrace record " + option + " -- ./program`");
   run.recording = options.config(StorageMode::kStream);
   run.recording.session.precise_sync = sync == "precise";
   run.foreground.exact_sync = sync != "measured";
@@ -35,6 +34,7 @@ void add_record(Command program) {
   command.example("sudo hvtrace record -d 10s -o host.pftrace")
       .example("sudo hvtrace record --vm web1 --vm db1 -d 10s -e default -e 'db1/block:*'")
       .example("hvtrace record --opencl -- clpeak --kernel-latency")
+      .example("sudo hvtrace record --gpu -- vkcube --c 100")
       .example("sudo hvtrace record --vm web1 --snapshot-on 'dur > 50ms' --after 1s")
       .option("-o,--output", "FILE", arguments->options.outputs,
               "Where to write; the extension is the format [trace.hvt]")

@@ -6,7 +6,6 @@
 
 #include "base/command_line.hpp"
 #include "base/error.hpp"
-#include "base/installation.hpp"
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
 #include "cli/summary.hpp"
@@ -94,6 +93,35 @@ void warn_if_absent(const query::SliceSpec& slice, const Catalog& catalog) {
          "; check that its code ran, and there");
 }
 
+void warn_of_idle_layers(const RecordCommand& command, const Catalog& catalog) {
+  const auto has_device = [&](std::string_view start) {
+    return std::ranges::any_of(catalog.sources(), [&](const SourceInfo& source) {
+      return source.role == SourceRole::kDevice && source.name.starts_with(start);
+    });
+  };
+  // NVTX needs no device, and a CUDA layer that could not start has said so itself.
+  const bool saw_cuda =
+      has_device("CUDA ") || std::ranges::any_of(catalog.schemas(), [](const Schema& schema) {
+        return schema.category == "cuda" || schema.category == "nvtx";
+      });
+  if (command.layers.opencl && !has_device("OpenCL ")) {
+    warn(
+        "the OpenCL layer saw no command queue: either the program made none, or its OpenCL loader does not "
+        "load layers (ocl-icd does since 2.3)");
+  }
+  if (command.layers.vulkan && !has_device("Vulkan ")) {
+    warn(
+        "the Vulkan layer saw no device: either the program made none, or its Vulkan loader does not know "
+        "VK_ADD_LAYER_PATH (it does since 1.3.207)");
+  }
+  if (command.layers.cuda && !saw_cuda)
+    warn("the CUDA layer saw nothing: either the program used neither CUDA nor NVTX, or it found no driver");
+  if (command.recording.storage.gpu_jobs && !saw_cuda && !has_device(""))
+    warn(
+        "--gpu saw no GPU work, from a program's layers or from a kernel; `hvtrace doctor` shows what is "
+        "there");
+}
+
 void print_summary(const RecordCommand& command, const Catalog& catalog) {
   std::fputs(source_table(catalog).c_str(), stderr);
   for (const std::string& note : ledger_notes(catalog)) warn(note);
@@ -102,12 +130,7 @@ void print_summary(const RecordCommand& command, const Catalog& catalog) {
   }
   for (const query::SliceSpec& slice : query::parse_slices(command.recording.session.sources.slices))
     warn_if_absent(slice, catalog);
-  const auto is_opencl = [](const SourceInfo& source) { return source.name.starts_with("OpenCL "); };
-  if (command.opencl && std::none_of(catalog.sources().begin(), catalog.sources().end(), is_opencl)) {
-    warn(
-        "the OpenCL layer saw no command queue: either the program made none, or its OpenCL loader does not "
-        "load layers (ocl-icd does since 2.3)");
-  }
+  warn_of_idle_layers(command, catalog);
 }
 
 }  // namespace
@@ -115,7 +138,8 @@ void print_summary(const RecordCommand& command, const Catalog& catalog) {
 int record(EventLoop& loop, Interruption& interruption, RecordCommand command) {
   service::ForegroundOptions& options = command.foreground;
   if (!options.command.empty()) require_runnable(options.command.front());
-  if (command.opencl) options.environment.push_back(opencl_layer_setting());
+  command.layers.all_installed = command.recording.storage.gpu_jobs && !options.command.empty();
+  for (std::string& setting : command.layers.environment()) options.environment.push_back(std::move(setting));
   check(command.recording.dsp);
   command.recording.runs_command = !options.command.empty();
 

@@ -1,6 +1,7 @@
 // What `record` and `demo` print while they record, and at the end.
 #pragma once
 
+#include "base/device_layers.hpp"
 #include "service/foreground.hpp"
 
 namespace hvtrace::cli {
@@ -8,7 +9,7 @@ namespace hvtrace::cli {
 struct RecordCommand {
   RecordingConfig recording;
   service::ForegroundOptions foreground{};
-  bool opencl = false;
+  DeviceLayers layers{};
   bool live = false;
   std::string live_format = "text";
   Sink* extra_sink = nullptr;  // Also gets the stream, on the storage's thread.

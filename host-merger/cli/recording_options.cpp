@@ -63,6 +63,11 @@ wire::DeviceSpec parse_device(const std::string& text) {
 
 }  // namespace
 
+Command& add_gpu_option(Command& command, bool& gpu) {
+  return command.flag("--gpu", gpu,
+                      "Kernels' GPU jobs, and all of a command's GPU APIs; never yet run on a real GPU");
+}
+
 void RecordingOptions::add_to(Command& command) {
   command
       .option(
@@ -78,7 +83,7 @@ void RecordingOptions::add_to(Command& command) {
           "NAME=PATTERN,ts=FIELD,rate=19.2MHz[,bits=32]: tracepoints that carry a device's ticks")
       .repeatable()
       .flag("--no-kernel", no_kernel_, "Leave out all kernels' events");
-  command
+  add_gpu_option(command, gpu_)
       .option("--dsp", "PATH[@OFFSET]", config_.dsp.rings,
               "A DSP's trace ring: a file, UIO device or PCI resource")
       .option("--dsp-log", "PATH[,KEY=VALUE]", config_.dsp.logs,
@@ -111,8 +116,9 @@ RecordingConfig RecordingOptions::config(StorageMode usual) const {
   config.outputs = outputs;
   config.storage = storage_.config(usual, !outputs.empty());
   config.session.sources.kernel = !no_kernel_;
-  // Triggers also see what --where leaves out.
-  if (config.storage.stop_on.empty() && config.storage.snapshot_on.empty())
+  config.storage.gpu_jobs = gpu_;
+  // Triggers also see what --where leaves out, and jobs are made of it.
+  if (config.storage.stop_on.empty() && config.storage.snapshot_on.empty() && !gpu_)
     config.session.sources.where = config.storage.where;
   config.session.absolute_clock = clock_ == "absolute";
   config.session.drop_late = late_ == "drop";

@@ -6,6 +6,8 @@
 
 namespace hvtrace::cli {
 
+Command& add_gpu_option(Command& command, bool& gpu);
+
 class RecordingOptions {
  public:
   void add_to(Command& command);
@@ -17,6 +19,7 @@ class RecordingOptions {
  private:
   RecordingConfig config_;
   StorageOptions storage_;
+  bool gpu_ = false;
   bool no_kernel_ = false;
   std::string clock_ = "continuous";
   std::string late_ = "keep";

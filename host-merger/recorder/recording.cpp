@@ -18,6 +18,16 @@ query::SliceSink::Recorded recorded_by(const wire::Start& request) {
   };
 }
 
+// With the tracepoints that GPU jobs are made of. Patterns that only exclude do so from the default set.
+SessionConfig with_gpu_events(SessionConfig session, const StorageConfig& storage) {
+  std::vector<std::string>& patterns = session.sources.patterns;
+  if (!storage.gpu_jobs) return session;
+  if (std::ranges::all_of(patterns, [](const std::string& text) { return Pattern(text).excludes; }))
+    patterns.emplace_back("default");
+  patterns.insert(patterns.end(), gpu_job_patterns().begin(), gpu_job_patterns().end());
+  return session;
+}
+
 }  // namespace
 
 Recording::Recording(EventLoop& loop, RecordingConfig config, Sink* also)
@@ -46,7 +56,8 @@ Task<> Recording::begin_run() {
   const bool starts_work = config_.runs_command || !config_.dsp.rings.empty() || !config_.dsp.logs.empty();
   config_.session.takes_start_report = true;
   config_.session.duration = starts_work ? kNever : config_.duration;
-  co_await link_->begin(config_.session, storage_);
+  const SessionConfig wanted = with_gpu_events(config_.session, config_.storage);
+  co_await link_->begin(wanted, storage_);
   running_ = true;
   time_is_up_ = false;
   dsp_helpers_.emplace(loop_, config_.dsp, link_->source_socket());
@@ -57,7 +68,8 @@ Task<> Recording::begin_run() {
 }
 
 Task<> Recording::change(SessionConfig session) {
-  if (running_) co_await link_->begin(session, storage_);
+  const SessionConfig wanted = with_gpu_events(session, config_.storage);
+  if (running_) co_await link_->begin(wanted, storage_);
   config_.session = std::move(session);
   storage_.set_recorded(recorded_by(config_.session.sources));
 }

@@ -13,6 +13,7 @@ Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& con
       snapshot_paths_(paths.empty() ? std::vector{config.snapshot_path} : paths),
       size_(config.size) {
   if (!slices.empty()) slices_.emplace(query::parse_slices(slices), entry_);
+  if (config.gpu_jobs) gpu_jobs_.emplace(after_gpu_jobs());
   if (!config.where.empty()) where_.emplace(query::Expression(config.where), false, kept_);
   entry_.add(where_ ? static_cast<Sink&>(*where_) : kept_);
   const query::SliceSink* maker = slices_ ? &*slices_ : nullptr;

@@ -4,6 +4,7 @@
 #include <future>
 #include <optional>
 
+#include "query/gpu_job_sink.hpp"
 #include "query/slice_sink.hpp"
 #include "storage/flight_recorder.hpp"
 #include "storage/rotation.hpp"
@@ -22,8 +23,8 @@ class Storage {
   Storage(const std::vector<std::string>& paths, const StorageConfig& config,
           const std::vector<std::string>& slices, Sink& also);
 
-  // It makes the slices first, so that the filter and the triggers see them.
-  Sink& sink() { return slices_ ? static_cast<Sink&>(*slices_) : entry_; }
+  // It makes the GPU jobs and the slices first, so that the filter and the triggers see them.
+  Sink& sink() { return gpu_jobs_ ? *gpu_jobs_ : after_gpu_jobs(); }
   // As in SliceSink.
   void set_recorded(query::SliceSink::Recorded recorded) {
     if (slices_) slices_->set_recorded(std::move(recorded));
@@ -41,6 +42,7 @@ class Storage {
   void close();
 
  private:
+  Sink& after_gpu_jobs() { return slices_ ? static_cast<Sink&>(*slices_) : entry_; }
   const std::string& failure() const;
   void advance_snapshots();
   void reap_snapshot();
@@ -61,6 +63,7 @@ class Storage {
   std::optional<Trigger> snapshot_trigger_;
   Fanout entry_;
   std::optional<query::SliceSink> slices_;
+  std::optional<query::GpuJobSink> gpu_jobs_;
   bool closed_ = false;
 
   std::optional<std::string> wanted_snapshot_;

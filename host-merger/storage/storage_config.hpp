@@ -23,6 +23,7 @@ struct StorageConfig {
   std::string snapshot_on;
   Nanos after{};
   std::string snapshot_path;  // For a ring with no outputs.
+  bool gpu_jobs = false;      // Kernels' GPU events are recorded, and made into spans.
 
   bool rotates() const { return rotate_bytes != UINT64_MAX || rotate_time != kNever; }
 };

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "analysis/cells.hpp"
+#include "analysis/device_tables.hpp"
 #include "analysis/html.hpp"
 #include "analysis/survey.hpp"
 #include "base/overloaded.hpp"
@@ -13,26 +15,9 @@
 namespace hvtrace::analysis {
 namespace {
 
-using Row = std::vector<Cell>;
-
 constexpr size_t kThievesPerVcpu = 5;
-constexpr size_t kKernelsPerQueue = 5;
 // Less than this share of a vCPU's time is no finding.
 constexpr double kNotablePercent = 1;
-
-Cell percentile(const Distribution& durations, double rank) {
-  return durations.count() == 0 ? Cell() : Cell(Nanos{static_cast<int64_t>(durations.percentile(rank))});
-}
-
-Cell id_cell(int32_t id) { return id < 0 ? Cell() : Cell(int64_t{id}); }
-
-// By the durations in one column, longest first.
-void keep_longest(std::vector<Row>& rows, size_t column, size_t most = SIZE_MAX) {
-  std::stable_sort(rows.begin(), rows.end(), [column](const Row& a, const Row& b) {
-    return std::get<Nanos>(a[column]) > std::get<Nanos>(b[column]);
-  });
-  rows.resize(std::min(rows.size(), most));
-}
 
 // The six parts of a slice. Running and the hypervisor are of its own thread, which waits while others do
 // either.
@@ -181,53 +166,6 @@ class Writer {
     return table;
   }
 
-  Table queues() {
-    Table table{"queues",
-                "Device queues",
-                {{"machine", "machine"},
-                 {"source", "device"},
-                 {"queue", "queue"},
-                 {"commands", "commands"},
-                 {"busy_ns", "busy", Colour::kDevice},
-                 {"busy_percent", "first to last, %"},
-                 {"delay_p50_ns", "queued, p50"},
-                 {"delay_p99_ns", "p99"},
-                 {"delay_max_ns", "max"}}};
-    for (const auto& [lane, queue] : survey_.queues.queues()) {
-      const SourceInfo& source = catalog_.source_of(lane);
-      table.rows.push_back(
-          {name_of(source.machine), source.name, catalog_.lane(lane).spec.name, queue.commands, queue.busy,
-           percent(queue.busy, queue.busy_until - queue.first_start), percentile(queue.delays, 50),
-           percentile(queue.delays, 99), percentile(queue.delays, 100)});
-    }
-    keep_longest(table.rows, 4);
-    return table;
-  }
-
-  Table kernels() {
-    Table table{"kernels",
-                "Top kernels",
-                {{"machine", "machine"},
-                 {"source", "device"},
-                 {"queue", "queue"},
-                 {"name", "kernel"},
-                 {"count", "count"},
-                 {"total_ns", "total", Colour::kDevice},
-                 {"max_ns", "longest"}}};
-    for (const auto& [lane, queue] : survey_.queues.queues()) {
-      const SourceInfo& source = catalog_.source_of(lane);
-      std::vector<Row> rows;
-      for (const auto& [name, kernel] : queue.kernels) {
-        rows.push_back({name_of(source.machine), source.name, catalog_.lane(lane).spec.name, name,
-                        kernel.count, kernel.total, kernel.longest});
-      }
-      keep_longest(rows, 5, kKernelsPerQueue);
-      table.rows.insert(table.rows.end(), rows.begin(), rows.end());
-    }
-    keep_longest(table.rows, 5);
-    return table;
-  }
-
   Table slices(const why::Trace& trace, const why::Survey& whole) {
     Table table{"slices",
                 "Slowest slices",
@@ -314,15 +252,24 @@ Report make_report(const why::Trace& trace, const Window& window) {
   trace.play(survey, window);
 
   Report report{.from = start - origin, .length = end - start, .whole = start == origin && end >= trace.end};
-  const why::Question question{.window = window};
+  const why::Question question{.window = window, .gaps_of_device = DeviceSummary::kLongestGapsKept};
   const why::Survey whole(trace, question);
   const why::Explanation explanation = why::explain(trace, question, whole);
   report.findings = {printable(explanation.verdict)};
   for (const std::string& caveat : explanation.caveats) report.findings.push_back(printable(caveat));
+  if (const std::string gap = longest_gap_finding(explanation); !gap.empty())
+    report.findings.push_back(printable(gap));
   Writer writer(survey, report);
-  report.tables = {writer.vcpus(),   writer.thieves(),  writer.slices(trace, whole),
-                   writer.exits(),   writer.queues(),   writer.kernels(),
-                   writer.sources(), writer.agreement()};
+  report.tables = {writer.vcpus(),
+                   writer.thieves(),
+                   writer.slices(trace, whole),
+                   writer.exits(),
+                   devices_table(explanation.devices),
+                   queues_table(whole.catalog(), whole.devices()),
+                   kernels_table(whole.catalog(), whole.devices()),
+                   idle_gaps_table(explanation.devices, origin),
+                   writer.sources(),
+                   writer.agreement()};
   return report;
 }
 

@@ -19,7 +19,6 @@ void Survey::write(const SharedBatch& batch) {
 
 void Survey::add_slice(const Event& event, Nanos duration) {
   const EventRole& role = begin_roles_.of(event);
-  queues.add_slice(event, role, duration);
   if (catalog.lane(event.lane).spec.kind == LaneKind::kQueue) return;
   slowest_.resize(catalog.schemas().size());
   std::vector<SliceInfo>& kept = slowest_[raw(event.schema)];
@@ -31,7 +30,6 @@ void Survey::add_slice(const Event& event, Nanos duration) {
 
 void Survey::add(const Event& event, const EventRole& role) {
   vcpus.add(event, role);
-  queues.note_flow(event, role);
   if (role.kind == EventKind::kSpan) add_slice(event, std::clamp(event.duration(), 0ns, kNever));
   if (role.kind == EventKind::kBegin) open_.begin(stack_of(catalog, event), event.schema).assign(event);
   if (role.kind != EventKind::kEnd) return;

@@ -1,7 +1,6 @@
 // The pass over a trace that makes the sums of a report.
 #pragma once
 
-#include "analysis/queue_summary.hpp"
 #include "analysis/vcpu_summary.hpp"
 #include "model/slices.hpp"
 #include "record/sink.hpp"
@@ -30,7 +29,6 @@ class Survey final : public Sink {
 
   Catalog catalog;
   VcpuSummary vcpus;
-  QueueSummary queues{catalog};
 
  private:
   void add(const Event& event, const EventRole& role);

@@ -252,6 +252,28 @@ std::string slowest_html(const why::Explanation& explanation) {
   return html;
 }
 
+std::string devices_html(const why::Explanation& explanation) {
+  std::string html;
+  for (const why::DeviceAnswer& device : explanation.devices) {
+    std::string rows;
+    const auto add_row = [&](why::Kind kind, Nanos time, std::string_view what, const std::string& text) {
+      rows += cause_row({.kind = kind, .time = time, .share = 1.0 * time / std::max(device.period, 1ns)},
+                        fmt::format("<i></i>{}", what), "<p>" + escaped(text, kLongestValue) + "</p>");
+    };
+    for (const why::KernelTime& kernel : device.kernels)
+      add_row(why::Kind::kDevice, kernel.total, "busy",
+              fmt::format("{} of {}", format_count(kernel.count), kernel.name));
+    for (const why::GapAnswer& gap : device.gaps) {
+      add_row(gap.cause.kind, gap.duration, "idle",
+              fmt::format("At {}, {}.", format_duration(gap.start - explanation.trace_start), gap.clause));
+    }
+    html += fmt::format(
+        "<p class=\"note\">{}.</p>\n<div class=\"scroll\"><table class=\"causes\">\n{}</table></div>\n",
+        escaped(why::summary_of(device), kLongestValue), rows);
+  }
+  return html;
+}
+
 }  // namespace
 
 why::Kind main_kind(const why::SlowSlice& slice) {
@@ -294,6 +316,7 @@ std::string to_html(const why::Explanation& explanation, std::string_view title)
                        of_slices ? causes_html(explanation.typical, "All that a median slice took:") : "") +
           html_section("slowest", of_slices ? "The slowest slices" : "Step by step",
                        slowest_html(explanation)) +
+          html_section("devices", "Devices", devices_html(explanation)) +
           html_section("stacks", "Which code", flame_graph(explanation.stacks)));
 }
 

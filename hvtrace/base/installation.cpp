@@ -13,15 +13,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string find(const fs::path& from_prefix, const std::string& remedy = "build or install all of hvtrace") {
-  const fs::path path = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / from_prefix;
-  if (!fs::exists(path)) throw Error("'" + path.string() + "' is missing; " + remedy);
-  return path;
+fs::path under_prefix(const fs::path& path) {
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path() / path;
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
+std::string find(const fs::path& from_prefix, const std::string& remedy) {
+  const fs::path path = under_prefix(from_prefix);
+  if (!fs::exists(path))
+    throw Error("'" + path.string() + "' is missing; " +
+                (remedy.empty() ? "build or install all of hvtrace" : remedy));
+  return path;
 }
 
 // Makes each folder only once the way to it is known to be root's. False if it is not, or if others may add
@@ -39,12 +40,20 @@ bool make_folder_of_root(const fs::path& path) {
 
 }  // namespace
 
-std::string find_program(const std::string& name) { return find("bin/" + name); }
-std::string find_part(const std::string& name) { return find("lib/hvtrace/" + name); }
+std::string find_program(const std::string& name) { return find("bin/" + name, ""); }
+std::string find_part(const std::string& name, const std::string& remedy) {
+  return find("lib/hvtrace/" + name, remedy);
+}
+bool has_part(const std::string& name) { return fs::exists(under_prefix("lib/hvtrace/" + name)); }
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
 
 std::string cache_folder() {
-  const std::string parent = variable("XDG_CACHE_HOME");
-  std::string path = (parent.empty() ? variable("HOME") + "/.cache" : parent) + "/hvtrace";
+  const std::string parent = environment_variable("XDG_CACHE_HOME");
+  std::string path = (parent.empty() ? environment_variable("HOME") + "/.cache" : parent) + "/hvtrace";
   if (::geteuid() == 0 && !make_folder_of_root(path)) {
     path = "/var/cache/hvtrace";
     if (!make_folder_of_root(path))
@@ -61,15 +70,6 @@ std::string cache_folder() {
 
 void throw_built_without(const std::string& feature, const std::string& packages) {
   throw Error("this hvtrace was built without " + feature + "; install " + packages + " and build it again");
-}
-
-std::string opencl_layer_setting() {
-  const std::string others = variable("OPENCL_LAYERS");
-  const std::string layer = find("lib/hvtrace/libhvtrace-opencl.so",
-                                 "install the package libhvtrace1, or install ocl-icd-opencl-dev "
-                                 "opencl-clhpp-headers and build hvtrace again");
-  if (others.find(layer) != std::string::npos) return "OPENCL_LAYERS=" + others;
-  return "OPENCL_LAYERS=" + layer + (others.empty() ? "" : ":" + others);
 }
 
 }  // namespace hvtrace

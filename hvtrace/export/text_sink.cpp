@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "export/json_text.hpp"
 #include "export/quick_text.hpp"
+#include "model/device_ids.hpp"
 
 namespace hvtrace {
 namespace {
@@ -101,6 +102,7 @@ class TextSink::Lines {
   std::string arguments_cell(const Event& event, SchemaText& schema);
 
   const Catalog& catalog_;
+  DeviceIds devices_{catalog_};
   TextFormat format_;
   std::vector<SchemaText> schemas_;
   std::vector<LaneText> lanes_;
@@ -148,7 +150,8 @@ void TextSink::Lines::add_lane(const LaneInfo& lane) {
   std::string head;
   std::string place;
   if (format_ == TextFormat::kText) {
-    head = " " + printable(machine) + "/" + printable(source.name);
+    head =
+        " " + printable(machine) + "/" + printable(queue ? devices_.distinct_name(source.id) : source.name);
     head += queue ? " [" + printable(lane.spec.name) + "]" : cpu.empty() ? "" : " [" + cpu + "]";
   } else if (format_ == TextFormat::kJsonLines) {
     head = R"(,"machine":)" + json_string(machine) + R"(,"source":)" + json_string(source.name);

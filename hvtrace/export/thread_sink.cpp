@@ -22,7 +22,9 @@ uint64_t ThreadSink::process_of(const SourceInfo& source) {
                             : id_on(source.machine, kIdsPerMachine / 2) + raw(source.id);
   if (named_processes_.insert(pid).second) {
     const bool on_host = source.machine == kHostMachine;
-    name_process(pid, on_host ? source.name : catalog().machine(source.machine).name + ":" + source.name);
+    const std::string& name =
+        source.role == SourceRole::kDevice ? devices_.distinct_name(source.id) : source.name;
+    name_process(pid, on_host ? name : catalog().machine(source.machine).name + ":" + name);
   }
   return pid;
 }

@@ -7,6 +7,7 @@
 
 #include "base/output_file.hpp"
 #include "export/rows.hpp"
+#include "model/device_ids.hpp"
 #include "model/flows.hpp"
 #include "record/catalog.hpp"
 #include "record/sink.hpp"
@@ -68,6 +69,7 @@ class ThreadSink : public Consumer {
   uint64_t next_made_up_id_ = 2'000'000'000;
   SliceTracker<std::monostate> slices_{catalog(), kAnyDepth};  // On the threads of the output.
   FlowTracker flows_;
+  DeviceIds devices_{catalog()};
 };
 
 }  // namespace hvtrace

@@ -13,6 +13,14 @@ bool is_any(std::string_view text, std::initializer_list<std::string_view> choic
   return std::find(choices.begin(), choices.end(), text) != choices.end();
 }
 
+// rocprof numbers its sections as processes: 1 has the copies, 5 the barriers, and the GPUs follow.
+bool is_rocprof_command(const JsonObject& event) {
+  if (event.find("args.BeginNs") == nullptr) return false;
+  const std::string_view section = event.text("pid");
+  return section == "1" ||
+         (section != "5" && (event.find("args.dev-id") != nullptr || event.find("args.gpu-id") != nullptr));
+}
+
 // Turns events into records.
 class EventImporter {
  public:
@@ -44,6 +52,7 @@ class EventImporter {
     Staged record = place(event, category, is_any(phase, {"b", "e", "n", "S", "F", "T", "p"}));
     record.stamp = Stamp{*time};
     add_arguments(event, record);
+    if (is_flow && category == "DataFlow" && event.text("name") == "dep") return link_rocprof(event, record);
     add_flow(event, is_flow);
     if (is_any(phase, {"b", "e", "S", "F"})) {
       const bool local = event.find("id2.local") != nullptr;
@@ -57,6 +66,7 @@ class EventImporter {
 
   void finish() {
     async_.finish();
+    if (rocprof_call_) stage_.add(*rocprof_call_, rocprof_draft_);
     for (Stage::Source& source : stage_.sources) {
       const auto name = process_names_.find(source.info.pid);
       if (name != process_names_.end()) source.info.name = name->second;
@@ -111,6 +121,13 @@ class EventImporter {
                   stage_.lane(gpu, {LaneKind::kQueue, "stream " + std::string(event.text("args.stream"))})};
     }
     const Pid pid{id_for(process)};
+    if (is_rocprof_command(event)) {
+      const SourceId gpu =
+          stage_.source(machine_, "GPU section " + std::string(process), SourceRole::kDevice, pid);
+      const std::string_view queue =
+          event.find("args.queue-id") != nullptr ? event.text("args.queue-id") : thread;
+      return {.lane = stage_.lane(gpu, {LaneKind::kQueue, "queue " + std::string(queue)})};
+    }
     const bool named = !process.empty() && !parse_scaled(process, 0);
     const SourceId source = stage_.source(machine_, named ? process : stem_, SourceRole::kProcess, pid);
     const Tid tid = async ? kNoTid : Tid{id_for(thread)};
@@ -135,11 +152,27 @@ class EventImporter {
     }
   }
 
+  uint64_t rocprof_flow(const JsonObject& event) const {
+    return private_flow(stage_, event.text("pid"), event.text("ts"));
+  }
+
+  // rocprof draws each arrow as two events in a row: one at the call, and one at the place and the time at
+  // which the command starts. So the first is kept, and given that command's flow.
+  std::string_view link_rocprof(const JsonObject& event, const Staged& record) {
+    const bool starts = event.text("ph") == "s";
+    if (rocprof_call_ && !starts) rocprof_draft_.add("flow", FieldType::kFlow, rocprof_flow(event));
+    if (rocprof_call_) stage_.add(*rocprof_call_, rocprof_draft_);
+    rocprof_call_ = starts ? std::optional(record) : std::nullopt;
+    if (starts) std::swap(draft_, rocprof_draft_);
+    return {};
+  }
+
   void add_flow(const JsonObject& event, bool is_flow) {
     const auto link = [&](std::string_view scope, std::string_view id) {
       if (!id.empty()) draft_.add("flow", FieldType::kFlow, private_flow(stage_, scope, id));
     };
     if (is_flow) return link(event.text("cat"), id_of(event));
+    if (is_rocprof_command(event)) return draft_.add("flow", FieldType::kFlow, rocprof_flow(event));
     if (event.find("bind_id") != nullptr) return link("bind_id", event.text("bind_id"));
     if (draft_.kind() == EventKind::kSpan) link("correlation", event.text("args.correlation"));
   }
@@ -149,6 +182,8 @@ class EventImporter {
   std::string stem_ = stage_.options().stem();
   AsyncSlices async_;
   Draft draft_;
+  std::optional<Staged> rocprof_call_;
+  Draft rocprof_draft_;
   std::unordered_map<std::string, int32_t> made_up_ids_;
   std::map<Pid, std::string> process_names_;
 };

@@ -73,6 +73,31 @@ std::optional<Fact> fact_role(const Schema& schema) {
   return std::nullopt;
 }
 
+// Those of hvtrace's layers, PyTorch's, and rocprof's, which have no category.
+bool is_device_api(const Schema& schema) {
+  constexpr std::string_view kCategories[] = {"opencl",       "vulkan",      "cuda",      "drm",
+                                              "cuda_runtime", "cuda_driver", "cuda_sync", "Runtime"};
+  return std::ranges::count(kCategories, schema.category) > 0 ||
+         (schema.find("BeginNs") && (schema.name.starts_with("hip") || schema.name.starts_with("hsa_")));
+}
+
+// CUDA's and HIP's copies wait unless they say otherwise.
+bool is_device_wait(std::string_view name) {
+  constexpr std::string_view kWaits[] = {"clFinish",         "clWaitForEvents", "vkWaitForFences",
+                                         "vkWaitSemaphores", "vkQueueWaitIdle", "vkDeviceWaitIdle",
+                                         "fence_wait"};
+  const bool copies =
+      name.starts_with("cudaMemcpy") || name.starts_with("cuMemcpy") || name.starts_with("hipMemcpy");
+  return std::ranges::count(kWaits, name) > 0 || (copies && name.find("Async") == std::string_view::npos) ||
+         ((name.starts_with("cu") || name.starts_with("hip")) && name.ends_with("Synchronize")) ||
+         name.starts_with("hsa_signal_wait");
+}
+
+std::optional<size_t> find_integer(const Schema& schema, std::string_view name) {
+  const auto field = schema.find(name);
+  return field && schema.fields[*field].type <= FieldType::kUint ? field : std::nullopt;
+}
+
 }  // namespace
 
 EventRole::EventRole(const Schema& schema)
@@ -110,6 +135,15 @@ EventRole::EventRole(const Schema& schema)
     const FieldType type = schema.fields[*field].type;
     if (type == FieldType::kTime || type == FieldType::kInt) queued = field;
   }
+  submitter = find_integer(schema, "submitter_tid");
+  waiter = find_integer(schema, "waiter_tid");
+  is_part = kind == EventKind::kSpan && schema.find("part_of");
+  is_device_call = is_device_api(schema);
+  // A kernel or a label may have any name, and only a call is a wait.
+  const bool is_kernel = is_part || schema.find("grid_x") || schema.find("global_x");
+  waits_for_device = is_device_call && !is_kernel && is_device_wait(schema.name);
+  promises_span = kind == EventKind::kBegin && flow &&
+                  (schema.category == "opencl" || schema.category == "vulkan" || schema.category == "cuda");
 }
 
 void EventRoles::learn_schemas() {

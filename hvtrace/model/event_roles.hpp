@@ -93,8 +93,14 @@ struct EventRole {
   std::optional<Waking> wakes;
   std::optional<Migration> migrates;
   std::optional<Block> block;
-  std::optional<size_t> queued;  // When a device's command was handed to its queue.
-  std::optional<Fact> fact;      // It then starts with the fields that fact_schemas() gives.
+  std::optional<size_t> queued;     // When a device's command was handed to its queue.
+  std::optional<size_t> submitter;  // The thread that did that, for a kernel's job.
+  std::optional<size_t> waiter;     // The thread that waits, for a span on a queue.
+  bool is_part = false;             // Of a command, such as a label in it. It is no further work.
+  bool is_device_call = false;      // Of a device's API, and so no work of the program's own.
+  bool waits_for_device = false;
+  bool promises_span = false;  // A layer's call, whose flow leads to a span unless that was lost or left out.
+  std::optional<Fact> fact;    // It then starts with the fields that fact_schemas() gives.
   Sign sign = Sign::kNone;
   size_t detail = 0;
 };

@@ -38,7 +38,22 @@ void add_arguments(const Schema& schema, const Event& event, std::vector<Argumen
   }
 }
 
+// Stands for the idle gaps of devices among the slices.
+const Schema& idle_schema() {
+  static const Schema schema{"device", "idle", EventKind::kSpan};
+  return schema;
+}
+
 }  // namespace
+
+Subject subject_of(const Catalog& catalog, const IdleGap& gap) {
+  const SourceInfo& device = catalog.source_of(gap.lane);
+  return {.at = {device.machine, kNoTid, gap.start, gap.end - gap.start},
+          .lane = gap.lane,
+          .name = idle_schema().full_name(),
+          .arguments = {{"device", device.name}},
+          .is_idle_gap = true};
+}
 
 Census::Census(const Catalog& catalog, const Trace& trace, const Question& question)
     : catalog_(catalog),
@@ -47,14 +62,18 @@ Census::Census(const Catalog& catalog, const Trace& trace, const Question& quest
       where_(question.where),
       origin_(std::max(question.window.from, trace.catalog.trace().start)),
       open_(catalog_, kAnyDepth),
-      budget_{kMostMeasured - 1} {
+      budget_{kMostMeasured - 1},
+      counts_gaps_(!question.where && (question.patterns.empty() ||
+                                       std::ranges::any_of(question.patterns, [](const std::string& text) {
+                                         return Pattern(text).event.starts_with("device:");
+                                       }))) {
   const Nanos length = std::min(question.window.to, trace.end) - origin_;
   while ((length.count() >> bucket_shift_) >= kMostBuckets) ++bucket_shift_;
 }
 
-SliceGroup* Census::find_group(const Event& begin) {
-  const Schema& schema = catalog_.schema(begin.schema);
-  const MachineId machine = catalog_.source_of(begin.lane).machine;
+// Null if the question is not about it, or there are too many.
+SliceGroup* Census::find_group(const Schema& schema, LaneId lane) {
+  const MachineId machine = catalog_.source_of(lane).machine;
   const auto [entry, is_new] = by_name_.try_emplace({schema.full_name(), machine});
   if (!is_new) return entry->second;
 
@@ -65,44 +84,52 @@ SliceGroup* Census::find_group(const Event& begin) {
     return nullptr;
   }
   if (groups_.size() == 1 && !question_.patterns.empty()) all_ = groups_.front()->durations;
-  const bool on_device = catalog_.lane(begin.lane).spec.kind == LaneKind::kQueue;
-  groups_.push_back(std::make_unique<SliceGroup>(SliceGroup{schema.full_name(), machine, on_device}));
+  const bool is_idle = &schema == &idle_schema();
+  const bool on_device = !is_idle && catalog_.lane(lane).spec.kind == LaneKind::kQueue;
+  groups_.push_back(std::make_unique<SliceGroup>(
+      SliceGroup{schema.full_name(), machine, on_device, EventRole(schema).is_device_call, is_idle}));
   groups_.back()->buckets.resize(kMostBuckets);
   return entry->second = groups_.back().get();
 }
 
-void Census::keep_slow(SliceGroup& group, const Event& begin, const Event* end, const SliceAt& at,
-                       bool open) const {
+void Census::keep_slow(SliceGroup& group, Subject slice) const {
+  const auto longer = [](const Subject& a, const Subject& b) { return a.at.duration > b.at.duration; };
+  const auto place = std::upper_bound(group.slowest.begin(), group.slowest.end(), slice, longer);
+  group.slowest.insert(place, std::move(slice));
+  if (group.slowest.size() > question_.slowest) group.slowest.pop_back();
+  if (group.slowest.size() == question_.slowest) group.least_slow = group.slowest.back().at.duration;
+}
+
+// Adds a slice to the percentiles and to the sample, if its lot says so.
+void Census::measure(SliceGroup& group, const SliceAt& at, LaneId lane, bool open) {
+  const uint64_t lot = scattered(group.count);
+  // An open slice's length is only its least, which says something only if it is long already.
+  const bool measures = !open || at.duration > group.median_of_ended;
+  if (measures && (group.count <= kMostMeasured || lot % kThinning == 0)) {
+    const uint64_t weight = group.count <= kMostMeasured ? 1 : kThinning;
+    group.durations.add(static_cast<double>(at.duration.count()), budget_, weight);
+    if (all_) all_->add(static_cast<double>(at.duration.count()), budget_, weight);
+  }
+  if (!open && (lot & group.sample_mask) == 0) group.sample.push_back({at, lane});
+  if (group.sample.size() < kMostSampled) return;
+  group.sample_mask = group.sample_mask * 2 + 1;
+  uint64_t number = group.sample_mask;
+  std::erase_if(group.sample, [&](const SliceGroup::Sampled&) { return (scattered(++number) & 1) == 0; });
+}
+
+// The rare part of counting a slice.
+void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open) {
+  const std::optional<size_t> flow = kinds_[raw(begin.schema)].flow;
+  const SliceAt at{group.machine, begin.tid, begin.time, duration, flow ? begin.payload[*flow] : 0};
+  measure(group, at, begin.lane, open);
+  if (duration <= group.least_slow) return;
   Subject slice{at, begin.lane, std::nullopt, open, group.name};
   slice.bound = std::max(begin.error, end != nullptr ? end->error : 0ns);
   if (question_.with_arguments) {
     add_arguments(catalog_.schema(begin.schema), begin, slice.arguments);
     if (end != nullptr) add_arguments(catalog_.schema(end->schema), *end, slice.arguments);
   }
-  const auto longer = [](const Subject& a, const Subject& b) { return a.at.duration > b.at.duration; };
-  group.slowest.insert(std::upper_bound(group.slowest.begin(), group.slowest.end(), slice, longer), slice);
-  if (group.slowest.size() > question_.slowest) group.slowest.pop_back();
-  if (group.slowest.size() == question_.slowest) group.least_slow = group.slowest.back().at.duration;
-}
-
-// The rare part of counting a slice.
-void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open) {
-  const uint64_t lot = scattered(group.count);
-  // An open slice's length is only its least, which says something only if it is long already.
-  const bool measures = !open || duration > group.median_of_ended;
-  if (measures && (group.count <= kMostMeasured || lot % kThinning == 0)) {
-    const uint64_t weight = group.count <= kMostMeasured ? 1 : kThinning;
-    group.durations.add(static_cast<double>(duration.count()), budget_, weight);
-    if (all_) all_->add(static_cast<double>(duration.count()), budget_, weight);
-  }
-  const std::optional<size_t> flow = kinds_[raw(begin.schema)].flow;
-  const SliceAt at{group.machine, begin.tid, begin.time, duration, flow ? begin.payload[*flow] : 0};
-  if (duration > group.least_slow) keep_slow(group, begin, end, at, open);
-  if (!open && (lot & group.sample_mask) == 0) group.sample.push_back({at, begin.lane});
-  if (group.sample.size() < kMostSampled) return;
-  group.sample_mask = group.sample_mask * 2 + 1;
-  uint64_t number = group.sample_mask;
-  std::erase_if(group.sample, [&](const SliceGroup::Sampled&) { return (scattered(++number) & 1) == 0; });
+  keep_slow(group, std::move(slice));
 }
 
 // Whether the slice needs more than counting.
@@ -121,7 +148,7 @@ void Census::count(const Event& begin, const Event* end, SourceId source, Nanos 
   Kind& kind = kinds_[raw(begin.schema)];
   if (kind.last_source != source) {
     kind.last_source = source;
-    kind.last_group = find_group(begin);
+    kind.last_group = find_group(catalog_.schema(begin.schema), begin.lane);
   }
   if (kind.last_group != nullptr && tally(*kind.last_group, begin.time, duration))
     keep(*kind.last_group, begin, end, duration, open);
@@ -181,6 +208,15 @@ void Census::add(std::span<const Event> events) {
       note_end_of_thread(event);
     }
   }
+}
+
+void Census::add(const IdleGap& gap) {
+  const Nanos length = std::min(gap.end - gap.start, kLongestSpan);
+  SliceGroup* group = counts_gaps_ ? find_group(idle_schema(), gap.lane) : nullptr;
+  if (group == nullptr || !tally(*group, gap.start, length)) return;
+  measure(*group, {group->machine, kNoTid, gap.end - length, length}, gap.lane, false);
+  if (length > group->least_slow)
+    keep_slow(*group, subject_of(catalog_, {gap.end - length, gap.end, gap.lane}));
 }
 
 void Census::finish(const Overview& overview) {

@@ -3,14 +3,23 @@
 
 #include <memory>
 
-#include "model/distribution.hpp"
+#include "model/device_summary.hpp"
 #include "model/slices.hpp"
 #include "why/explain.hpp"
 #include "why/overview.hpp"
+#include "why/thread_ref.hpp"
 
 namespace hvtrace::why {
 
-// A slice, or a stretch of a thread or a vCPU that stands for one.
+// How a device's idle gap came to its end.
+struct Feeding {
+  ThreadRef thread;           // It submitted the next command. With no tid if the trace does not say.
+  Nanos submitted{};          // When it had done so.
+  Nanos doubt_from = kNever;  // It submitted an earlier one then, which has no span.
+  std::string inside{};       // The slice that it was in meanwhile, if any.
+};
+
+// A slice; or a stretch of a thread or a vCPU, or an idle gap of a device, that stands for one.
 struct Subject {
   Period period() const { return {at.start, at.start + at.duration}; }
 
@@ -20,8 +29,12 @@ struct Subject {
   bool open = false;
   std::string name{};
   std::vector<Argument> arguments{};
-  Nanos bound{};  // The wider of those of its begin and its end.
+  Nanos bound{};                     // The wider of those of its begin and its end.
+  bool is_idle_gap = false;          // `lane` is then that of the command that ended it.
+  std::optional<Feeding> feeding{};  // Once that gap has been walked.
 };
+
+Subject subject_of(const Catalog& catalog, const IdleGap& gap);
 
 // The slices of one name on one machine.
 struct SliceGroup {
@@ -40,6 +53,8 @@ struct SliceGroup {
   std::string name;
   MachineId machine{};
   bool on_device = false;
+  bool is_device_call = false;
+  bool is_idle = false;
   uint64_t count = 0;
   Distribution durations{};        // Of a sample, once there are very many.
   std::vector<Subject> slowest{};  // The slowest first.
@@ -60,6 +75,8 @@ class Census {
 
   // Takes the whole stream, in order.
   void add(std::span<const Event> events);
+  // Idle gaps count only where a pattern names them, or where there is no pattern.
+  void add(const IdleGap& gap);
   // Slices that are still open count as far as their machines were recorded.
   void finish(const Overview& overview);
 
@@ -89,13 +106,14 @@ class Census {
   bool is_in_window(Nanos start, Nanos duration) const {
     return start <= window_.to && start + duration >= window_.from;
   }
-  SliceGroup* find_group(const Event& begin);
+  SliceGroup* find_group(const Schema& schema, LaneId lane);
   bool tally(SliceGroup& group, Nanos start, Nanos duration) const;
   void count_ended(const Open::Slice& slice, const Event& end, SourceId source);
   void note_end_of_thread(const Event& exit);
   void count(const Event& begin, const Event* end, SourceId source, Nanos duration, bool open);
   void keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open);
-  void keep_slow(SliceGroup& group, const Event& begin, const Event* end, const SliceAt& at, bool open) const;
+  void measure(SliceGroup& group, const SliceAt& at, LaneId lane, bool open);
+  void keep_slow(SliceGroup& group, Subject slice) const;
 
   const Catalog& catalog_;
   const Question& question_;
@@ -111,6 +129,7 @@ class Census {
   std::optional<Distribution> all_;  // Once there is a second group, and the question has patterns.
   SampleBudget budget_;
   uint64_t missed_ends_ = 0;
+  bool counts_gaps_;
   bool overflowed_ = false;
 };
 

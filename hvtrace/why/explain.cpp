@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "why/starvation.hpp"
 #include "why/verdict.hpp"
 
 namespace hvtrace::why {
@@ -29,14 +30,6 @@ bool grew_by(Nanos now, Nanos before, double factor) {
   return static_cast<double>(now.count()) > factor * static_cast<double>(before.count());
 }
 
-void walk_lists(const Trace& trace, const Survey& survey, std::initializer_list<std::vector<Walked>*> lists) {
-  std::vector<Walked*> all;
-  for (std::vector<Walked>* list : lists) {
-    for (Walked& walked : *list) all.push_back(&walked);
-  }
-  walk_all(trace, survey.overview(), all);
-}
-
 // Of those in the list that have the name and the machine of `like`.
 Mean mean_of_alike(const std::vector<Walked>& list, const Subject& like) {
   Mean mean;
@@ -54,7 +47,7 @@ struct Case {
         choice(choose_subjects(survey, question)),
         slowest(to_be_walked(choice.slowest, most_steps / std::max<size_t>(choice.slowest.size(), 5))),
         typical(to_be_walked(choice.typical, 0)) {
-    walk_lists(trace, survey, {&slowest, &typical});
+    walk_lists(trace, survey.overview(), {&slowest, &typical});
     if (choice.of == Choice::Of::kVcpus) keep_worst_vm();
   }
 
@@ -83,6 +76,16 @@ struct Case {
       mean.allow_for(other);
     }
     return mean;
+  }
+
+  // Of the slowest, the one that lost most to this cause.
+  const Walked& worst_for(const Cause& cause) const {
+    return *std::ranges::max_element(slowest, {}, [&](const Walked& walked) {
+      Nanos lost{};
+      for (const auto& [key, tally] : walked.account.tallies())
+        lost += key.kind == cause.kind && cause.culprit.starts_with(key.group) ? tally.time : 0ns;
+      return lost;
+    });
   }
 
   static Nanos lost_by(const Walked& vcpu) {
@@ -184,7 +187,7 @@ Mean beyond_baseline(const Case& found, size_t outliers, const Question& questio
 // what the work itself costs.
 Mean beyond_quick(const Trace& trace, const Case& found) {
   std::vector<Walked> quick = to_be_walked(found.choice.quick, 0);
-  walk_lists(trace, found.survey, {&quick});
+  walk_lists(trace, found.survey.overview(), {&quick});
   return found.outliers(quick);
 }
 
@@ -258,6 +261,10 @@ Explanation explain(const Trace& trace, const Question& question, const Survey& 
     causes.clear();
     answer.verdict =
         fmt::format("The host is not the cause: no vCPU lost {}% of its time to it.", 100 / kLeastPartLost);
+  } else if (!causes.empty() && found.slowest.front().subject.is_idle_gap) {
+    const Cause& first = causes.front().cause;
+    answer.verdict = fmt::format("{}: {}.", first.kind == Kind::kUnknown ? "Unknown" : "A starved device",
+                                 starvation_clause(survey.catalog(), found.worst_for(first), first));
   } else if (!causes.empty()) {
     answer.verdict = verdict_on(causes, found.typical.empty() ? std::vector<Mean::Ranked>() : typical);
   } else {
@@ -268,6 +275,7 @@ Explanation explain(const Trace& trace, const Question& question, const Survey& 
   answer.causes = causes_in(causes);
   answer.typical = causes_in(typical);
   add_slowest(found, question.slowest, answer);
+  answer.devices = explain_devices(trace, survey, question.gaps_of_device);
   answer.caveats = caveats_of(found.survey, found.choice, found.slowest, causes);
   return answer;
 }
@@ -277,7 +285,7 @@ std::vector<KindTimes> time_by_kind(const Trace& trace, const Survey& survey,
   std::vector<Walked> walked;
   walked.reserve(slices.size());
   for (const SliceAt& slice : slices) walked.push_back({{slice}, Account(0)});
-  walk_lists(trace, survey, {&walked});
+  walk_lists(trace, survey.overview(), {&walked});
   std::vector<KindTimes> times;
   times.reserve(walked.size());
   for (const Walked& one : walked) times.push_back(one.account.by_kind());

@@ -30,6 +30,7 @@ struct Question {
   size_t slowest = 5;
   bool with_arguments = true;
   const Trace* baseline = nullptr;  // A good trace to compare with.
+  size_t gaps_of_device = 3;        // How many of each one's longest idle gaps are explained.
 };
 
 inline constexpr size_t kMostSlowest = 100;

@@ -106,6 +106,35 @@ struct StackTime {
   Nanos time{};
 };
 
+struct KernelTime {
+  std::string name;
+  uint64_t count = 0;
+  Nanos total{};
+};
+
+// A long time in which a device ran nothing.
+struct GapAnswer {
+  Nanos start{};
+  Nanos duration{};
+  NamedThread feeder{};  // It submitted the command that ended the gap.
+  std::string inside{};  // The slice that it was in meanwhile, if any.
+  Cause cause{};         // The largest.
+  std::string clause{};  // All that, in words.
+};
+
+// With all the processes that use it.
+struct DeviceAnswer {
+  std::string machine;
+  std::string name;
+  uint64_t commands = 0;
+  Nanos busy{};
+  Nanos period{};  // From its first command to its last.
+  Nanos queued_p50{};
+  Nanos queued_p99{};
+  std::vector<KernelTime> kernels{};  // The largest first.
+  std::vector<GapAnswer> gaps{};      // The longest first.
+};
+
 // What the times of `causes` are.
 enum class Ranking : uint8_t {
   kBeyondTypical,   // What the slowest slices took more than typical ones.
@@ -137,7 +166,8 @@ struct Explanation {
   std::vector<SlowSlice> slowest;      // The slowest first.
   std::vector<LatencyBucket> latency;  // At most 512, of one width, in order. Empty ones are left out.
   Nanos bucket_width{};
-  std::vector<StackTime> stacks;  // Of the samples and sleeps on the slowest slices' paths.
+  std::vector<StackTime> stacks;      // Of the samples and sleeps on the slowest slices' paths.
+  std::vector<DeviceAnswer> devices;  // The busiest first.
 };
 
 }  // namespace hvtrace::why

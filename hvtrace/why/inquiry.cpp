@@ -1,5 +1,6 @@
 #include "why/inquiry.hpp"
 
+#include "why/device_lines.hpp"
 #include "why/timeline_builder.hpp"
 #include "why/walker.hpp"
 
@@ -38,7 +39,11 @@ void walk_range(const Trace& trace, const Overview& overview, Period range,
     Walker walker(overview, timeline);
     for (size_t i = 0; i < subjects.size(); ++i) {
       if (present[i] == nullptr) continue;
-      subjects[i]->thread = walker.named({present[i]->at.machine, present[i]->at.tid});
+      Subject& subject = subjects[i]->subject;
+      // The first piece to be read is the last, which has the gap's end.
+      if (subject.is_idle_gap && !subject.feeding) subject.feeding = feeding_of(timeline, subject);
+      subjects[i]->thread = walker.named(subject.feeding ? subject.feeding->thread
+                                                         : ThreadRef{subject.at.machine, subject.at.tid});
       const Period part = overlap(piece, present[i]->period());
       if (part.start < part.end) walker.walk(*present[i], i, part, subjects[i]->account);
     }
@@ -57,7 +62,12 @@ std::vector<Walked> to_be_walked(std::vector<Subject> subjects, size_t most_step
   return walked;
 }
 
-void walk_all(const Trace& trace, const Overview& overview, std::vector<Walked*> subjects) {
+void walk_lists(const Trace& trace, const Overview& overview,
+                std::initializer_list<std::vector<Walked>*> lists) {
+  std::vector<Walked*> subjects;
+  for (std::vector<Walked>* list : lists) {
+    for (Walked& walked : *list) subjects.push_back(&walked);
+  }
   std::stable_sort(subjects.begin(), subjects.end(),
                    [](auto* a, auto* b) { return a->subject.at.start < b->subject.at.start; });
   for (auto first = subjects.begin(); first != subjects.end();) {

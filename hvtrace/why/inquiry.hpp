@@ -17,6 +17,7 @@ std::vector<Walked> to_be_walked(std::vector<Subject> subjects, size_t most_step
 
 // Memory is bounded however long a subject is: a long one is read in pieces, from its end to its start, since
 // it is the end of a sleep that says what the sleep was for.
-void walk_all(const Trace& trace, const Overview& overview, std::vector<Walked*> subjects);
+void walk_lists(const Trace& trace, const Overview& overview,
+                std::initializer_list<std::vector<Walked>*> lists);
 
 }  // namespace hvtrace::why

@@ -12,30 +12,52 @@ Json id_or_null(Id id) {
   return raw(id) < 0 ? Json() : Json(raw(id));
 }
 
+Json json_of(const NamedThread& thread) {
+  return {{"machine", thread.machine},
+          {"name", thread.name},
+          {"pid", id_or_null(thread.pid)},
+          {"tid", id_or_null(thread.tid)}};
+}
+
+Json json_of(const Cause& cause) {
+  Json via = Json::array();
+  for (const NamedThread& thread : cause.via) via.push_back(json_of(thread));
+  Json functions = Json::array();
+  for (const FunctionTime& function : cause.functions)
+    functions.push_back({{"name", function.name}, {"share", function.share}});
+  return {{"kind", name_of(cause.kind)}, {"machine", cause.machine},   {"culprit", cause.culprit},
+          {"detail", cause.detail},      {"via", std::move(via)},      {"time_ns", cause.time.count()},
+          {"share", cause.share},        {"inferred", cause.inferred}, {"functions", std::move(functions)}};
+}
+
 Json json_of(const std::vector<Cause>& causes) {
   Json list = Json::array();
-  for (const Cause& cause : causes) {
-    Json via = Json::array();
-    for (const NamedThread& thread : cause.via) {
-      via.push_back({{"machine", thread.machine},
-                     {"name", thread.name},
-                     {"pid", id_or_null(thread.pid)},
-                     {"tid", id_or_null(thread.tid)}});
-    }
-    Json functions = Json::array();
-    for (const FunctionTime& function : cause.functions)
-      functions.push_back({{"name", function.name}, {"share", function.share}});
-    list.push_back({{"kind", name_of(cause.kind)},
-                    {"machine", cause.machine},
-                    {"culprit", cause.culprit},
-                    {"detail", cause.detail},
-                    {"via", std::move(via)},
-                    {"time_ns", cause.time.count()},
-                    {"share", cause.share},
-                    {"inferred", cause.inferred},
-                    {"functions", std::move(functions)}});
-  }
+  for (const Cause& cause : causes) list.push_back(json_of(cause));
   return list;
+}
+
+Json json_of(const DeviceAnswer& device) {
+  Json kernels = Json::array();
+  for (const KernelTime& kernel : device.kernels)
+    kernels.push_back({{"name", kernel.name}, {"count", kernel.count}, {"total_ns", kernel.total.count()}});
+  Json gaps = Json::array();
+  for (const GapAnswer& gap : device.gaps) {
+    gaps.push_back({{"ts", gap.start.count()},
+                    {"dur", gap.duration.count()},
+                    {"feeder", json_of(gap.feeder)},
+                    {"inside", gap.inside},
+                    {"cause", json_of(gap.cause)},
+                    {"text", gap.clause}});
+  }
+  return {{"machine", device.machine},
+          {"name", device.name},
+          {"commands", device.commands},
+          {"busy_ns", device.busy.count()},
+          {"period_ns", device.period.count()},
+          {"queued_p50_ns", device.queued_p50.count()},
+          {"queued_p99_ns", device.queued_p99.count()},
+          {"kernels", std::move(kernels)},
+          {"idle_gaps", std::move(gaps)}};
 }
 
 Json json_of(const SlowSlice& slice) {
@@ -81,6 +103,8 @@ std::string to_json(const Explanation& answer) {
   json["typical"] = json_of(answer.typical);
   json["slowest"] = Json::array();
   for (const SlowSlice& slice : answer.slowest) json["slowest"].push_back(json_of(slice));
+  json["devices"] = Json::array();
+  for (const DeviceAnswer& device : answer.devices) json["devices"].push_back(json_of(device));
   // With only ASCII, no name can act on a terminal.
   return json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
 }

@@ -17,12 +17,17 @@ constexpr size_t kMostVcpus = 256;
 
 bool is_longer(const Subject& a, const Subject& b) { return a.at.duration > b.at.duration; }
 
-// The slices that the user made with --slice; else a program's before a device's, and requests before work
-// that is done once. Among equals, the outermost has the longest slice.
+// The slices that the user made with --slice; else a program's before a device's, requests before work that
+// is done once, and a program's own before its calls to a device. Among equals, the outermost has the longest
+// slice. Calls to a device and its idle gaps go by how much their worst stands out. A gap counts double,
+// since a call that waited through it is no longer than it by much.
 const SliceGroup* likeliest(const Census& census) {
   const auto rank = [](const std::unique_ptr<SliceGroup>& group) {
-    return std::tuple(group->name.starts_with("slice:"), !group->on_device, group->count >= 5,
-                      group->slowest.front().at.duration);
+    const bool is_own = !group->is_device_call && !group->is_idle;
+    const Nanos worst = group->slowest.front().at.duration;
+    return std::tuple(
+        group->name.starts_with("slice:"), !group->on_device, group->count >= 5, is_own,
+        is_own || group->on_device ? worst : (worst - group->median()) * (group->is_idle ? 2 : 1));
   };
   return std::max_element(census.groups().begin(), census.groups().end(),
                           [&](auto& a, auto& b) { return rank(a) < rank(b); })
@@ -49,7 +54,7 @@ void add_near(const SliceGroup& group, double percentile, size_t spread, const O
       static_cast<size_t>(std::stable_partition(sample.begin(), sample.end(), is_covered) - sample.begin());
   sample.resize(std::min(kTypicalSlices, covered > 0 ? covered : sample.size()));
   for (const SliceGroup::Sampled& one : sample)
-    chosen.push_back({one.at, one.lane, std::nullopt, false, group.name});
+    chosen.push_back({.at = one.at, .lane = one.lane, .name = group.name, .is_idle_gap = group.is_idle});
 }
 
 Choice choose_slices(const Survey& survey, const Question& question) {

@@ -3,7 +3,13 @@
 namespace hvtrace::why {
 
 Survey::Survey(const Trace& trace, const Question& question)
-    : about_thread_(!question.thread.empty()), census_(catalog(), trace, question) {
+    : about_thread_(!question.thread.empty()),
+      census_(catalog(), trace, question),
+      has_queues_(std::ranges::any_of(
+          trace.catalog.lanes(), [](const LaneInfo& lane) { return lane.spec.kind == LaneKind::kQueue; })),
+      devices_(catalog(), question.window.from, question.window.to, [this](const IdleGap& gap) {
+        if (!about_thread_) census_.add(gap);
+      }) {
   trace.play(*this, {});
   overview_.finish();
   census_.finish(overview_);
@@ -11,6 +17,7 @@ Survey::Survey(const Trace& trace, const Question& question)
 
 void Survey::consume(std::span<const Event> events) {
   overview_.add(events);
+  if (has_queues_) devices_.add(events);
   about_thread_ ? follow_threads(events) : census_.add(events);
 }
 

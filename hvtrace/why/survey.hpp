@@ -17,6 +17,7 @@ class Survey final : public Consumer {
 
   const Overview& overview() const { return overview_; }
   const Census& census() const { return census_; }
+  const DeviceSummary& devices() const { return devices_; }
   // By thread_key(). Empty unless the question is about a thread.
   const std::unordered_map<uint64_t, ThreadLife>& lives() const { return lives_; }
 
@@ -28,6 +29,8 @@ class Survey final : public Consumer {
   EventRoles roles_{catalog()};
   Overview overview_{catalog()};
   Census census_;
+  bool has_queues_;
+  DeviceSummary devices_;
   std::unordered_map<uint64_t, ThreadLife> lives_;
 };
 

@@ -128,7 +128,33 @@ std::string heading_of(const Explanation& answer) {
   return fmt::format("None stands out, so this is by total time. {} took:\n", which);
 }
 
+std::string text_of(const DeviceAnswer& device, const Explanation& answer) {
+  constexpr size_t kKernelsShown = 3;
+  std::string text = "\n" + printable(summary_of(device)) + ".\n";
+  for (const KernelTime& kernel :
+       std::span(device.kernels).first(std::min(device.kernels.size(), kKernelsShown))) {
+    text += fmt::format("  {:>8}  in {} of {}\n", format_duration(kernel.total), format_count(kernel.count),
+                        printable(kernel.name));
+  }
+  for (const GapAnswer& gap : device.gaps) {
+    text += fmt::format("  {:>8}  at {}, {}\n", format_duration(gap.duration),
+                        format_duration(gap.start - answer.trace_start),
+                        printable("it" + gap.clause.substr(device.name.size())));
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string summary_of(const DeviceAnswer& device) {
+  std::string text =
+      fmt::format("{} on {}: {} command{}, busy {:.0f}% of {}", device.name, device.machine,
+                  format_count(device.commands), device.commands == 1 ? "" : "s",
+                  100.0 * device.busy / std::max(device.period, 1ns), format_duration(device.period));
+  if (device.queued_p99 == 0ns) return text;
+  return text + fmt::format(", queued p50 {} and p99 {}", format_duration(device.queued_p50),
+                            format_duration(device.queued_p99));
+}
 
 std::string to_text(const Explanation& answer) {
   std::string text = printable(answer.verdict) + "\n";
@@ -149,7 +175,9 @@ std::string to_text(const Explanation& answer) {
     text += fmt::format(": p50 {}, p99 {}", format_duration(answer.p50), format_duration(answer.p99));
   text += ".\n" + heading_of(answer) + text_of(answer.causes);
   if (of_slices) text += "A typical one:\n" + text_of(answer.typical);
-  return text + "\n" + text_of(answer.slowest.front(), answer);
+  text += "\n" + text_of(answer.slowest.front(), answer);
+  for (const DeviceAnswer& device : answer.devices) text += text_of(device, answer);
+  return text;
 }
 
 }  // namespace hvtrace::why

@@ -79,6 +79,8 @@ void Timeline::shrink_to(Nanos time) {
     machine = std::move(kept);
   }
   commands = {};
+  labels = {};
+  spanless_submissions = {};
   stacks = {};
 }
 

@@ -5,19 +5,14 @@
 #include <unordered_map>
 
 #include "model/block_requests.hpp"
+#include "model/device_ids.hpp"
 #include "model/thread_states.hpp"
 #include "model/vcpu_interval.hpp"
 #include "model/wakeups.hpp"
 #include "why/periods.hpp"
+#include "why/thread_ref.hpp"
 
 namespace hvtrace::why {
-
-struct ThreadRef {
-  MachineId machine{};
-  Tid tid = kNoTid;
-
-  auto operator<=>(const ThreadRef&) const = default;
-};
 
 // Indices into a timeline's tables.
 enum class WakeupId : uint32_t { kNone = UINT32_MAX };
@@ -56,9 +51,23 @@ struct Sample {
   FramesId frames = FramesId::kNone;
 };
 
+struct NamedPeriod {
+  Nanos start{};
+  Nanos end{};
+  SchemaId schema{};
+};
+
+struct ThreadSlice : NamedPeriod {
+  uint64_t flow = 0;
+  bool waits_for_device = false;
+};
+
 struct ThreadLine {
   std::vector<Stretch> stretches;
   std::vector<Period> reclaiming;
+  std::vector<ThreadSlice>
+      slices;  // Its waits for devices; or all, in a window that has an idle gap to explain.
+  std::vector<Period> device_waits;  // Those waits, in order and with no overlap.
   std::vector<Sample> samples;
   std::vector<Nanos>
       pages_ready;           // For a vCPU's thread: when it told its guest that a missing page had come.
@@ -94,8 +103,11 @@ struct DeviceCommand {
   Nanos end{};
   Nanos queued{};
   SchemaId schema{};
-  SourceId device{};
+  LaneId lane{};
+  DeviceId device{};
   ThreadRef submitter{};
+  uint64_t flow = 0;
+  bool from_kernel = false;            // Else from a layer or a driver.
   std::vector<size_t> for_subjects{};  // Those whose flows led to it.
 };
 
@@ -123,7 +135,9 @@ struct Timeline {
   Period window{};
   Catalog catalog;
   std::vector<MachineLine> machines;
-  std::vector<DeviceCommand> commands;  // In the order of their starts.
+  std::vector<DeviceCommand> commands;                   // In the order of their starts.
+  std::map<LaneId, std::vector<NamedPeriod>> labels;     // The innermost at each time, in order.
+  std::multimap<Nanos, ThreadRef> spanless_submissions;  // Calls whose commands have no span in the window.
   std::vector<std::string> texts;
   std::vector<std::vector<std::string>> stacks;  // The innermost frame first.
 };

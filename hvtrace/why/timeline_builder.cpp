@@ -1,10 +1,8 @@
 #include "why/timeline_builder.hpp"
 
-#include <list>
-
-#include "model/flows.hpp"
 #include "model/stacks.hpp"
 #include "model/vcpu_states.hpp"
+#include "why/device_lines.hpp"
 
 namespace hvtrace::why {
 namespace {
@@ -54,17 +52,14 @@ class TimelineBuilder final : public Consumer {
  public:
   TimelineBuilder(const Trace& trace, const Overview& overview, Period window,
                   std::span<const Subject* const> subjects)
-      : overview_(overview), states_(trace.catalog.machines().size()) {
+      : overview_(overview), states_(trace.catalog.machines().size()), devices_(catalog(), line_, subjects) {
     line_.window = window;
     line_.machines.resize(states_.size());
-    for (size_t i = 0; i < subjects.size(); ++i) {
-      if (subjects[i] == nullptr || subjects[i]->vcpu) continue;
-      followed_.emplace_back(catalog(), i, subjects[i]->at);
-    }
   }
 
   void finish() override {
     vcpus_.finish();
+    devices_.finish();
     for (const MachineInfo& info : catalog().machines()) {
       MachineLine& machine = line_.machines[raw(info.id)];
       machine.requests = states_[raw(info.id)].blocks.requests();
@@ -87,20 +82,6 @@ class TimelineBuilder final : public Consumer {
     std::unordered_map<Tid, Nanos> woken_early;  // While they were still on their CPUs.
     size_t gaps_passed = 0;
   };
-  struct Followed {
-    Followed(const Catalog& catalog, size_t index, const SliceAt& at)
-        : subject(index),
-          until(at.start + at.duration),
-          tracker(catalog, at.machine, at.tid, at.start, at.flow) {}
-
-    size_t subject;
-    Nanos until;
-    RequestTracker tracker;
-  };
-  struct Submission {
-    ThreadRef thread;
-    Nanos time;
-  };
 
   void consume(std::span<const Event> events) override {
     for (const Event& event : events) {
@@ -116,28 +97,9 @@ class TimelineBuilder final : public Consumer {
       } else if (lane.kind == LaneKind::kCpu && role.kind == EventKind::kInstant) {
         add_kernel_event(event, role, machine, lane.cpu);
       } else {
-        add_program_event(event, role, machine, lane.kind == LaneKind::kQueue);
+        devices_.add(event, role, machine, lane.kind == LaneKind::kQueue);
       }
     }
-  }
-
-  void add_program_event(const Event& event, const EventRole& role, MachineId machine, bool on_queue) {
-    std::vector<size_t> linked;
-    for (Followed& followed : followed_) {
-      if (event.time <= followed.until && followed.tracker.update(event, role))
-        linked.push_back(followed.subject);
-    }
-    const uint64_t flow = role.flow_of(event);
-    if (!on_queue && flow != 0)
-      submissions_.insert_or_assign(flow, Submission{{machine, event.tid}, event.time});
-    if (!on_queue || role.kind != EventKind::kSpan) return;
-    const auto found = submissions_.find(flow);
-    const Submission submission = found != submissions_.end() ? found->second : Submission{{}, event.time};
-    const Nanos queued = role.queued && event.integer(*role.queued) != 0 ? Nanos{event.integer(*role.queued)}
-                                                                         : submission.time;
-    line_.commands.push_back({event.time, event.time + std::clamp(event.duration(), 0ns, kNever / 2),
-                              std::clamp(queued, -kNever, event.time), event.schema,
-                              catalog().lane(event.lane).source, submission.thread, std::move(linked)});
   }
 
   // At the end of a gap, what was known before it no longer holds.
@@ -288,8 +250,7 @@ class TimelineBuilder final : public Consumer {
   ThreadTracker threads_{catalog(), [this](const ThreadChange& change) { on_change(change); }};
   VcpuTracker vcpus_{catalog(), [this](const VcpuInterval& interval) { on_interval(interval); }};
   WakeTracker* wakes_ = nullptr;  // Of the CPU whose record is being read.
-  std::list<Followed> followed_;
-  std::unordered_map<uint64_t, Submission> submissions_;  // By flow.
+  DeviceLines devices_;
   std::map<std::string, TextId, std::less<>> text_ids_;
   std::unordered_map<std::string, FramesId> frames_ids_;
   size_t stack_bytes_ = 0;

@@ -27,6 +27,7 @@ void Walker::walk(const Subject& subject, size_t index, Period period, Account& 
   subject_ = index;
   subject_length_ = subject.at.duration;
   commands_.clear();
+  if (subject.is_idle_gap) return starved(subject, period);
   const Chain chain{{subject.at.machine, subject.at.tid}};
   if (subject.vcpu) return vm_from_host(chain, {subject.at.machine, *subject.vcpu}, period);
   const Catalog& catalog = timeline_.catalog;
@@ -81,52 +82,15 @@ void Walker::unless_paused(const Chain& chain, MachineId machine, Period period,
   overlay(period, overview_.facts().vm(machine).pauses, in_pause, fill);
 }
 
-// The commands that the slice's flows led to, or that a thread on the way submitted, and those ahead of them.
-const std::vector<Walker::CommandPart>& Walker::commands_for(const Chain& chain) {
-  std::vector<ThreadRef> threads;
-  for (const Chain* link = &chain; link != nullptr; link = link->waiter) threads.push_back(link->thread);
-  const auto [entry, is_new] = commands_.try_emplace(std::move(threads));
-  std::vector<CommandPart>& parts = entry->second;
-  if (!is_new) return parts;
-
-  constexpr size_t kMostAhead = 256;
-  const std::vector<DeviceCommand>& all = timeline_.commands;
-  const auto is_own = [&](const DeviceCommand& command) {
-    return chain.has(command.submitter) ||
-           std::count(command.for_subjects.begin(), command.for_subjects.end(), subject_) > 0;
-  };
-  for (size_t i = 0; i < all.size(); ++i) {
-    const DeviceCommand& own = all[i];
-    if (!is_own(own)) continue;
-    parts.push_back({own.start, own.end, &own});
-    for (size_t j = i; j-- > 0 && i - j <= kMostAhead;) {
-      const Period wait = overlap({own.queued, own.start}, all[j]);
-      if (all[j].device == own.device && length_of(wait) > 0ns && !is_own(all[j])) {
-        parts.push_back({wait.start, wait.end, &all[j], true});
-      }
-    }
-  }
-  flatten(parts);
-  return parts;
-}
-
 void Walker::emit(const Chain& chain, Period period, const Blame& blame, const std::string& action) {
   const Blame& chosen = chain.within != nullptr && !is_withholding(blame.kind) ? *chain.within : blame;
   const auto as_it_is = [&](Period part) { emit_step(chain, part, chosen, action); };
-  // A driver waits for its device in many ways, and a driver for CPUs runs the command in threads of its own.
   const bool may_be_device =
       chosen.kind == Kind::kRunning || chosen.kind == Kind::kTimer || chosen.kind == Kind::kNetwork ||
       chosen.kind == Kind::kDevice || chosen.kind == Kind::kUnknown ||
       (chosen.kind == Kind::kCpuWait && chosen.group == culprits_.program(chain.thread));
-  if (timeline_.commands.empty() || !chain.asleep || !may_be_device) return as_it_is(period);
-  const auto on_device = [&](Period part, const CommandPart& found) {
-    const SourceInfo& device = timeline_.catalog.source(found.command->device);
-    const std::string& name = timeline_.catalog.schema(found.command->schema).name;
-    const std::string detail = (found.ahead ? "stood ahead in the queue of " : "ran on ") + device.name;
-    emit_step(chain, part, {Kind::kDevice, culprits_.machine_name(device.machine), name, "", detail},
-              (found.ahead ? "waits behind " : "waits for ") + name + " on the device");
-  };
-  overlay(period, commands_for(chain), on_device, as_it_is);
+  if (timeline_.commands.empty() || !may_be_device) return as_it_is(period);
+  unless_on_device(chain, period, as_it_is);
 }
 
 void Walker::emit_step(const Chain& chain, Period period, const Blame& blame, const std::string& action) {

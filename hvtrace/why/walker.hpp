@@ -96,10 +96,13 @@ class Walker {
   };
 
   struct CommandPart {
+    // Somebody else's is in the queue of the slice's own command, or runs on its device while it waits.
+    enum class Role : uint8_t { kOwn, kAhead, kBeside };
+
     Nanos start{};
     Nanos end{};
     const DeviceCommand* command = nullptr;
-    bool ahead = false;  // It is another's, and the slice's own command waits for it.
+    Role role = Role::kOwn;
   };
 
   // walker.cpp
@@ -109,7 +112,14 @@ class Walker {
   void unknown(const Chain& chain, Period period, std::string reason);
   void where_recorded(const Chain& chain, MachineId machine, Period period, const Fill& fill);
   void unless_paused(const Chain& chain, MachineId machine, Period period, const Fill& fill);
-  const std::vector<CommandPart>& commands_for(const Chain& chain);
+
+  // walk_devices.cpp
+  void unless_on_device(const Chain& chain, Period period, const Fill& fill);
+  void on_device(const Chain& chain, Period period, const CommandPart& found);
+  void starved(const Subject& gap, Period period);
+  const std::vector<CommandPart>& commands_for(const Chain& chain, bool in_wait);
+  void add_commands(std::vector<CommandPart>& parts, const std::function<bool(const DeviceCommand&)>& chosen);
+  bool is_of_process(const Chain& chain, const ThreadRef& thread) const;
 
   // walk_threads.cpp
   void thread(const Chain& chain, Period period);
@@ -181,7 +191,8 @@ class Walker {
   Account* account_ = nullptr;
   size_t subject_ = 0;
   Nanos subject_length_{};
-  std::map<std::vector<ThreadRef>, std::vector<CommandPart>> commands_;  // By chain.
+  // By chain, and by whether it is in a call that waits.
+  std::map<std::pair<std::vector<ThreadRef>, bool>, std::vector<CommandPart>> commands_;
 };
 
 }  // namespace hvtrace::why

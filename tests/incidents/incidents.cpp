@@ -4,8 +4,8 @@
 #include <numeric>
 #include <thread>
 
+#include "base/device_layers.hpp"
 #include "base/error.hpp"
-#include "base/installation.hpp"
 #include "base/machine_clock.hpp"
 #include "base/text.hpp"
 #include "file/trace_file.hpp"
@@ -215,7 +215,7 @@ Truth slow_kernel(Site& site, const Trial& trial) {
   record_during(site, trial.trace(), kRequestSlices, [&] {
     // A program that was running already would join the recording only some time after its start.
     Background renderer(site.among_guests(1) + Words{built("tests/incident-renderer"), site.db1_port()},
-                        {opencl_layer_setting()});
+                        DeviceLayers{.opencl = true}.environment());
     const auto is_ready = [&] { return renderer.output().find("ready") != std::string::npos; };
     eventually([&] { return is_ready() || renderer.process().wait(0s); }, 120s);
     if (!is_ready()) throw Error("the renderer did not start: " + renderer.output());

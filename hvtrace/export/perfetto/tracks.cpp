@@ -54,10 +54,10 @@ std::string Tracks::qualified(MachineId machine, const std::string& name) const 
   return machine == kHostMachine ? name : catalog_.machine(machine).name + ":" + name;
 }
 
-std::string Tracks::place_of(const Event& event) const {
+std::string Tracks::place_of(const Event& event) {
   const SourceInfo& source = catalog_.source_of(event.lane);
   const LaneSpec& lane = catalog_.lane(event.lane).spec;
-  if (lane.kind == LaneKind::kQueue) return lane.name + " of " + source.name;
+  if (lane.kind == LaneKind::kQueue) return lane.name + " of " + devices_.distinct_name(source.id);
   if (event.tid != kNoTid) return source.name + " " + std::to_string(raw(event.tid));
   return lane.kind == LaneKind::kCpu ? "CPU " + std::to_string(lane.cpu) + " of " + source.name : source.name;
 }

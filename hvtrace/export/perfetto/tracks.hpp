@@ -6,6 +6,7 @@
 
 #include "export/perfetto/packets.hpp"
 #include "export/rows.hpp"
+#include "model/device_ids.hpp"
 #include "record/catalog.hpp"
 
 namespace hvtrace::perfetto {
@@ -70,9 +71,10 @@ class Tracks {
   Track deep_row(Track track, size_t depth);
   Rows::Id add_row(Track track);
   Track process(const SourceInfo& source);
-  std::string place_of(const Event& event) const;
+  std::string place_of(const Event& event);
 
   const Catalog& catalog_;
+  DeviceIds devices_{catalog_};
   Packets& packets_;
   std::map<Key, TrackUuid> known_;
   std::vector<Described> described_;  // By uuid, less one.

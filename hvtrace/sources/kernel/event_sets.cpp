@@ -99,9 +99,10 @@ void check_pattern(const Pattern& pattern, const std::vector<std::string>& avail
 
 bool in_default_set(std::string_view name) { return contains(kDefaultSet, name) || is_fact(name); }
 
-// A request's completion belongs to no process, and writeback is done for others.
+// The completion of a request or a GPU job belongs to no process, and writeback is done for others.
 bool passes_any_pid(std::string_view name) {
   return name.starts_with("sched:") || name.starts_with("block:block_rq_") ||
+         name.starts_with("gpu_scheduler:") || name.starts_with("virtio_gpu:") ||
          (name.starts_with("writeback:") && in_default_set(name)) || is_fact(name);
 }
 

@@ -45,23 +45,6 @@ Gpu& gpu_of(const InstanceDriver& instance, VkPhysicalDevice physical, const Dev
       period > 0 ? period : 1, bits);
 }
 
-// 1 unless the program has enabled multiview.
-uint32_t most_views(const InstanceDriver& instance, VkPhysicalDevice physical,
-                    const VkDeviceCreateInfo& info) {
-  const auto* own = find_in_chain<VkPhysicalDeviceMultiviewFeatures>(
-      info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MULTIVIEW_FEATURES);
-  const auto* core = find_in_chain<VkPhysicalDeviceVulkan11Features>(
-      info.pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
-  if ((own == nullptr || own->multiview == VK_FALSE) && (core == nullptr || core->multiview == VK_FALSE))
-    return 1;
-  VkPhysicalDeviceMultiviewProperties multiview{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MULTIVIEW_PROPERTIES,
-                                                nullptr, 32};
-  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &multiview};
-  if (instance.GetPhysicalDeviceProperties2 != nullptr)
-    instance.GetPhysicalDeviceProperties2(physical, &properties);
-  return multiview.maxMultiviewViewCount;
-}
-
 std::string kind_of(const VkQueueFamilyProperties& family) {
   constexpr VkQueueFlags kVideo = 0x20 | 0x40;  // Decoding and encoding, which older headers lack.
   const VkQueueFlags flags = family.queueFlags;
@@ -128,6 +111,7 @@ Device::Device(const Driver& made, const InstanceDriver& instance, VkPhysicalDev
   instance.GetPhysicalDeviceMemoryProperties(physical, &memory);
   const auto* group = find_in_chain<VkDeviceGroupDeviceCreateInfo>(
       request.info.pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO);
+  const bool on_cpu = properties_of(instance, physical).deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   std::vector<bool> labels_are_timed;
   for (const VkQueueFamilyProperties& family : request.families) {
     const bool copies = can_copy_queries(family);
@@ -138,15 +122,14 @@ Device::Device(const Driver& made, const InstanceDriver& instance, VkPhysicalDev
                               : "the queue needs the feature hostQueryReset";
     const auto index = static_cast<uint32_t>(families_.size());
     families_.push_back({kind_of(family) + " queue " + std::to_string(index),
-                         {index, copies ? Readback::kCopy : Readback::kHost, instance.has_labels,
+                         {index, copies ? Readback::kCopy : Readback::kHost, instance.has_labels, on_cpu,
                           memory_types_with(memory, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
                                                         VK_MEMORY_PROPERTY_HOST_COHERENT_BIT),
                           memory_types_with(memory, VK_MEMORY_PROPERTY_HOST_CACHED_BIT)},
                          untimed});
     labels_are_timed.push_back(copies && untimed == nullptr);
   }
-  if (instance.has_labels)
-    labels = std::make_unique<Labels>(driver, labels_are_timed, most_views(instance, physical, request.info));
+  if (instance.has_labels) labels = std::make_unique<Labels>(driver, labels_are_timed);
   if (request.calibrates && driver.GetCalibratedTimestamps != nullptr) gpu.add_clock_reader(driver);
 }
 

@@ -15,15 +15,11 @@ PFN_vkVoidFunction find_any(Find find, Handle handle, const std::string& name) {
 
 }  // namespace
 
-InstanceDriver::InstanceDriver(VkInstance made, PFN_vkGetInstanceProcAddr below, bool has_core_1_1)
+InstanceDriver::InstanceDriver(VkInstance made, PFN_vkGetInstanceProcAddr below)
     : instance(made), find(below) {
 #define HVT_FIND(Name) Name = reinterpret_cast<PFN_vk##Name>(find(instance, "vk" #Name));
   HVT_INSTANCE_FUNCTIONS(HVT_FIND)
 #undef HVT_FIND
-  if (!has_core_1_1) {
-    GetPhysicalDeviceProperties2 = reinterpret_cast<PFN_vkGetPhysicalDeviceProperties2>(
-        find(instance, "vkGetPhysicalDeviceProperties2KHR"));
-  }
 }
 
 Driver::Driver(VkDevice made, PFN_vkGetDeviceProcAddr below, PFN_vkSetDeviceLoaderData adopt_object,

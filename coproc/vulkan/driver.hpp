@@ -15,7 +15,7 @@ namespace hvtrace::vulkan {
 #define HVT_INSTANCE_FUNCTIONS(each) \
   each(DestroyInstance) each(EnumeratePhysicalDevices) each(EnumerateDeviceExtensionProperties) \
   each(GetPhysicalDeviceProperties) each(GetPhysicalDeviceQueueFamilyProperties) \
-  each(GetPhysicalDeviceMemoryProperties) each(GetPhysicalDeviceProperties2)
+  each(GetPhysicalDeviceMemoryProperties)
 
 #define HVT_DEVICE_FUNCTIONS(each) \
   each(DestroyDevice) each(GetDeviceQueue) each(GetDeviceQueue2) \
@@ -30,6 +30,7 @@ namespace hvtrace::vulkan {
   each(BeginCommandBuffer) each(EndCommandBuffer) each(CmdExecuteCommands) \
   each(CmdResetQueryPool) each(CmdWriteTimestamp) each(CmdCopyQueryPoolResults) \
   each(CmdPipelineBarrier) each(CmdFillBuffer) \
+  each(CreateRenderPass) each(CreateRenderPass2) \
   each(CmdBeginRenderPass) each(CmdBeginRenderPass2) each(CmdNextSubpass) each(CmdNextSubpass2) \
   each(CmdEndRenderPass) each(CmdEndRenderPass2) each(CmdBeginRendering) each(CmdEndRendering) \
   each(CmdBeginDebugUtilsLabelEXT) each(CmdEndDebugUtilsLabelEXT) each(CmdInsertDebugUtilsLabelEXT) \
@@ -38,9 +39,8 @@ namespace hvtrace::vulkan {
 
 #define HVT_MEMBER(Name) PFN_vk##Name Name = nullptr;
 
-// In both tables a function is the core's, or else that of the extension that it came from, or else null.
 struct InstanceDriver {
-  InstanceDriver(VkInstance made, PFN_vkGetInstanceProcAddr below, bool has_core_1_1);
+  InstanceDriver(VkInstance made, PFN_vkGetInstanceProcAddr below);
 
   VkInstance instance;
   PFN_vkGetInstanceProcAddr find;
@@ -48,6 +48,7 @@ struct InstanceDriver {
   HVT_INSTANCE_FUNCTIONS(HVT_MEMBER)
 };
 
+// A function is the core's, or else that of the extension that it came from, or else null.
 struct Driver {
   Driver(VkDevice made, PFN_vkGetDeviceProcAddr below, PFN_vkSetDeviceLoaderData adopt_object,
          const InstanceDriver& instance);

@@ -4,8 +4,6 @@
 namespace hvtrace::vulkan {
 namespace {
 
-using Place = LabelledBuffer::Place;
-
 Labels& labels_of(VkCommandBuffer commands) { return *device_of(commands).labels; }
 
 void add_edge(VkCommandBuffer commands, Edge edge, const VkDebugUtilsLabelEXT& label) {
@@ -15,16 +13,29 @@ void add_edge(VkCommandBuffer commands, Edge edge, const VkDebugUtilsLabelEXT& l
       device.gpu.source().event(label_shape(), label.pLabelName != nullptr ? label.pLabelName : ""));
 }
 
-void move_to(VkCommandBuffer commands, Place place, bool will_suspend = false) {
+void enter_subpass(VkCommandBuffer commands, uint32_t views, bool will_suspend = false) {
   LabelledBuffer* buffer = labels_of(commands).find(commands);
   if (buffer == nullptr) return;
-  const bool suspends = std::exchange(buffer->will_suspend, will_suspend) && place == Place::kOutside;
-  buffer->place = suspends ? Place::kNoTimestamps : place;
+  buffer->views = views;
+  buffer->will_suspend = will_suspend;
 }
 
-Place place_for(VkSubpassContents contents) {
-  return contents == VK_SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS ? Place::kNoTimestamps
-                                                                   : Place::kInRenderPass;
+void enter_subpass(VkCommandBuffer commands, VkSubpassContents contents) {
+  enter_subpass(commands, contents == VK_SUBPASS_CONTENTS_SECONDARY_COMMAND_BUFFERS
+                              ? 0
+                              : labels_of(commands).most_views());
+}
+
+void enter_subpass(VkCommandBuffer commands, const VkRenderingInfo& info) {
+  enter_subpass(
+      commands,
+      (info.flags & VK_RENDERING_CONTENTS_SECONDARY_COMMAND_BUFFERS_BIT) != 0 ? 0 : views_in(info.viewMask),
+      (info.flags & VK_RENDERING_SUSPENDING_BIT) != 0);
+}
+
+void leave_pass(VkCommandBuffer commands) {
+  if (LabelledBuffer* buffer = labels_of(commands).find(commands))
+    buffer->views = buffer->will_suspend ? 0 : 1;
 }
 
 // Calls the function below. A label's can be missing there, since it does nothing.
@@ -33,14 +44,13 @@ void call_below(Handle handle, Arguments... arguments) {
   if (const auto function = device_of(handle).driver.*Function) function(handle, arguments...);
 }
 
-}  // namespace
+template <auto Function>
+constexpr auto kEndPass = [](VkCommandBuffer commands, auto... rest) {
+  leave_pass(commands);
+  call_below<Function>(commands, rest...);
+};
 
-// `place` may use the parameters, of which the first is `commands`.
-#define PASS_HOOK(Name, parameters, arguments, ...) \
-  HVT_HOOK(Name, [] parameters {                    \
-    move_to(commands, __VA_ARGS__);                 \
-    call_below<&Driver::Name> arguments;            \
-  })
+}  // namespace
 
 const Hooks& label_hooks() {
   static const auto* const hooks = new Hooks{
@@ -71,7 +81,7 @@ const Hooks& label_hooks() {
                }),
       HVT_HOOK(BeginCommandBuffer,
                [](VkCommandBuffer commands, const VkCommandBufferBeginInfo* info) {
-                 labels_of(commands).begin(commands, info->flags);
+                 labels_of(commands).begin(commands, *info);
                  return device_of(commands).driver.BeginCommandBuffer(commands, info);
                }),
       HVT_HOOK(CmdExecuteCommands,
@@ -81,22 +91,49 @@ const Hooks& label_hooks() {
                  call_below<&Driver::CmdExecuteCommands>(commands, count, buffers);
                }),
 
-      PASS_HOOK(CmdBeginRenderPass, (VkCommandBuffer commands, auto pass, VkSubpassContents contents),
-                (commands, pass, contents), place_for(contents)),
-      PASS_HOOK(CmdBeginRenderPass2, (VkCommandBuffer commands, auto pass, const VkSubpassBeginInfo* begin),
-                (commands, pass, begin), place_for(begin->contents)),
-      PASS_HOOK(CmdNextSubpass, (VkCommandBuffer commands, VkSubpassContents contents), (commands, contents),
-                place_for(contents)),
-      PASS_HOOK(CmdNextSubpass2, (VkCommandBuffer commands, const VkSubpassBeginInfo* begin, auto end),
-                (commands, begin, end), place_for(begin->contents)),
-      PASS_HOOK(CmdBeginRendering, (VkCommandBuffer commands, const VkRenderingInfo* info), (commands, info),
-                (info->flags & VK_RENDERING_CONTENTS_SECONDARY_COMMAND_BUFFERS_BIT) != 0
-                    ? Place::kNoTimestamps
-                    : Place::kInRenderPass,
-                (info->flags & VK_RENDERING_SUSPENDING_BIT) != 0),
-      PASS_HOOK(CmdEndRenderPass, (VkCommandBuffer commands), (commands), Place::kOutside),
-      PASS_HOOK(CmdEndRenderPass2, (VkCommandBuffer commands, auto end), (commands, end), Place::kOutside),
-      PASS_HOOK(CmdEndRendering, (VkCommandBuffer commands), (commands), Place::kOutside),
+      HVT_HOOK(CreateRenderPass,
+               [](VkDevice handle, const VkRenderPassCreateInfo* info, auto... rest) {
+                 if (const auto* views = find_in_chain<VkRenderPassMultiviewCreateInfo>(
+                         info->pNext, VK_STRUCTURE_TYPE_RENDER_PASS_MULTIVIEW_CREATE_INFO)) {
+                   for (const uint32_t mask : std::span(views->pViewMasks, views->subpassCount))
+                     device_of(handle).labels->add_subpass(mask);
+                 }
+                 return device_of(handle).driver.CreateRenderPass(handle, info, rest...);
+               }),
+      HVT_HOOK(CreateRenderPass2,
+               [](VkDevice handle, const VkRenderPassCreateInfo2* info, auto... rest) {
+                 for (const VkSubpassDescription2& subpass : std::span(info->pSubpasses, info->subpassCount))
+                   device_of(handle).labels->add_subpass(subpass.viewMask);
+                 return device_of(handle).driver.CreateRenderPass2(handle, info, rest...);
+               }),
+      HVT_HOOK(CmdBeginRenderPass,
+               [](VkCommandBuffer commands, auto pass, VkSubpassContents contents) {
+                 enter_subpass(commands, contents);
+                 call_below<&Driver::CmdBeginRenderPass>(commands, pass, contents);
+               }),
+      HVT_HOOK(CmdBeginRenderPass2,
+               [](VkCommandBuffer commands, auto pass, const VkSubpassBeginInfo* begin) {
+                 enter_subpass(commands, begin->contents);
+                 call_below<&Driver::CmdBeginRenderPass2>(commands, pass, begin);
+               }),
+      HVT_HOOK(CmdNextSubpass,
+               [](VkCommandBuffer commands, VkSubpassContents contents) {
+                 enter_subpass(commands, contents);
+                 call_below<&Driver::CmdNextSubpass>(commands, contents);
+               }),
+      HVT_HOOK(CmdNextSubpass2,
+               [](VkCommandBuffer commands, const VkSubpassBeginInfo* begin, auto end) {
+                 enter_subpass(commands, begin->contents);
+                 call_below<&Driver::CmdNextSubpass2>(commands, begin, end);
+               }),
+      HVT_HOOK(CmdBeginRendering,
+               [](VkCommandBuffer commands, const VkRenderingInfo* info) {
+                 enter_subpass(commands, *info);
+                 call_below<&Driver::CmdBeginRendering>(commands, info);
+               }),
+      HVT_HOOK(CmdEndRenderPass, kEndPass<&Driver::CmdEndRenderPass>),
+      HVT_HOOK(CmdEndRenderPass2, kEndPass<&Driver::CmdEndRenderPass2>),
+      HVT_HOOK(CmdEndRendering, kEndPass<&Driver::CmdEndRendering>),
 
       HVT_HOOK(CmdBeginDebugUtilsLabelEXT,
                [](VkCommandBuffer commands, const VkDebugUtilsLabelEXT* label) {

@@ -4,10 +4,10 @@
 
 namespace hvtrace::vulkan {
 
-Labels::Labels(const Driver& driver, std::vector<bool> timed_families, uint32_t most_views)
-    : driver_(driver),
-      timed_families_(std::move(timed_families)),
-      most_views_(std::clamp(most_views, 1U, 32U)) {}
+void Labels::add_subpass(uint32_t view_mask) {
+  const std::lock_guard lock(mutex_);
+  most_views_ = std::max<uint32_t>(most_views_, views_in(view_mask));
+}
 
 void Labels::add_pool(VkCommandPool pool, const VkCommandPoolCreateInfo& info) {
   const uint32_t family = info.queueFamilyIndex;
@@ -56,15 +56,20 @@ void Labels::clear(LabelledBuffer& buffer) {
   buffer.own_blocks.clear();
 }
 
-void Labels::begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
+void Labels::begin(VkCommandBuffer commands, const VkCommandBufferBeginInfo& info) {
   LabelledBuffer* buffer = find(commands);
   if (buffer == nullptr) return;
   clear(*buffer);
-  // Such a secondary buffer can run twice in one render pass, with no place to reset its queries in between.
-  buffer->timed = buffer->pool_is_timed &&
-                  !(buffer->secondary && (usage & VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT) != 0);
-  const bool continues = buffer->secondary && (usage & VK_COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT) != 0;
-  buffer->place = continues ? LabelledBuffer::Place::kInRenderPass : LabelledBuffer::Place::kOutside;
+  const auto is_secondary_for = [&](VkCommandBufferUsageFlags usage) {
+    return buffer->secondary && (info.flags & usage) != 0;
+  };
+  // Such a buffer can run twice in one render pass, with no place to reset its queries in between.
+  buffer->timed = buffer->pool_is_timed && !is_secondary_for(VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT);
+  buffer->views = 1;
+  if (!is_secondary_for(VK_COMMAND_BUFFER_USAGE_RENDER_PASS_CONTINUE_BIT)) return;
+  const auto* rendering = find_in_chain<VkCommandBufferInheritanceRenderingInfo>(
+      info.pInheritanceInfo->pNext, VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_RENDERING_INFO);
+  buffer->views = std::max(most_views(), rendering != nullptr ? views_in(rendering->viewMask) : 1);
 }
 
 LabelBlock* Labels::take_block(uint32_t family_index) {
@@ -74,6 +79,7 @@ LabelBlock* Labels::take_block(uint32_t family_index) {
     LabelBlock* block = family.free.back();
     family.free.pop_back();
     block->used = 0;
+    block->written.clear();
     return block;
   }
   const VkCommandPoolCreateInfo pool{VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, nullptr, 0, family_index};
@@ -99,8 +105,8 @@ void Labels::add_edge(VkCommandBuffer commands, Edge edge, std::shared_ptr<const
   LabelledBuffer* buffer = find(commands);
   if (buffer == nullptr) return;
   LabelEdge& added = buffer->edges.emplace_back(LabelEdge{edge, std::move(span)});
-  if (!buffer->timed || buffer->place == LabelledBuffer::Place::kNoTimestamps) return;
-  const uint32_t queries = buffer->place == LabelledBuffer::Place::kInRenderPass ? most_views_ : 1;
+  const uint32_t queries = buffer->views;
+  if (!buffer->timed || queries == 0) return;
   std::vector<uint32_t>& own = buffer->own_blocks;
   if (own.empty() || buffer->blocks[own.back()]->used + queries > LabelBlock::kQueries) {
     LabelBlock* block = take_block(buffer->family);
@@ -112,6 +118,9 @@ void Labels::add_edge(VkCommandBuffer commands, Edge edge, std::shared_ptr<const
   added.block = own.back();
   added.query = block.used;
   block.used += queries;
+  if (block.written.empty() || block.written.back().first + block.written.back().count != added.query)
+    block.written.push_back({added.query, 0});
+  ++block.written.back().count;
   driver_.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, block.queries.get(), added.query);
 }
 

@@ -1,6 +1,8 @@
 // The labels in a program's command buffers. Each edge of one gets a timestamp where it stands.
 #pragma once
 
+#include <atomic>
+#include <bit>
 #include <deque>
 #include <unordered_set>
 #include <vector>
@@ -9,6 +11,11 @@
 #include "vulkan/driver.hpp"
 
 namespace hvtrace::vulkan {
+
+struct QueryRange {
+  uint32_t first;
+  uint32_t count;
+};
 
 // Queries that one command buffer has, until the program records it again or frees it.
 struct LabelBlock {
@@ -21,6 +28,7 @@ struct LabelBlock {
   // be reset whether or not a recording is on.
   VkCommandBuffer resetting = VK_NULL_HANDLE;
   uint32_t used = 0;
+  std::vector<QueryRange> written;  // Under multiview, these have gaps.
 };
 
 enum class Edge : uint8_t { kBegin, kEnd, kBoth };
@@ -34,21 +42,21 @@ struct LabelEdge {
   uint32_t query = 0;
 };
 
+constexpr uint32_t views_in(uint32_t view_mask) {
+  return view_mask == 0 ? 1 : static_cast<uint32_t>(std::popcount(view_mask));
+}
+
 // What the layer knows of a program's command buffer. The program lets one thread at a time record it.
 struct LabelledBuffer {
-  enum class Place : uint8_t {
-    kOutside,
-    kInRenderPass,
-    kNoTimestamps,  // A subpass that may only execute other buffers, or a render pass that is suspended.
-  };
-
   VkCommandPool pool = VK_NULL_HANDLE;
   uint32_t family = 0;
   bool secondary = false;
   bool pool_is_timed = false;
 
   bool timed = false;
-  Place place = Place::kOutside;
+  // The queries that a timestamp takes here, which is one for each view. It is 0 where there can be none: in
+  // a subpass that may only execute other buffers, and while a render pass is suspended.
+  uint32_t views = 1;
   bool will_suspend = false;
   std::vector<LabelEdge> edges{};     // With those of the secondary buffers that it executes.
   std::vector<LabelBlock*> blocks{};  // Likewise.
@@ -58,9 +66,13 @@ struct LabelledBuffer {
 // Of one device. Any thread.
 class Labels {
  public:
-  // `timed_families` says, by queue family, where labels can be timed. A timestamp in a render pass takes a
-  // query for each view.
-  Labels(const Driver& driver, std::vector<bool> timed_families, uint32_t most_views);
+  // `timed_families` says, by queue family, where labels can be timed.
+  Labels(const Driver& driver, std::vector<bool> timed_families)
+      : driver_(driver), timed_families_(std::move(timed_families)) {}
+
+  // Render passes are not told apart: each is taken to have as many views as any subpass has had.
+  void add_subpass(uint32_t view_mask);
+  uint32_t most_views() const { return most_views_; }
 
   void add_pool(VkCommandPool pool, const VkCommandPoolCreateInfo& info);
   void remove_pool(VkCommandPool pool);
@@ -68,7 +80,7 @@ class Labels {
   void remove_buffer(VkCommandBuffer commands);
   LabelledBuffer* find(VkCommandBuffer commands) { return buffers_.find(commands); }
 
-  void begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage);
+  void begin(VkCommandBuffer commands, const VkCommandBufferBeginInfo& info);
   void add_edge(VkCommandBuffer commands, Edge edge, std::shared_ptr<const coproc::NamedEvent> span);
   void execute(VkCommandBuffer primary, VkCommandBuffer secondary);
 
@@ -93,7 +105,7 @@ class Labels {
 
   const Driver& driver_;
   const std::vector<bool> timed_families_;
-  const uint32_t most_views_;
+  std::atomic<uint32_t> most_views_ = 1;
   HandleTable<VkCommandBuffer, LabelledBuffer> buffers_;
 
   std::mutex mutex_;

@@ -68,7 +68,7 @@ VkResult create_instance(const VkInstanceCreateInfo* given, const VkAllocationCa
   const VkResult result =
       reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"))(&info, allocator, made);
   if (result != VK_SUCCESS) return result;
-  instances().add(family_of(*made), std::make_unique<InstanceDriver>(*made, find, has_core_1_1)).has_labels =
+  instances().add(family_of(*made), std::make_unique<InstanceDriver>(*made, find)).has_labels =
       has(VK_EXT_DEBUG_UTILS_EXTENSION_NAME);
   return result;
 }

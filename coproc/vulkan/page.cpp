@@ -94,12 +94,14 @@ VkCommandBuffer Page::record(uint32_t slot, Content content, Fill fill) {
 
 // At the bottom of the pipe, a timestamp comes after the batch's waits for semaphores, whatever their stages.
 VkCommandBuffer Page::opening(uint32_t first, uint32_t last) {
-  return record(
-      first, last == first + 1 ? Content::kPlainOpening : Content::kOther, [&](VkCommandBuffer commands) {
-        if (config_.readback == Readback::kCopy)
-          driver_.CmdResetQueryPool(commands, queries_.get(), first, last - first + 1);
-        driver_.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries_.get(), first);
-      });
+  const auto stage =
+      config_.on_cpu ? VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT : VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT;
+  return record(first, last == first + 1 ? Content::kPlainOpening : Content::kOther,
+                [&](VkCommandBuffer commands) {
+                  if (config_.readback == Readback::kCopy)
+                    driver_.CmdResetQueryPool(commands, queries_.get(), first, last - first + 1);
+                  driver_.CmdWriteTimestamp(commands, stage, queries_.get(), first);
+                });
 }
 
 VkCommandBuffer Page::closing(uint32_t first, uint32_t slot, std::span<const LabelCopy> labels) {
@@ -110,10 +112,10 @@ VkCommandBuffer Page::closing(uint32_t first, uint32_t slot, std::span<const Lab
     driver_.CmdCopyQueryPoolResults(commands, queries_.get(), first, slot - first + 1, buffer_.get(),
                                     first * kWordBytes, kWordBytes,
                                     VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
-    // The labels' timestamps came before that one. To wait for them could hang: under multiview, some of the
-    // queries are never written.
-    for (const auto& [pool, count, first_word] : labels) {
-      driver_.CmdCopyQueryPoolResults(commands, pool, 0, count, buffer_.get(),
+    // The labels' timestamps came before that one. To wait for them could hang, if their buffer is also
+    // running on another queue.
+    for (const auto& [pool, first_query, count, first_word] : labels) {
+      driver_.CmdCopyQueryPoolResults(commands, pool, first_query, count, buffer_.get(),
                                       (kFirstLabelWord + first_word) * kWordBytes, kWordBytes,
                                       VK_QUERY_RESULT_64_BIT);
     }
@@ -124,7 +126,7 @@ VkCommandBuffer Page::closing(uint32_t first, uint32_t slot, std::span<const Lab
                                  VK_PIPELINE_STAGE_HOST_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT, 0, 1, &barrier,
                                  0, nullptr, 0, nullptr);
     };
-    publish();
+    if (!config_.on_cpu) publish();
     driver_.CmdFillBuffer(commands, buffer_.get(), (kFirstDoneWord + slot) * kWordBytes, kWordBytes, 0);
     publish();
   });

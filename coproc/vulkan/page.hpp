@@ -23,6 +23,7 @@ enum class Readback : uint8_t {
 // Queries of a label block that are to be copied to a page's words.
 struct LabelCopy {
   VkQueryPool pool;
+  uint32_t first_query;
   uint32_t count;
   uint32_t first_word;
 };
@@ -43,6 +44,9 @@ class Page {
     uint32_t family;
     Readback readback;
     bool with_labels;
+    // Such a driver waits for semaphores before a batch, and copies and fills in order. What orders those on
+    // a GPU would cost it a round trip to all its threads.
+    bool on_cpu;
     uint32_t mappable_types;  // The memory types that are host-visible and coherent, as bits.
     uint32_t cached_types;
   };

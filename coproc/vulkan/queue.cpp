@@ -216,14 +216,16 @@ bool Queue::time(Batch& batch, std::span<const Run> runs, std::vector<Insertion>
 std::vector<LabelCopy> Queue::add_marks(Batch& batch, const Run& run) {
   std::vector<LabelCopy> copies;
   for (const LabelledBuffer* buffer : run.labelled) {
-    const size_t first_copy = copies.size();
     uint32_t word = batch.page->take_label_words(static_cast<uint32_t>(words_for(*buffer)));
-    for (const LabelBlock* block : buffer->blocks)
-      copies.push_back({block->queries.get(), block->used, std::exchange(word, word + block->used)});
+    std::vector<uint32_t> first_words;
+    for (const LabelBlock* block : buffer->blocks) {
+      for (const auto& [first, count] : block->written)
+        copies.push_back({block->queries.get(), first, count, word + first});
+      first_words.push_back(std::exchange(word, word + block->used));
+    }
     for (const auto& [edge, span, block, query] : buffer->edges) {
-      batch.marks.push_back(
-          {edge, block == LabelEdge::kUntimed ? Mark::kNoWord : copies[first_copy + block].first_word + query,
-           span ? begin_command(batch.command.flow, span) : coproc::Command{}});
+      batch.marks.push_back({edge, block == LabelEdge::kUntimed ? Mark::kNoWord : first_words[block] + query,
+                             span ? begin_command(batch.command.flow, span) : coproc::Command{}});
     }
   }
   return copies;

@@ -20,7 +20,7 @@ add_executable(opencl-app opencl_app.cpp)
 target_link_libraries(opencl-app PRIVATE opencl_headers OpenCL::OpenCL Threads::Threads ${CMAKE_DL_LIBS})
 
 hvtrace_test(device-tests dsp_log_test.cpp dsp_test.cpp opencl_test.cpp source_test.cpp
-  USES GTest::gmock hvtrace_dsp hvtrace_demo
+  USES GTest::gmock nlohmann_json::nlohmann_json hvtrace_dsp hvtrace_demo
   GUESTS RiscV.*)
 add_dependencies(device-tests example-source faulty-icd opencl-app)
 

@@ -2,10 +2,12 @@
 //
 // A kernel "runs" for as many microseconds as its global size. One named `bad` gets the faulty times, and one
 // named `doomed` fails. Standard output gets the true times of kernels, and at exit what the driver has seen.
+#include <CL/cl_ext.h>
 #include <CL/cl_icd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <mutex>
@@ -48,6 +50,7 @@ struct _cl_event : Object {
   cl_command_queue queue = nullptr;
   std::array<Nanos, 4> times{kNever, kNever, kNever, kNever};  // A user event's never come.
   std::string kernel{};
+  Nanos last_end{};  // Of the command before it on its queue.
   cl_uint references = 1;
 };
 
@@ -64,10 +67,15 @@ struct Driver {
   size_t live_events = 0;
   size_t peak_events = 0;
   size_t callbacks = 0;
+  size_t blocked_programs = 0;
 };
+
+std::atomic<bool> torn_down = false;
+thread_local bool launches_kernels = false;
 
 Driver& driver() {
   static auto* const state = new Driver;
+  if (torn_down) std::abort();
   return *state;
 }
 
@@ -112,13 +120,19 @@ cl_event new_event() {
 
 cl_int submit(cl_command_queue queue, const std::string& kernel, Nanos length, bool blocked, cl_event* out) {
   const std::lock_guard lock(driver().lock);
-  const bool slow =
-      driver().fault == "slow-first-call" && !kernel.empty() && !std::exchange(driver().called, true);
+  launches_kernels |= !kernel.empty();
+  const bool first = !kernel.empty() && !std::exchange(driver().called, true);
+  if (first && driver().fault == "torn-down-at-exit") {
+    std::atexit([] { torn_down = true; });
+  }
+  const bool slow = first && driver().fault == "slow-first-call";
   if (slow) std::this_thread::sleep_for(300ms);
   const Nanos queued = continuous_now();
   if (slow) std::this_thread::sleep_for(300ms);
   const Nanos submitted = continuous_now();
-  const Nanos start = blocked ? kNever : std::max(submitted + 20ns, queue->free_at);
+  const Nanos last_end = queue->free_at;
+  const Nanos start =
+      blocked ? kNever : std::max(submitted + (driver().fault == "intel" ? 100us : 20ns), last_end);
   const Nanos end = std::min(kNever, start + length);
   if ((queue->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) == 0) queue->free_at = end;
   if (length > 0ns)
@@ -128,6 +142,7 @@ cl_int submit(cl_command_queue queue, const std::string& kernel, Nanos length, b
   (*out)->queue = queue;
   (*out)->times = {queued, submitted, start, end};
   (*out)->kernel = kernel;
+  (*out)->last_end = last_end;
   return CL_SUCCESS;
 }
 
@@ -137,7 +152,21 @@ cl_int status_of(cl_event event) {
   return now >= event->times[2] ? CL_RUNNING : CL_SUBMITTED;
 }
 
+void sleep_until(Nanos time) {
+  while (continuous_now() < time) std::this_thread::sleep_for(time - continuous_now());
+}
+
+// Like rusticl, which waits for a running command while it holds the lock of its event.
+void block_query(cl_event event) {
+  if ((driver().fault != "rusticl" && driver().fault != "blocking-query") || status_of(event) != CL_RUNNING)
+    return;
+  sleep_until(event->times[3]);
+  const std::lock_guard lock(driver().lock);
+  driver().blocked_programs += launches_kernels ? 1 : 0;
+}
+
 cl_int get_profile(cl_event event, cl_profiling_info what, size_t size, void* value, size_t* size_out) {
+  block_query(event);
   const std::lock_guard lock(driver().lock);
   if (status_of(event) != CL_COMPLETE || (event->queue->properties & CL_QUEUE_PROFILING_ENABLE) == 0) {
     return CL_PROFILING_INFO_NOT_AVAILABLE;
@@ -148,13 +177,13 @@ cl_int get_profile(cl_event event, cl_profiling_info what, size_t size, void* va
   if (fault == "unwritten") return CL_SUCCESS;
   if (fault == "constants" || fault == "no-clock") return give(cl_ulong{stage}, size, value, size_out);
   if (fault == "end-before-start") times[3] = times[2] - 1us;
-  if (fault == "start-before-submit") times[2] = times[1] - 1us;
+  if (fault == "start-before-submit") times[1] = times[2] + 337us;
+  if (fault == "start-long-before-submit") times[2] = times[1] - 2ms;
+  if (driver().fault == "intel") times[0] += 5us + (times[0] - driver().loaded) % 100ms * 45 / 100'000;
+  if (driver().fault == "marker-has-last-end" && event->kernel.empty() && event->last_end != 0ns)
+    times[2] = times[3] = event->last_end;
   if (fault == "end-in-the-future") times[3] += 1h;
   return give(device_time(event->queue->device, times.at(stage)), size, value, size_out);
-}
-
-void sleep_until(Nanos time) {
-  while (continuous_now() < time) std::this_thread::sleep_for(time - continuous_now());
 }
 
 // Slow; and the callback runs under the driver's lock, inline if it can, else on a thread and late.
@@ -180,8 +209,15 @@ cl_int set_callback(cl_event event, cl_int /*status*/, void (*callback)(cl_event
 cl_int get_platform_info(cl_platform_id, cl_platform_info what, size_t size, void* value, size_t* size_out) {
   const char* text = what == CL_PLATFORM_EXTENSIONS ? "cl_khr_icd"
                      : what == CL_PLATFORM_VERSION  ? "OpenCL 3.0"
+                     : driver().fault == "rusticl"  ? "rusticl"
                                                     : "faulty";
   return give(text, size, value, size_out);
+}
+
+cl_int copy_shared_memory(cl_command_queue queue, cl_bool, void* to, const void* from, size_t bytes, cl_uint,
+                          const cl_event*, cl_event* out) {
+  std::memcpy(to, from, bytes);
+  return submit(queue, "MemcpyINTEL", 1ms, false, out);
 }
 
 void add_objects(cl_icd_dispatch& table) {
@@ -192,7 +228,16 @@ void add_objects(cl_icd_dispatch& table) {
     return CL_SUCCESS;
   };
   table.clGetDeviceInfo = [](cl_device_id device, cl_device_info what, auto... answer) {
-    return what == CL_DEVICE_NAME ? give(device->name, answer...) : CL_INVALID_VALUE;
+    if (what == CL_DEVICE_PLATFORM) return give(&driver().platform, answer...);
+    if (what == CL_DEVICE_TYPE) return give(cl_device_type{CL_DEVICE_TYPE_GPU}, answer...);
+    if (what == CL_DEVICE_VENDOR_ID)
+      return give(cl_uint{driver().fault == "intel" ? 0x8086U : 1U}, answer...);
+    return what == CL_DEVICE_NAME ? give(driver().fault == "twins" ? "twin" : device->name, answer...)
+                                  : CL_INVALID_VALUE;
+  };
+  table.clGetExtensionFunctionAddressForPlatform = [](cl_platform_id, const char* name) {
+    return std::strcmp(name, "clEnqueueMemcpyINTEL") == 0 ? reinterpret_cast<void*>(copy_shared_memory)
+                                                          : nullptr;
   };
   table.clGetDeviceAndHostTimer = [](cl_device_id device, cl_ulong* on_device, cl_ulong* on_host) {
     *on_device = device_time(device, continuous_now() + 1s);
@@ -250,6 +295,7 @@ void add_commands(cl_icd_dispatch& table) {
     return CL_SUCCESS;
   };
   table.clGetEventInfo = [](cl_event event, cl_event_info what, auto... answer) {
+    block_query(event);
     const std::lock_guard lock(driver().lock);
     if (what == CL_EVENT_COMMAND_QUEUE) return give(event->queue, answer...);
     return what == CL_EVENT_REFERENCE_COUNT ? give(event->references, answer...)
@@ -265,8 +311,9 @@ const cl_icd_dispatch* dispatch_table() {
     add_objects(made);
     add_commands(made);
     std::atexit([] {
-      std::printf("live_events %zu\npeak_events %zu\ncallbacks %zu\n", driver().live_events,
-                  driver().peak_events, driver().callbacks);
+      if (torn_down) return;
+      std::printf("live_events %zu\npeak_events %zu\ncallbacks %zu\nblocked_programs %zu\n",
+                  driver().live_events, driver().peak_events, driver().callbacks, driver().blocked_programs);
     });
     return made;
   }();

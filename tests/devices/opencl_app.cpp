@@ -1,4 +1,5 @@
 // OpenCL programs that know nothing of hvtrace: opencl-app SCENARIO [ARGUMENT]. Handles are left to the exit.
+#include <CL/cl_ext.h>
 #include <CL/cl_layer.h>
 #include <dlfcn.h>
 #include <sys/prctl.h>
@@ -204,7 +205,86 @@ void end_abruptly(const App& app, const std::string& how) {
   clFinish(other);
 }
 
+// What any driver can do, with a sum to show that it did.
+void basics(const App& app) {
+  cl_command_queue queue = app.queue();
+  cl_mem sum = app.buffer(sizeof(int));
+  cl_kernel count = app.kernel("count");
+  int value = 0;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a handle is a pointer.
+  CHECK(clSetKernelArg(count, 0, sizeof(cl_mem), &sum));
+  CHECK(clEnqueueWriteBuffer(queue, sum, CL_TRUE, 0, sizeof value, &value, NO_EVENTS));
+  for (int i = 0; i < 20; ++i) {
+    launch(queue, count, 64);
+    CHECK(clFinish(queue));
+  }
+  CHECK(clEnqueueReadBuffer(queue, sum, CL_TRUE, 0, sizeof value, &value, NO_EVENTS));
+  std::printf("sum %d\n", value);
+}
+
+#define EXTENSION(name) \
+  reinterpret_cast<decltype(&name)>(clGetExtensionFunctionAddressForPlatform(app.platform, #name))
+
+void command_buffer(const App& app) {
+  cl_command_queue queue = app.queue();
+  cl_command_buffer_khr buffer = EXTENSION(clCreateCommandBufferKHR)(1, &queue, nullptr, nullptr);
+  const size_t size = 1;
+  CHECK(EXTENSION(clCommandNDRangeKernelKHR)(buffer, nullptr, nullptr, app.kernel("good"), 1, nullptr, &size,
+                                             nullptr, 0, nullptr, nullptr, nullptr));
+  CHECK(EXTENSION(clFinalizeCommandBufferKHR)(buffer));
+  // With the queue that it was made for, and with one that is named.
+  for (const cl_uint queues : {0U, 1U}) {
+    CHECK(EXTENSION(clEnqueueCommandBufferKHR)(queues, queues > 0 ? &queue : nullptr, buffer, NO_EVENTS));
+    CHECK(clFinish(queue));
+    // PoCL takes a buffer for pending until a moment after that.
+    std::this_thread::sleep_for(100ms);
+  }
+}
+
 // The rest are for the faulty driver.
+
+void shared_memory(const App& app) {
+  cl_command_queue queue = app.queue();
+  std::array<char, 7> copy{};
+  CHECK(EXTENSION(clEnqueueMemcpyINTEL)(queue, CL_FALSE, copy.data(), "copied", copy.size(), NO_EVENTS));
+  CHECK(clFinish(queue));
+  std::printf("%s, absent %d\n", copy.data(), EXTENSION(clEnqueueMemFillINTEL) == nullptr);
+}
+
+void markers(const App& app) {
+  cl_command_queue queue = app.queue();
+  for (const auto pause : {0us, 300us, 20'000us}) {
+    cl_event marker = nullptr;
+    launch(queue, app.kernel("good"), 1000);
+    CHECK(clFinish(queue));
+    std::this_thread::sleep_for(pause);
+    CHECK(clEnqueueMarker(queue, &marker));
+    CHECK(clFinish(queue));
+  }
+}
+
+// Twice, enqueues enough for the layer to collect while a kernel runs for longer than the test's --max-delay.
+void enqueue_beside_long(const App& app) {
+  cl_command_queue slow = app.queue();
+  cl_command_queue quick = app.queue();
+  cl_kernel kernel = app.kernel("good");
+  for (const size_t microseconds : {200'000U, 2'500'000U}) {
+    launch(slow, app.kernel("long"), microseconds);
+    for (int i = 0; i < 2000; ++i) launch(quick, kernel, 0);
+    CHECK(clFinish(slow));
+  }
+}
+
+// An exit handler that was registered before the driver's, and so runs after them.
+void deinit_layer() {
+  void* layer = ::dlopen(std::getenv("OPENCL_LAYERS"), RTLD_NOW | RTLD_NOLOAD);
+  std::printf("deinit %d\n", reinterpret_cast<cl_int (*)()>(::dlsym(layer, "clDeinitLayer"))());
+}
+
+void late_deinit(const App& app) {
+  launch(app.queue(), app.kernel("good"), 0);
+  std::this_thread::sleep_for(1ms);
+}
 
 void good_and_bad(const App& app) {
   const std::array queues{app.queue(0, 0), app.queue(0, 1)};
@@ -295,10 +375,13 @@ void new_loader(const App& app, const char* path) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(const App&)> scenarios{
-      {"every-call", every_call},       {"introspect", introspect},   {"threads", threads},
-      {"good-and-bad", good_and_bad},   {"overlapping", overlapping}, {"flood", flood},
-      {"leave-pending", leave_pending}, {"callbacks", callbacks}};
+      {"every-call", every_call},           {"introspect", introspect},       {"threads", threads},
+      {"good-and-bad", good_and_bad},       {"overlapping", overlapping},     {"flood", flood},
+      {"leave-pending", leave_pending},     {"callbacks", callbacks},         {"basics", basics},
+      {"command-buffer", command_buffer},   {"shared-memory", shared_memory}, {"markers", markers},
+      {"beside-long", enqueue_beside_long}, {"late-deinit", late_deinit}};
   const std::vector<std::string> words(argv + 1, argv + argc);
+  if (words.at(0) == "late-deinit") std::atexit(deinit_layer);
   const App app;
   if (words.at(0) == "long") {
     long_kernel(app, std::stoul(words.at(1)));

@@ -1,7 +1,9 @@
 // The OpenCL layer under the real loader: on PoCL, and on a driver with faults.
 #include <gmock/gmock.h>
 
+#include <filesystem>
 #include <future>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
 
@@ -202,6 +204,56 @@ TEST_F(Pocl, ClblastGivesTheSameResults) {
   EXPECT_EQ(traced.spans("Xgemv*").size(), 1U);
 }
 
+TEST_F(Pocl, ACommandBufferIsASpan) {
+  const Traced run(app({"command-buffer"}), on_pocl());
+  EXPECT_EQ(run.spans("CommandBufferKHR").size(), 2U);
+  run.check_flows();
+}
+
+constexpr const char* kCloverFile = "/etc/OpenCL/vendors/mesa.icd";
+constexpr const char* kRusticlFile = "/etc/OpenCL/vendors/rusticl.icd";
+constexpr const char* kOclgrind = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
+
+// Each of its 22 commands is a span, or is marked for having no true time.
+size_t spans_of_basics(const Words& environment) {
+  const Traced run(app({"basics"}), environment);
+  EXPECT_EQ(run.finished.output, "sum 1280\n");
+  EXPECT_EQ(run.spans().size() + run.trace.find("opencl:impossible_times").size(), 22U);
+  EXPECT_EQ(run.device().ledger.lost, 0U);
+  run.check_flows();
+  run.check_nobody_waited();
+  const std::vector<Record> waits = run.trace.find("opencl:clFinish", EventKind::kEnd);
+  const std::vector<Record> kernels = run.spans("count");
+  for (size_t i = 0; i < kernels.size(); ++i)
+    EXPECT_LE(kernels[i].end() - kernels[i].error, waits.at(i).time);
+  return run.spans().size();
+}
+
+TEST(RealDriver, Clover) {
+  NEEDS(std::filesystem::exists(kCloverFile), "the driver is not installed");
+  EXPECT_EQ(spans_of_basics({std::string("OCL_ICD_VENDORS=") + kCloverFile, "LP_CL=1"}), 22U);
+}
+
+// Older ones have no clock, and give the times 0 to 3.
+TEST(RealDriver, Rusticl) {
+  NEEDS(std::filesystem::exists(kRusticlFile), "the driver is not installed");
+  EXPECT_THAT(spans_of_basics({std::string("OCL_ICD_VENDORS=") + kRusticlFile, "RUSTICL_ENABLE=llvmpipe"}),
+              testing::AnyOf(0U, 22U));
+}
+
+TEST(RealDriver, Oclgrind) {
+  NEEDS(std::filesystem::exists(kOclgrind), "the driver is not installed");
+  EXPECT_EQ(spans_of_basics({std::string("OCL_ICD_VENDORS=") + kOclgrind}), 22U);
+}
+
+TEST(OpenCl, ACallThatIsReachedAsAnExtensionIsTraced) {
+  const Traced run(app({"shared-memory"}), with_fault(""));
+  EXPECT_THAT(run.finished.output, HasSubstr("copied, absent 1"));
+  EXPECT_EQ(run.check_truth("MemcpyINTEL", 500ms), 1U);
+  EXPECT_EQ(run.spans().at(0).numbers.at("bytes"), 7);
+  run.check_flows();
+}
+
 TEST(OpenCl, ALayerThatNeverLoadedIsReported) {
   const Traced run(Words{"env", "-u", "OPENCL_LAYERS"} + app({"long", "1"}), with_fault(""));
   EXPECT_THAT(run.finished.errors, HasSubstr("does not load layers"));
@@ -264,7 +316,7 @@ TEST(FaultyDriver, ImpossibleTimesAreMarkedAndNeverDrawn) {
   for (const auto& [fault, problem] :
        std::map<std::string, std::string>{{"constants", "placeholder"},
                                           {"end-before-start", "ended before started"},
-                                          {"start-before-submit", "started before submitted"},
+                                          {"start-long-before-submit", "started before submitted"},
                                           {"unwritten", "no time"},
                                           {"end-in-the-future", "longer than the host waited"}}) {
     SCOPED_TRACE(fault);
@@ -286,13 +338,55 @@ TEST(FaultyDriver, OneWithNoClockAtAllStallsNothing) {
 }
 
 TEST(FaultyDriver, OddClocksStillGiveTrueTimes) {
-  for (const char* fault : {"wrap-32", "wrap-36", "epoch", "drift", "slow-first-call", "lying-timer-pair"}) {
+  for (const char* fault : {"wrap-32", "wrap-36", "epoch", "drift", "slow-first-call", "lying-timer-pair",
+                            "intel", "start-before-submit"}) {
     SCOPED_TRACE(fault);
     const Traced run(app({"good-and-bad"}), with_fault(fault));
     EXPECT_EQ(run.check_truth("good", 500ms) + run.check_truth("bad", 500ms), 100U);
     EXPECT_EQ(records_of(run.trace, "OpenCL", "hvtrace:clock_break").size(), 0U);
     EXPECT_LT(run.device().median_error, 1ms);
     run.check_nobody_waited();
+  }
+}
+
+TEST(FaultyDriver, AQueryThatWaitsForItsCommandStopsNeitherTheProgramNorTheTrace) {
+  // rusticl is known by its name. Another driver is found out the first time.
+  for (const auto& [fault, most_blocked] : {std::pair{"rusticl", 0U}, {"blocking-query", 1U}}) {
+    SCOPED_TRACE(fault);
+    const Traced run(app({"beside-long"}), with_fault(fault));
+    EXPECT_LE(run.printed("blocked_programs"), most_blocked);
+    EXPECT_EQ(run.check_truth("long", 500ms), 2U);
+    EXPECT_EQ(run.spans("good").size(), 4000U);
+    run.check_nobody_waited();
+  }
+}
+
+TEST(FaultyDriver, AMarkerWithTheEndOfTheLastCommandFollowsItsOwnCall) {
+  const Traced run(app({"markers"}), with_fault("marker-has-last-end"));
+  EXPECT_EQ(run.check_truth("good", 500ms), 3U);
+  EXPECT_EQ(run.spans("Marker").size(), 3U);
+  run.check_flows();
+}
+
+TEST(FaultyDriver, OneThatIsTornDownBeforeTheLayerIsNotCalledAgain) {
+  const Traced run(app({"late-deinit"}), with_fault("torn-down-at-exit"));
+  EXPECT_THAT(run.finished.output, HasSubstr("deinit 0"));
+  EXPECT_EQ(run.spans("good").size(), 1U);
+  EXPECT_EQ(run.device().ending, Ending::kUnregistered);
+}
+
+TEST(FaultyDriver, EqualDevicesOfTwoProcessesAreFourInEveryOutput) {
+  const Traced run(Words{"sh", "-c", R"("$@" & "$@"; wait)", "sh"} + app({"good-and-bad"}),
+                   with_fault("twins"));
+  const std::string path = run.folder / "t.hvt";
+  EXPECT_EQ(nlohmann::json::parse(run_hvtrace({"report", path, "--json"}).output).at("devices").size(), 4U);
+  NEEDS_SHARED("tools/perfetto-query");
+  for (const char* name : {"t.pftrace", "t.json", "t.fxt"}) {
+    ASSERT_EQ(run_hvtrace({"export", path, "-o", run.folder / name}).status, 0);
+    EXPECT_EQ(ask_perfetto(run.folder / name,
+                           "select count(*) from slice where name in ('good', 'bad') group by track_id"),
+              "50\n50\n50\n50\n")
+        << name;
   }
 }
 

@@ -13,22 +13,8 @@ using Import = Scratch;
 
 // Version 6, with one CPU and one event, 100 ticks into its page.
 std::string trace_dat_file(const std::string& options) {
-  const auto sized = [](const std::string& text) { return u64({text.size()}) + text; };
-  const auto field = [](const std::string& name, int offset, int size) {
-    return "\tfield:" + name + ";\toffset:" + std::to_string(offset) + ";\tsize:" + std::to_string(size) +
-           ";\tsigned:0;\n";
-  };
-  const std::string head =
-      padded("\x17\x08\x44tracing6", 13) + "\x08" + u32({4096}) + padded("header_page", 12) +
-      sized(field("u64 timestamp", 0, 8) + field("local_t commit", 8, 8) + field("int overwrite", 8, 1) +
-            field("char data", 16, 4080)) +
-      padded("header_event", 13) + sized("#\n") + u32({0, 1}) + padded("demo", 5) + u32({1}) +
-      sized("name: tick\nID: 7\nformat:\n" + field("unsigned short common_type", 0, 2) +
-            field("int common_pid", 4, 4) + "\n" + field("u32 n", 8, 4) + "\nprint fmt: \"%u\", REC->n\n") +
-      u32({0, 0}) + sized("9 app\n") + u32({1}) + padded("options  ", 10) + options + padded("", 2) +
-      padded("flyrecord", 10);
-  return padded(head + u64({4096, 4096}), 4096) +
-         padded(u64({1000, 16}) + u32({3 | 100 << 5, 7, 9, 42}), 4096);
+  return trace_dat_of("demo", {event_format("tick", 7, format_field("u32 n", 8, 4))}, "9 app\n", options,
+                      u64({1000, 16}) + u32({3 | 100 << 5, 7, 9, 42}));
 }
 std::string option(uint16_t id, const std::string& data) {
   return pack<uint16_t>({id}) + u32({static_cast<uint32_t>(data.size())}) + data;

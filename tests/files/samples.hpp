@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <string>
 
+#include "files/trace_dat.hpp"
+
 namespace hvtrace::test {
 
 template <class Number>
@@ -12,7 +14,6 @@ std::string pack(std::initializer_list<Number> numbers) {
 }
 inline constexpr auto u32 = pack<uint32_t>;
 inline constexpr auto u64 = pack<uint64_t>;
-inline std::string padded(std::string text, size_t size) { return text.append(size - text.size(), '\0'); }
 
 inline const char* const kLines =
     R"({"ts":1700000000000000001,"err":5,"machine":"vm","source":"app","kind":"begin","name":"a:b","pid":1,"tid":2,"flow":7,"args":{"s":"q\"\n","f":1.5}}

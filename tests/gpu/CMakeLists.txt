@@ -44,3 +44,7 @@ hvtrace_gpu_part(nvtx-app cuda_headers)
 add_executable(vgem-app vgem_app.cpp)
 target_link_options(vgem-app PRIVATE -static)
 hvtrace_gpu_part(vgem-app)
+
+hvtrace_test(gpu-tests brackets_test.cpp cuda_test.cpp drm_test.cpp vulkan_test.cpp
+  USES GTest::gmock nlohmann_json::nlohmann_json hvtrace_layers hvtrace_query)
+add_dependencies(gpu-tests gpu-test-parts)

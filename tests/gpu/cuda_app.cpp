@@ -102,11 +102,9 @@ void forks(int /*unused*/) {
   steady(10);
 }
 
-// They all wait behind one that takes a second.
 void flood(int count) {
-  launch(kernel_named("first"), 1'000'000);
   CUfunction kernel = kernel_named("good");
-  for (int i = 1; i < count; ++i) launch(kernel, 1);
+  for (int i = 0; i < count; ++i) launch(kernel, 1);
   REQUIRE(cudaDeviceSynchronize());
 }
 

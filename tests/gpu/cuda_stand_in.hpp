@@ -3,6 +3,7 @@
 //   early, late   CUPTI's times are 300 µs off.
 //   drops         It drops every tenth record, and counts it.
 //   slow-flush    Its first flush takes three seconds.
+//   stuck         No buffer is delivered until the program waits for a whole device.
 //   taken         Another profiler has subscribed.
 //   too-new       It does not work with the driver.
 //   two-ids       A driver's call inside the runtime's has a correlation id of its own.
@@ -50,6 +51,7 @@ struct Work {
 int call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* arguments,
          const std::function<int(uint32_t)>& body);
 void record(const Work& work);
+void end_stuck_fault();
 CUcontext& current_context();
 CUstream stream_or_default(CUcontext context, CUstream stream);
 

@@ -56,6 +56,7 @@ struct Cupti {
   size_t records = 0;
   size_t dropped = 0;
   bool has_flushed = false;
+  std::atomic<bool> stuck = has_fault("stuck");
 };
 
 Cupti& cupti() {
@@ -129,8 +130,9 @@ void deliver(const Buffer& buffer) {
 }
 
 bool has_ended(const Buffer& buffer) {
-  return std::ranges::all_of(buffer.work,
-                             [now = continuous_now()](const Work& work) { return work.end <= now; });
+  return !cupti().stuck && std::ranges::all_of(buffer.work, [now = continuous_now()](const Work& work) {
+    return work.end <= now;
+  });
 }
 
 std::unique_lock<std::mutex> lock_cupti() {
@@ -164,6 +166,8 @@ bool has_fault(const char* fault) {
   const char* faults = std::getenv("CUDA_FAULT");
   return faults != nullptr && std::strstr(faults, fault) != nullptr;
 }
+
+void end_stuck_fault() { cupti().stuck = false; }
 
 void misuse(const char* what) {
   std::fprintf(stderr, "misuse: %s\n", what);

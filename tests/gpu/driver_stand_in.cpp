@@ -190,6 +190,7 @@ EXPORTED CUresult cuCtxSynchronize() {
       last = std::max(last, stream.context == current_context() ? stream.free_at : 0ns);
     lock.unlock();
     wait_until(last);
+    end_stuck_fault();
   });
 }
 

@@ -1,6 +1,5 @@
 // Vulkan programs that know nothing of hvtrace: vulkan-app SCENARIO [ARGUMENT].
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 #include <csignal>
 #include <functional>
@@ -205,7 +204,7 @@ void blocked(const App& app, int count) {
   app.run({commands});
 }
 
-// Each has a label of a new name. It prints its peak memory in KiB after a fifth of them, and at the end.
+// Each has a label of a new name.
 void flood(const App& app, int count) {
   VkCommandBuffer commands = app.device.allocate(app.queue);
   for (int i = 1; i <= count; ++i) {
@@ -214,9 +213,6 @@ void flood(const App& app, int count) {
     app.work(commands, ("frame " + std::to_string(i)).c_str(), 0);
     REQUIRE(vkEndCommandBuffer(commands));
     app.run({commands});
-    rusage usage{};
-    if ((i == count / 5 || i == count) && ::getrusage(RUSAGE_SELF, &usage) == 0)
-      std::printf("%ld\n", usage.ru_maxrss);
   }
 }
 

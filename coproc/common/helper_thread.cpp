@@ -25,8 +25,10 @@ bool HelperThread::run(MachineTime patience) {
   }
   const uint64_t request = ++asked_;
   changed_.notify_all();
-  if (!started_ || machine_now() - patience > busy_since_) return false;
-  return changed_.wait_for(lock, patience, [&] { return answered_ >= request; });
+  if (!started_ || patience <= waited_in_vain_) return false;
+  if (changed_.wait_for(lock, patience, [&] { return answered_ >= request; })) return true;
+  waited_in_vain_ = patience;
+  return false;
 }
 
 void HelperThread::serve() {
@@ -34,11 +36,10 @@ void HelperThread::serve() {
   for (std::unique_lock lock(mutex_);; changed_.notify_all()) {
     changed_.wait(lock, [this] { return asked_ > answered_; });
     const uint64_t request = asked_;
-    busy_since_ = machine_now();
     lock.unlock();
     job_();
     lock.lock();
-    busy_since_ = MachineTime::max();
+    waited_in_vain_ = {};
     answered_ = request;
   }
 }

@@ -15,8 +15,8 @@ class HelperThread {
  public:
   explicit HelperThread(std::function<void()> job) : job_(std::move(job)) {}
 
-  // Asks for a run that begins after this call. Returns whether it was over within `patience`. A run that has
-  // already outlasted that is not waited for again.
+  // Asks for a run that begins after this call. Returns whether it was over within `patience`. A run that was
+  // waited for in vain is waited for again only with more patience.
   bool run(MachineTime patience);
 
  private:
@@ -28,7 +28,7 @@ class HelperThread {
   bool started_ = false;
   uint64_t asked_ = 0;
   uint64_t answered_ = 0;
-  MachineTime busy_since_ = MachineTime::max();
+  MachineTime waited_in_vain_{};  // For the run that is going on.
 };
 
 }  // namespace hvtrace::coproc

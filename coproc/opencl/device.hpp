@@ -23,6 +23,7 @@ class Device {
   Device& operator=(const Device&) = delete;
 
   bool recording() const { return source_.recording(); }
+  const Quirks& quirks() const { return quirks_; }
 
   std::shared_ptr<coproc::Queue> open_lane();
   // The first queue's context also gets a private queue for probes, until its last queue is gone.

@@ -22,6 +22,13 @@ Argument substitute(Argument argument, cl_event* ours) {
   }
 }
 
+// Reads, writes and maps take the memory and then whether to block.
+template <class... Others>
+bool is_blocking_transfer(cl_mem /*memory*/, cl_bool blocking, Others... /*others*/) {
+  return blocking != CL_FALSE;
+}
+bool is_blocking_transfer(auto... /*arguments*/) { return false; }
+
 // `operation` names the span, `describe` turns the arguments into Work, and `slice` runs the call in a scope.
 template <class Call, class Describe, class Slice, class... Arguments>
 auto enqueue(Call call, std::string_view operation, Describe describe, Slice slice, cl_command_queue queue,
@@ -50,6 +57,8 @@ auto enqueue(Call call, std::string_view operation, Describe describe, Slice sli
     *asked_for = event;
   }
   command.event.reset(event);
+  if (traced->device->quirks().transfers_need_flush && is_blocking_transfer(arguments...))
+    driver->clFlush(queue);
   // Only now are the arguments known to be valid.
   command.work = describe(all);
   traced->device->name(command, operation);

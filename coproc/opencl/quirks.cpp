@@ -14,9 +14,10 @@ constexpr std::chrono::microseconds kIntelSlack{60};
 
 }  // namespace
 
-Quirks::Quirks(cl_device_id device)
-    : queries_block(info<std::string>(driver->clGetPlatformInfo, platform_of(device), CL_PLATFORM_NAME) ==
-                    "rusticl") {
+Quirks::Quirks(cl_device_id device) {
+  const auto platform = info<std::string>(driver->clGetPlatformInfo, platform_of(device), CL_PLATFORM_NAME);
+  queries_block = platform == "rusticl";
+  transfers_need_flush = platform == "Clover";
   if (info<cl_uint>(driver->clGetDeviceInfo, device, CL_DEVICE_VENDOR_ID) == kIntel &&
       (info<cl_device_type>(driver->clGetDeviceInfo, device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0) {
     queued_slack = kIntelSlack;

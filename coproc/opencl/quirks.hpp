@@ -11,6 +11,8 @@ struct Quirks {
 
   // A query about a running command returns only when the command has ended.
   bool queries_block = false;
+  // The event of a blocking transfer is complete only after a flush.
+  bool transfers_need_flush = false;
   // How far QUEUED can be from a reading of the device's clock inside the enqueue call.
   coproc::MachineTime queued_slack{};
 };

@@ -217,13 +217,15 @@ constexpr const char* kOclgrind = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
 // Each of its 22 commands is a span, or is marked for having no true time.
 size_t spans_of_basics(const Words& environment) {
   const Traced run(app({"basics"}), environment);
-  EXPECT_EQ(run.finished.output, "sum 1280\n");
+  EXPECT_EQ(run.finished.output, "read 1280\n");
   EXPECT_EQ(run.spans().size() + run.trace.find("opencl:impossible_times").size(), 22U);
   EXPECT_EQ(run.device().ledger.lost, 0U);
+  for (const Record& mark : run.trace.find("opencl:impossible_times"))
+    EXPECT_THAT(mark.texts.at("problem"), HasSubstr("placeholder"));
   run.check_flows();
   run.check_nobody_waited();
   const std::vector<Record> waits = run.trace.find("opencl:clFinish", EventKind::kEnd);
-  const std::vector<Record> kernels = run.spans("count");
+  const std::vector<Record> kernels = run.spans("good");
   for (size_t i = 0; i < kernels.size(); ++i)
     EXPECT_LE(kernels[i].end() - kernels[i].error, waits.at(i).time);
   return run.spans().size();
@@ -375,11 +377,13 @@ TEST(FaultyDriver, OneThatIsTornDownBeforeTheLayerIsNotCalledAgain) {
   EXPECT_EQ(run.device().ending, Ending::kUnregistered);
 }
 
-TEST(FaultyDriver, EqualDevicesOfTwoProcessesAreFourInEveryOutput) {
+TEST(FaultyDriver, EqualDevicesAndTwoProcessesStayApartInEveryOutput) {
   const Traced run(Words{"sh", "-c", R"("$@" & "$@"; wait)", "sh"} + app({"good-and-bad"}),
                    with_fault("twins"));
   const std::string path = run.folder / "t.hvt";
-  EXPECT_EQ(nlohmann::json::parse(run_hvtrace({"report", path, "--json"}).output).at("devices").size(), 4U);
+  const auto report = nlohmann::json::parse(run_hvtrace({"report", path, "--json"}).output);
+  EXPECT_EQ(report.at("devices").size(), 2U);
+  EXPECT_EQ(report.at("queues").size(), 4U);
   NEEDS_SHARED("tools/perfetto-query");
   for (const char* name : {"t.pftrace", "t.json", "t.fxt"}) {
     ASSERT_EQ(run_hvtrace({"export", path, "-o", run.folder / name}).status, 0);

@@ -75,6 +75,7 @@ void steady(int rounds) {
 
 void never_waits(int count) {
   for (int i = 0; i < count; ++i, std::this_thread::sleep_for(5ms)) launch(kernel_named("good"), 100);
+  std::this_thread::sleep_for(50ms);
 }
 
 // While a kernel runs for longer than --max-delay, others come and go in another stream.

@@ -111,10 +111,7 @@ TEST(CudaLayer, BoundsHoldEvenWhereCuptisTimesAreOff) {
 
 TEST(CudaLayer, WithNoWaitsTheBoundsAreWideButTheTimesStay) {
   const Cuda run({"never-waits", "60"});
-  ASSERT_GE(run.spans().size(), 59U);
-  EXPECT_EQ(run.spans().size() + run.ledger().lost, 60U);
-  if (run.spans().size() < 60) return;
-  run.check_truth("good");
+  ASSERT_EQ(run.check_truth("good"), 60U);
   EXPECT_LT(run.off_by.back(), 1us);
   EXPECT_GT(run.trace.status("host/CUDA *").median_error, 100us);
 }
@@ -165,7 +162,7 @@ TEST(CudaLayer, MemoryIsBoundedAndTheRestIsCounted) {
   ASSERT_NE(device, sources.end());
   EXPECT_EQ(device->at("produced"), 340'000) << *device;
   EXPECT_GT(device->at("lost"), 0);
-  EXPECT_GT(device->at("written"), 250'000);
+  EXPECT_GT(device->at("records"), 250'000);
 }
 
 TEST(CudaLayer, WithoutCuptiItSaysWhyAndTheProgramRuns) {

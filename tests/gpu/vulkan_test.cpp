@@ -66,6 +66,35 @@ class Vulkan : public testing::Test {
     run.check_calm();
     return called.size();
   }
+
+  // Each span lies between its submit and the first wait for its fence or for its semaphore's value, or for a
+  // later one's. Returns how many were waited for.
+  static size_t check_between_submit_and_fence(const TracedProgram& run) {
+    run.check_order();
+    std::map<uint64_t, Record> spans;
+    for (const Record& span : run.spans("Submit")) spans.insert_or_assign(span.flow, span);
+    std::vector<Record> submits;
+    std::map<LaneId, size_t> awaited;  // How many submits a thread's present wait covers.
+    size_t checked = 0;
+    for (const Record& call : run.trace.find("vulkan:vk*")) {
+      const bool waits = call.name.find("Wait") != std::string::npos;
+      if (call.kind == EventKind::kBegin && spans.contains(call.flow)) submits.push_back(call);
+      if (call.kind == EventKind::kBegin && waits) {
+        const auto is_awaited = [&](const Record& submit) {
+          if (call.name.ends_with("Idle")) return true;
+          return call.numbers.contains("fence") ? submit.numbers.at("fence") == call.numbers.at("fence")
+                                                : submit.numbers.at("signals") == call.numbers.at("value");
+        };
+        awaited[call.lane] =
+            static_cast<size_t>(submits.rend() - std::find_if(submits.rbegin(), submits.rend(), is_awaited));
+      }
+      for (; call.kind == EventKind::kEnd && waits && checked < awaited[call.lane]; ++checked) {
+        const Record& span = spans.at(submits[checked].flow);
+        EXPECT_LE(span.end() - span.error, call.time + call.error) << checked;
+      }
+    }
+    return checked;
+  }
 };
 
 // On lavapipe as it is, and behind a clock with an offset, a period of 52.08 ns, 36 bits and no calibration.
@@ -79,8 +108,7 @@ TEST_P(VulkanProgram, VkcubeHasEachFrameBetweenItsSubmitAndItsFence) {
   const TracedProgram run("vulkan", with_display() + vkcube(100), validated(GetParam()));
   EXPECT_EQ(check_every_submit_has_a_span(run), 101U);
   check_silent(run);
-  // Lavapipe's present waits for its frame, which is earlier than vkcube waits for that frame's fence.
-  run.check_order("vkQueuePresentKHR");
+  EXPECT_EQ(check_between_submit_and_fence(run), 101U);
   EXPECT_EQ(run.trace.find("vulkan:vkQueuePresentKHR", EventKind::kEnd).size(), 100U);
   EXPECT_GE(run.trace.find("vulkan:vkWaitForFences", EventKind::kEnd).size(), 100U);
 }
@@ -94,7 +122,7 @@ TEST_P(VulkanProgram, FfmpegGivesTheSameBytes) {
   EXPECT_EQ(complaints_in(run.finished), complaints_in(alone));
   EXPECT_EQ(read_file(folder / "alone").value_or("").size(), 25U * 160 * 120 * 4) << alone.errors;
   EXPECT_TRUE(read_file(folder / "traced") == read_file(folder / "alone"));
-  run.check_order("vkWaitForFences");
+  EXPECT_EQ(check_between_submit_and_fence(run), 80U);
 }
 
 TEST_P(VulkanProgram, Glmark2OnZinkHasASpanForEachSubmit) {
@@ -105,7 +133,7 @@ TEST_P(VulkanProgram, Glmark2OnZinkHasASpanForEachSubmit) {
   const TracedProgram run("vulkan", command, validated(GetParam()));
   EXPECT_GE(check_every_submit_has_a_span(run), 100U);
   EXPECT_EQ(complaints_in(run.finished), complaints_in(alone));
-  run.check_order();
+  EXPECT_EQ(check_between_submit_and_fence(run), run.spans("Submit").size());
 }
 
 TEST_P(VulkanProgram, LabelsNestInTheirSubmits) {
@@ -221,7 +249,7 @@ TEST_F(Vulkan, EqualDevicesAndTwoProcessesStayApartInEveryOutput) {
             "4\n");
   EXPECT_EQ(
       kinds_of_line(
-          R"(dump t.hvt -e vulkan:Submit --format csv | sed -n 's/.*Vulkan\(.*queue 0.0,[0-9]*\).*/\1/p')"),
+          R"(dump t.hvt -e vulkan:Submit --format csv | sed -n 's/.*Vulkan\(.*queue 0.0",[0-9]*\).*/\1/p')"),
       "4\n");
   EXPECT_EQ(kinds_of_line(R"(export t.hvt -o t.json && grep -o '"name":"Vulkan[^"]*' t.json)"), "4\n");
   EXPECT_EQ(kinds_of_line("export t.hvt -o t.fxt && grep -ao 'Vulkan llvm[[:print:]]*' t.fxt"), "4\n");

@@ -1,5 +1,6 @@
 #include "incidents/incidents.hpp"
 
+#include <future>
 #include <map>
 #include <numeric>
 #include <thread>
@@ -209,20 +210,29 @@ Truth slow_function(Site& site, const Trial& trial) {
 
 // Causes in what the guest calls on.
 
-Truth slow_kernel(Site& site, const Trial& trial) {
+// Records db1's requests to a renderer that `place` puts on its cores. Returns what the renderer printed.
+std::string record_rendering(
+    Site& site, const Trial& trial, const Words& options, const Words& place, const char* slowness,
+    const std::function<void()>& before_requests = [] {}) {
   site.set_load("");
   std::string output;
-  record_during(site, trial.trace(), kRequestSlices, [&] {
+  record_during(site, trial.trace(), options, [&] {
     // A program that was running already would join the recording only some time after its start.
-    Background renderer(site.among_guests(1) + Words{built("tests/incident-renderer"), site.db1_port()},
+    Background renderer(place + Words{built("tests/incident-renderer"), site.db1_port(), slowness},
                         DeviceLayers{.opencl = true}.environment());
     const auto is_ready = [&] { return renderer.output().find("ready") != std::string::npos; };
     eventually([&] { return is_ready() || renderer.process().wait(0s); }, 120s);
     if (!is_ready()) throw Error("the renderer did not start: " + renderer.output());
+    before_requests();
     site.in_db1(std::string("cd /sys/class/virtio-ports && port=$(grep -lx ") + kDemoPort +
                 " */name) && orders ask /dev/${port%/name}");
     output = renderer.output();
   });
+  return output;
+}
+
+Truth long_kernel(Site& site, const Trial& trial, const char* slowness) {
+  const std::string output = record_rendering(site, trial, kRequestSlices, site.among_guests(1), slowness);
   std::vector<Nanos> times;
   for (const std::string_view line : split(output, "\n")) {
     if (const auto time = parse_integer<int64_t>(word_after(line, "denoise"))) times.emplace_back(*time);
@@ -231,6 +241,32 @@ Truth slow_kernel(Site& site, const Trial& trial) {
   return {.options = kSlowRequestsOfARun,
           .causes = {{"device", "denoise"}},
           .delay = std::accumulate(times.begin(), times.end(), Nanos{}) / std::ssize(times)};
+}
+
+Truth slow_kernel(Site& site, const Trial& trial) { return long_kernel(site, trial, "own"); }
+
+Truth kernel_ahead(Site& site, const Trial& trial) {
+  Truth truth = long_kernel(site, trial, "ahead");
+  truth.verdict = "stood ahead in the queue";
+  return truth;
+}
+
+// The device and its renderer have a core to themselves, and nothing to do while db1 cannot ask.
+Truth starved_gpu(Site& site, const Trial& trial) {
+  const Words neighbour = site.web2_options();
+  site.web2_cgroup().set_weight(5 * kWeightOfAHog);
+  const Undo level([&] { site.web2_cgroup().set_weight(1); });
+  std::future<std::string> hog;
+  record_rendering(site, trial, neighbour, {}, "none", [&] {
+    hog = std::async(std::launch::async, [&] {
+      sleep_for(kCalmBefore);
+      return site.in_web2("cruncher spin " + in_ms(2s));
+    });
+  });
+  hog.get();
+  return {.options = {"--of", "device:idle", "--slowest", "3"},
+          .causes = {{"preempted", "VM web2"}},
+          .verdict = "stood idle because vCPU"};
 }
 
 Truth slow_server(Site& site, const Trial& trial) {
@@ -420,6 +456,8 @@ Incident incident_named(const std::string& name) {
       {"guest_hog", guest_hog},
       {"slow_function", slow_function},
       {"slow_kernel", slow_kernel},
+      {"kernel_ahead", kernel_ahead},
+      {"starved_gpu", starved_gpu},
       {"slow_server", slow_server},
       {"nothing", nothing},
       {"two_causes", two_causes},

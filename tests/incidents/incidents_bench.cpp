@@ -50,8 +50,8 @@ void incidents(benchmark::State& state, IncidentHost host, const Words& names) {
 
 BENCHMARK_CAPTURE(incidents, , IncidentHost::kThisMachine,
                   Words{"disk_limit", "busy_disk", "host_hog", "quota", "row_lock", "long_lock", "guest_hog",
-                        "vm_hog", "paused", "slow_function", "slow_kernel", "slow_server", "reclaim",
-                        "memory_short"})
+                        "vm_hog", "paused", "slow_function", "slow_kernel", "kernel_ahead", "starved_gpu",
+                        "slow_server", "reclaim", "memory_short"})
     ->Name("incidents/emulated")
     ->Apply(repeated<1>);
 BENCHMARK_CAPTURE(incidents, , IncidentHost::kRig, Words{"kvm_paged_out"})

@@ -87,6 +87,8 @@ TEST_F(Incident, paused) { expect_right_answer(); }
 TEST_F(Incident, baseline) { expect_right_answer(); }
 TEST_F(Incident, slow_function) { expect_right_answer(); }
 TEST_F(Incident, slow_kernel) { expect_right_answer(); }
+TEST_F(Incident, kernel_ahead) { expect_right_answer(); }
+TEST_F(Incident, starved_gpu) { expect_right_answer(); }
 TEST_F(Incident, slow_server) { expect_right_answer(); }
 TEST_F(Incident, reclaim) { expect_right_answer(); }
 TEST_F(Incident, memory_short) { expect_right_answer(); }

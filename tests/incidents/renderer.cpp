@@ -1,10 +1,12 @@
-// incident-renderer SOCKET: serves a guest's requests by running OpenCL kernels. Slow requests run `denoise`
-// too, and each time it prints "denoise NANOSECONDS", by the driver's own clock.
+// incident-renderer SOCKET SLOWNESS: serves a guest's requests by running OpenCL kernels. With the slowness
+// `own`, slow requests run `denoise` too. With `ahead`, another thread puts that into the queue in front of
+// theirs. With `none`, all are alike. For each it prints "denoise NANOSECONDS", by the driver's own clock.
 #include <fcntl.h>
 #include <sys/socket.h>
 
 #include <CL/opencl.hpp>
 #include <cstdio>
+#include <future>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
@@ -22,19 +24,27 @@ uint stir(uint value, uint rounds) {
 kernel void preview(global uint* pixel, uint rounds) { *pixel = stir(*pixel, rounds); }
 kernel void denoise(global uint* pixel, uint rounds) { *pixel = ~stir(*pixel, rounds); })";
 
-void render_for(const std::string& socket) {
+Nanos time_of(const cl::Event& done) {
+  return Nanos(done.getProfilingInfo<CL_PROFILING_COMMAND_END>() -
+               done.getProfilingInfo<CL_PROFILING_COMMAND_START>());
+}
+
+void render_for(const std::string& socket, const std::string& slowness) {
   const cl::Context context(CL_DEVICE_TYPE_DEFAULT);
   const cl::CommandQueue queue(context, CL_QUEUE_PROFILING_ENABLE);
   const cl::Buffer pixel(context, CL_MEM_READ_WRITE, sizeof(cl_uint));
   const cl::Program program(context, kKernels, true);
-  const auto run = [&](cl::Kernel& kernel, cl_uint rounds) {
+  const auto launch = [&](cl::Kernel& kernel, cl_uint rounds) {
     kernel.setArg(0, pixel);
     kernel.setArg(1, rounds);
     cl::Event done;
     queue.enqueueNDRangeKernel(kernel, cl::NullRange, {1}, {1}, nullptr, &done);
+    return done;
+  };
+  const auto run = [&](cl::Kernel& kernel, cl_uint rounds) {
+    const cl::Event done = launch(kernel, rounds);
     queue.finish();
-    return Nanos(done.getProfilingInfo<CL_PROFILING_COMMAND_END>() -
-                 done.getProfilingInfo<CL_PROFILING_COMMAND_START>());
+    return time_of(done);
   };
   cl::Kernel preview(program, "preview");
   cl::Kernel denoise(program, "denoise");
@@ -52,8 +62,13 @@ void render_for(const std::string& socket) {
   std::fflush(stdout);
   char byte = 0;
   for (int number = 0; number < kRequestsInARun && ::read(guest.get(), &byte, 1) == 1; ++number) {
+    const bool slow = is_slow_request(number);
+    cl::Event ahead;
+    if (slow && slowness == "ahead")
+      ahead = std::async(std::launch::async, launch, std::ref(denoise), slow_rounds).get();
     run(preview, kTrialRounds / 4);
-    if (is_slow_request(number)) std::printf("denoise %ld\n", run(denoise, slow_rounds).count());
+    if (slow && slowness != "none")
+      std::printf("denoise %ld\n", (slowness == "own" ? run(denoise, slow_rounds) : time_of(ahead)).count());
     std::fflush(stdout);
     if (::write(guest.get(), &byte, 1) != 1) throw_errno("cannot reply");
   }
@@ -66,8 +81,8 @@ void render_for(const std::string& socket) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 2) throw hvtrace::UsageError("usage: incident-renderer SOCKET");
-    hvtrace::test::render_for(argv[1]);
+    if (argc != 3) throw hvtrace::UsageError("usage: incident-renderer SOCKET own|ahead|none");
+    hvtrace::test::render_for(argv[1], argv[2]);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "incident-renderer: %s\n", error.what());
     return 1;

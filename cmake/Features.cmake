@@ -35,9 +35,9 @@ hvtrace_feature(OPENCL "the OpenCL layer and its demo" "ocl-icd-opencl-dev openc
 find_package(Vulkan 1.3 QUIET)
 hvtrace_feature(VULKAN "the Vulkan layer" "libvulkan-dev" Vulkan_FOUND)
 
-# Only headers are needed: CUPTI is loaded where the program runs. `./run` fetches them into build-cuda/.
+# Only headers are needed: CUPTI is loaded where the program runs. `./run setup` fetches them into build-cuda/.
 find_path(HVTRACE_CUDA_HEADERS cuda.h PATH_SUFFIXES include
-  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda ${PROJECT_SOURCE_DIR}/build-cuda/13)
+  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda ${PROJECT_SOURCE_DIR}/build-cuda/13.2)
 find_path(HVTRACE_CUPTI_HEADERS cupti_activity.h
   HINTS ${HVTRACE_CUDA_HEADERS} ${HVTRACE_CUDA_HEADERS}/../extras/CUPTI/include)
 find_path(HVTRACE_NVTX_HEADERS nvtx3/nvToolsExt.h HINTS ${HVTRACE_CUDA_HEADERS})

@@ -53,11 +53,13 @@ if(CMAKE_CROSSCOMPILING)
     test_support hvtrace_clock hvtrace::sdk GTest::gmock GTest::gtest_main ${HVTRACE_RAPIDCHECK})
 endif()
 
-# The other tests take every feature. Their absence is a skip, but in CI a failure.
+# The other tests take every feature but CUDA, whose headers Debian lacks. An absence is a skip, but in CI a failure.
 if(HVTRACE_MISSING_FEATURES)
   add_test(NAME Build.HasEveryFeature COMMAND sh -c "echo 'missing: ${HVTRACE_MISSING_FEATURES}'; [ -z \"$CI\" ] && exit 77")
   set_tests_properties(Build.HasEveryFeature PROPERTIES SKIP_RETURN_CODE 77 LABELS quick)
-  return()
+  if(NOT HVTRACE_MISSING_FEATURES STREQUAL CUDA)
+    return()
+  endif()
 endif()
 
 hvtrace_library(test_service support/service.cpp support/simulated_guests.cpp USES test_support)
@@ -96,4 +98,6 @@ hvtrace_slow_check(Sanitizers.Thread sanitizers .ci/sanitize thread)
 hvtrace_slow_check(Build.ForArm64 arm64 .ci/arm64)
 hvtrace_slow_check(Build.WithClangAndNoUnityFiles no-unity .ci/no-unity)
 hvtrace_slow_check(Packages.InstallAndWork packages sh -c "./run package && .ci/package")
+hvtrace_slow_check(GpuCheck.IsPackedAndRunsOnABareSystem packages sh -c "./run gpu-check && .ci/gpu-check")
+hvtrace_slow_check(CudaLayer.OnEveryReleaseOfCuda cuda .ci/cuda-versions)
 hvtrace_slow_check(Build.WithoutOptionalLibraries bare .ci/bare)

@@ -13,8 +13,7 @@ namespace hvtrace::vulkan {
 // How a queue's timestamps reach the host.
 enum class Readback : uint8_t {
   // The GPU copies them into memory that the host has mapped, and then sets a word to say so. Reading them
-  // takes
-  // no call, which matters because lavapipe's vkGetQueryPoolResults waits for the whole device.
+  // takes no call, which matters because lavapipe's vkGetQueryPoolResults waits for the whole device.
   kCopy,
   // A queue for transfers or video can neither copy nor reset queries, so the host does both.
   kHost,

@@ -30,21 +30,26 @@ if(HVTRACE_GLSLANG)
 endif()
 hvtrace_test_layer(VK_LAYER_TEST_again ${HVTRACE_PARTS_DIR}/libhvtrace-vulkan.so)
 
-add_library(cuda-stand-in SHARED cupti_stand_in.cpp driver_stand_in.cpp)
-set_target_properties(cuda-stand-in PROPERTIES
-  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/cuda)
-add_custom_command(TARGET cuda-stand-in POST_BUILD
-  COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${PROJECT_BINARY_DIR}/tests/cuda/libcupti.so.13)
-hvtrace_gpu_part(cuda-stand-in cuda_headers)
-add_executable(cuda-app cuda_app.cpp)
-hvtrace_gpu_part(cuda-app cuda-stand-in cuda_headers)
-add_executable(nvtx-app nvtx_app.cpp)
-hvtrace_gpu_part(nvtx-app cuda_headers)
+if(HVTRACE_HAS_CUDA)
+  add_library(cuda-stand-in SHARED cupti_stand_in.cpp driver_stand_in.cpp)
+  set_target_properties(cuda-stand-in PROPERTIES
+    OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/cuda)
+  add_custom_command(TARGET cuda-stand-in POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${PROJECT_BINARY_DIR}/tests/cuda/libcupti.so.13)
+  hvtrace_gpu_part(cuda-stand-in cuda_headers)
+  add_executable(cuda-app cuda_app.cpp)
+  hvtrace_gpu_part(cuda-app cuda-stand-in cuda_headers)
+  add_executable(nvtx-app nvtx_app.cpp)
+  hvtrace_gpu_part(nvtx-app cuda_headers)
+  set(cuda_tests cuda_test.cpp)
+endif()
 
 add_executable(vgem-app vgem_app.cpp)
 target_link_options(vgem-app PRIVATE -static)
 hvtrace_gpu_part(vgem-app)
 
-hvtrace_test(gpu-tests brackets_test.cpp cuda_test.cpp drm_test.cpp vulkan_test.cpp
+hvtrace_test(gpu-tests brackets_test.cpp ${cuda_tests} drm_test.cpp imported_test.cpp vulkan_test.cpp
   USES GTest::gmock nlohmann_json::nlohmann_json hvtrace_layers hvtrace_query)
 add_dependencies(gpu-tests gpu-test-parts)
+
+target_sources(hvtrace-bench PRIVATE vulkan_bench.cpp)

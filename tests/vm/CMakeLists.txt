@@ -26,7 +26,7 @@ hvtrace_test(vm-tests agent_test.cpp breaks_test.cpp guest_clock_test.cpp libvir
 add_dependencies(vm-tests traced-app)
 
 hvtrace_test(rig-tests rig_test.cpp USES test_guests GTest::gmock SLOW nested)
-add_dependencies(rig-tests inside-rig-tests opencl-copies)
+add_dependencies(rig-tests inside-rig-tests opencl-copies product)
 
 add_executable(inside-rig-bench inside_rig_bench.cpp)
 target_link_libraries(inside-rig-bench PRIVATE test_guests)

@@ -1,4 +1,5 @@
 // Tests that need a machine of their own to be the host, or a guest with this machine's programs.
+#include "gpu/vulkan_programs.hpp"
 #include "vm/fixture.hpp"
 
 namespace hvtrace::test {
@@ -59,6 +60,39 @@ TEST_F(NestedRig, OpenClInAGuestIsTimedThroughBothClocks) {
     EXPECT_GE(spans[i].time + spans[i].error + calls[i].error, calls[i].time);
     EXPECT_LE(spans[i].end() - spans[i].error - waits[i].error, waits[i].time);
     EXPECT_LT(spans[i].error, 1s);
+  }
+}
+
+TEST_F(NestedRig, FfmpegsVulkanFilterInAGuestIsTimedThroughBothClocks) {
+  NEEDS_PROGRAM("ffmpeg");
+  NEEDS(read_file(kLavapipe), "lavapipe is not installed");
+  std::string command = built("bin/hvtrace-agent") + " run --vulkan -- env";
+  for (const std::string& word : on_lavapipe() + ffmpeg_blur("/dev/null")) command += " " + word;
+  Trace trace;
+  const Finished ran = in_a_rig([&](const Rig& rig) {
+    recorder.reset();
+    start({"--vm", rig.guest().address("g"), "-e", "vulkan:*"});
+    Finished filtered = rig.run(command, 600s);
+    if (filtered.status == 0) trace = stop();
+    return filtered;
+  });
+  ASSERT_EQ(ran.status, 0) << ran.output;
+  const auto calls = trace.find("g/vulkan:vkQueueSubmit", EventKind::kBegin);
+  const auto spans = trace.find("g/vulkan:Submit");
+  const auto waits = trace.find("g/vulkan:vkWaitForFences");
+  ASSERT_EQ(spans.size(), 80U);
+  ASSERT_EQ(calls.size(), 80U);
+  for (size_t i = 0; i < spans.size(); ++i) {
+    EXPECT_EQ(spans[i].flow, calls[i].flow);
+    EXPECT_GT(spans[i].error, 0ns);
+    EXPECT_LT(spans[i].error, 1s);
+    EXPECT_GE(spans[i].time + spans[i].error + calls[i].error, calls[i].time);
+    const auto wait = std::ranges::find_if(waits, [&](const Record& one) {
+      return one.kind == EventKind::kBegin && one.time > calls[i].time &&
+             one.numbers.at("fence") == calls[i].numbers.at("fence");
+    });
+    ASSERT_NE(wait, waits.end()) << i;
+    EXPECT_LE(spans[i].end() - spans[i].error - wait[1].error, wait[1].time);
   }
 }
 

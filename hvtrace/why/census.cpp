@@ -85,9 +85,10 @@ SliceGroup* Census::find_group(const Schema& schema, LaneId lane) {
   }
   if (groups_.size() == 1 && !question_.patterns.empty()) all_ = groups_.front()->durations;
   const bool is_idle = &schema == &idle_schema();
-  const bool on_device = !is_idle && catalog_.lane(lane).spec.kind == LaneKind::kQueue;
+  const EventRole role(schema);
+  const bool on_device = !is_idle && !role.waiter && catalog_.lane(lane).spec.kind == LaneKind::kQueue;
   groups_.push_back(std::make_unique<SliceGroup>(
-      SliceGroup{schema.full_name(), machine, on_device, EventRole(schema).is_device_call, is_idle}));
+      SliceGroup{schema.full_name(), machine, on_device, role.is_device_call, is_idle}));
   groups_.back()->buckets.resize(kMostBuckets);
   return entry->second = groups_.back().get();
 }
@@ -101,7 +102,7 @@ void Census::keep_slow(SliceGroup& group, Subject slice) const {
 }
 
 // Adds a slice to the percentiles and to the sample, if its lot says so.
-void Census::measure(SliceGroup& group, const SliceAt& at, LaneId lane, bool open) {
+void Census::measure(SliceGroup& group, const SliceAt& at, std::optional<LaneId> lane, bool open) {
   const uint64_t lot = scattered(group.count);
   // An open slice's length is only its least, which says something only if it is long already.
   const bool measures = !open || at.duration > group.median_of_ended;
@@ -119,11 +120,14 @@ void Census::measure(SliceGroup& group, const SliceAt& at, LaneId lane, bool ope
 
 // The rare part of counting a slice.
 void Census::keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open) {
-  const std::optional<size_t> flow = kinds_[raw(begin.schema)].flow;
-  const SliceAt at{group.machine, begin.tid, begin.time, duration, flow ? begin.payload[*flow] : 0};
-  measure(group, at, begin.lane, open);
+  const Kind& kind = kinds_[raw(begin.schema)];
+  // A wait for a fence lies on a device's lane, but it is the time of the thread that waited.
+  const std::optional<LaneId> lane = kind.waiter ? std::nullopt : std::optional(begin.lane);
+  const SliceAt at{group.machine, kind.waiter ? tid_in(begin, *kind.waiter) : begin.tid, begin.time, duration,
+                   kind.flow ? begin.payload[*kind.flow] : 0};
+  measure(group, at, lane, open);
   if (duration <= group.least_slow) return;
-  Subject slice{at, begin.lane, std::nullopt, open, group.name};
+  Subject slice{at, lane, std::nullopt, open, group.name};
   slice.bound = std::max(begin.error, end != nullptr ? end->error : 0ns);
   if (question_.with_arguments) {
     add_arguments(catalog_.schema(begin.schema), begin, slice.arguments);
@@ -184,7 +188,8 @@ void Census::add(std::span<const Event> events) {
     const Schema& schema = catalog_.schemas()[kinds_.size()];
     const EventRole role(schema);
     kinds_.push_back({role.marker ? EventKind::kInstant : role.kind,
-                      role.sign == EventRole::Sign::kThreadEnds, is_missed_end(schema), role.flow});
+                      role.sign == EventRole::Sign::kThreadEnds, is_missed_end(schema), role.flow,
+                      role.waits_for_device ? role.waiter : std::nullopt});
   }
   const std::span<const Kind> kinds = kinds_;
   const std::span<const LaneInfo> lanes = catalog_.lanes();

@@ -24,7 +24,7 @@ struct Subject {
   Period period() const { return {at.start, at.start + at.duration}; }
 
   SliceAt at;
-  std::optional<LaneId> lane{};    // Of its begin.
+  std::optional<LaneId> lane{};    // Of its begin. None for a wait that the kernel saw.
   std::optional<uint32_t> vcpu{};  // For a VM that is seen from the host's side.
   bool open = false;
   std::string name{};
@@ -40,7 +40,7 @@ Subject subject_of(const Catalog& catalog, const IdleGap& gap);
 struct SliceGroup {
   struct Sampled {
     SliceAt at;
-    LaneId lane;
+    std::optional<LaneId> lane;
   };
   struct Bucket {
     uint64_t count = 0;
@@ -97,6 +97,7 @@ class Census {
     bool ends_thread = false;
     bool missed_end = false;
     std::optional<size_t> flow;
+    std::optional<size_t> waiter;
     SourceId last_source{UINT32_MAX};
     SliceGroup* last_group = nullptr;  // Of the slices of that source.
   };
@@ -112,7 +113,7 @@ class Census {
   void note_end_of_thread(const Event& exit);
   void count(const Event& begin, const Event* end, SourceId source, Nanos duration, bool open);
   void keep(SliceGroup& group, const Event& begin, const Event* end, Nanos duration, bool open);
-  void measure(SliceGroup& group, const SliceAt& at, LaneId lane, bool open);
+  void measure(SliceGroup& group, const SliceAt& at, std::optional<LaneId> lane, bool open);
   void keep_slow(SliceGroup& group, Subject slice) const;
 
   const Catalog& catalog_;

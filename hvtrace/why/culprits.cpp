@@ -50,6 +50,12 @@ bool Culprits::is_relay(const ThreadRef& thread) const {
   return name.starts_with("kworker/") || name.starts_with("ksoftirqd/") || name.starts_with("irq/");
 }
 
+bool Culprits::is_kernel_thread(const ThreadRef& thread) const {
+  constexpr Pid kKthreadd{2};
+  const ThreadName* known = catalog_.thread(thread.machine, thread.tid);
+  return is_relay(thread) || (known != nullptr && known->parent == kKthreadd);
+}
+
 bool Culprits::is_hvtrace(const ThreadRef& thread) const {
   const std::string name = program(thread);
   return name == "hvtrace" || name == "hvtrace-agent" || name == "hvtrace-dsp";

@@ -20,6 +20,7 @@ class Culprits {
 
   // A kernel thread that only passes on the work of an interrupt or of another thread.
   bool is_relay(const ThreadRef& thread) const;
+  bool is_kernel_thread(const ThreadRef& thread) const;
   bool is_kswapd(const ThreadRef& thread) const { return thread_name(thread).starts_with("kswapd"); }
   bool is_hvtrace(const ThreadRef& thread) const;
   // hvtrace, or the libvirt daemon that it asks: their wake-ups of a hypervisor serve no request.

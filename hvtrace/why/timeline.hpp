@@ -65,12 +65,12 @@ struct ThreadSlice : NamedPeriod {
 struct ThreadLine {
   std::vector<Stretch> stretches;
   std::vector<Period> reclaiming;
-  std::vector<ThreadSlice>
-      slices;  // Its waits for devices; or all, in a window that has an idle gap to explain.
+  // Its waits for devices; or all, in a window that has an idle gap to explain.
+  std::vector<ThreadSlice> slices;
   std::vector<Period> device_waits;  // Those waits, in order and with no overlap.
   std::vector<Sample> samples;
-  std::vector<Nanos>
-      pages_ready;           // For a vCPU's thread: when it told its guest that a missing page had come.
+  // For a vCPU's thread: when it told its guest that a missing page had come.
+  std::vector<Nanos> pages_ready;
   std::string name;          // As the scheduler gave it.
   std::string quota_cgroup;  // The one that throttled it.
   QuotaSample quota;

@@ -10,6 +10,8 @@ namespace {
 // How far a search goes among one thread's wake-ups: back to a vCPU's kick, and on to one that serves it.
 constexpr size_t kMostKicks = 4;
 constexpr size_t kMostInVain = 256;
+// The turns on a guest's CPU among which a sender is looked for.
+constexpr size_t kMostTurns = 256;
 // The stretches of a receiving thread that may lie between a delivery and its interrupt.
 constexpr ptrdiff_t kMostAwake = 256;
 
@@ -237,6 +239,41 @@ void Walker::channel(const Chain& chain, Period period, const Wakeup& first) {
   cut_at(period, delivery ? delivery->time : interrupt_due(machine, wakeup, error), is_sent, arrives);
 }
 
+// The turn of the guest's thread that sent something by the end of the period. Several may have run near the
+// kick: the guest's clock has an error, and a hypervisor's thread that is awake already needs no new kick.
+// Then a thread that has lately heard from a device is likelier than one that has not, and a program than the
+// kernel.
+const Turn* Walker::sending_turn(const VcpuInfo& vcpu, Period period, Nanos kicked) const {
+  const std::vector<Turn>& all = timeline_.turns(vcpu.machine, vcpu.index);
+  const std::span<const Turn> before = touching(all, {period.start, kicked + 1ns});
+  const std::span<const Turn> after = touching(all, {kicked, kNever});
+  const auto likelihood = [&](const ThreadRef& thread, const Turn& turn) {
+    const bool is_near = turn.end + error_at(thread, turn.start) >= kicked;
+    const auto heard = timeline_.wakeups_of(thread, {timeline_.window.start, turn.start}, kMostKicks);
+    const bool has_heard = is_near && std::ranges::any_of(heard, [](const Wakeup* one) {
+                             return one->reason == WakeReason::kDevice || one->reason == WakeReason::kNetwork;
+                           });
+    return std::tuple(is_near, has_heard, is_near && !culprits_.is_kernel_thread(thread),
+                      turn.start <= kicked, turn.start <= kicked ? turn.start : -turn.start);
+  };
+  const Turn* best = nullptr;
+  decltype(likelihood({}, {})) highest;
+  for (const std::span<const Turn> turns :
+       {before.last(std::min(before.size(), kMostTurns)), after.first(std::min(after.size(), kMostTurns))}) {
+    for (const Turn& turn : turns) {
+      const ThreadRef thread{vcpu.machine, turn.thread};
+      if (turn.thread <= Tid{0} || turn.start - error_at(thread, turn.start) > period.end ||
+          culprits_.is_hvtrace(thread))
+        continue;
+      if (const auto own = likelihood(thread, turn); best == nullptr || own > highest) {
+        best = &turn;
+        highest = own;
+      }
+    }
+  }
+  return best;
+}
+
 // `waker` is a thread of that VM's hypervisor, which sent something at `time` for a thread of its guest.
 void Walker::from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time) {
   const std::string& name = culprits_.machine_name(vm);
@@ -257,17 +294,10 @@ void Walker::from_vm(const Chain& chain, Period period, MachineId vm, const Thre
     if (vcpu != nullptr && vcpu->machine != vm) vcpu = nullptr;
     if (vcpu != nullptr) kicked = wakeup->time;
   }
-  // By the guest's clock, the sender may have left its CPU already.
-  std::optional<ThreadRef> sender;
-  const std::span<const Turn> turns =
-      vcpu != nullptr ? touching(timeline_.turns(vm, vcpu->index), {period.start, kicked + 1ns})
-                      : std::span<const Turn>();
-  for (auto turn = turns.rbegin(); turn != turns.rend() && !sender; ++turn) {
-    const ThreadRef thread{vm, turn->thread};
-    if (turn->thread > Tid{0} && !culprits_.is_hvtrace(thread)) sender = thread;
-  }
+  const Turn* sender = vcpu != nullptr ? sending_turn(*vcpu, {period.start, time}, kicked) : nullptr;
+  if (sender != nullptr) kicked = std::clamp(sender->start, kicked, time);
   const Fill works = [&](Period part) {
-    if (sender) return follow(host, part, *sender, kicked);
+    if (sender != nullptr) return follow(host, part, {vm, sender->thread}, kicked);
     unless_paused(host, vm, part, [&](Period rest) {
       emit(host, rest,
            {Kind::kNetwork, name, "VM " + name, "", "answered late, and the trace does not show why"},

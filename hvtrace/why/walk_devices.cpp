@@ -97,7 +97,8 @@ void Walker::on_device(const Chain& chain, Period period, const CommandPart& fou
   std::string owner;
   if (!is_own && command.submitter.tid != kNoTid && !is_of_process(chain, command.submitter)) {
     const std::optional<MachineId> vm = culprits_.vm_of(command.submitter);
-    owner = " of " + (vm ? "VM " + culprits_.machine_name(*vm) : culprits_.program(command.submitter));
+    const Blame process = culprits_.itself(Kind::kDevice, command.submitter, "");
+    owner = " of " + (vm ? "VM " + culprits_.machine_name(*vm) : process.group + process.member);
   }
   const auto named = [&](Period part, SchemaId schema) {
     const std::string name = timeline_.catalog.schema(schema).name + owner;

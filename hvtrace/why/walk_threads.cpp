@@ -259,8 +259,15 @@ void Walker::timer(const Chain& chain, Period period, const Wakeup& wakeup) {
          "sleeps on a timer");
   };
   // Only from when the timer was due does the sleeper need a vCPU.
+  const Nanos due = interrupt_due(machine, wakeup, error);
   const Fill by_timer = [&](Period part) {
-    cut_at(part, interrupt_due(machine, wakeup, error), sleeps, [&](Period late) {
+    if (due == wakeup.time) {
+      return cut_at(part, held_back_since(machine, wakeup, error), sleeps, [&](Period doubtful) {
+        unknown(chain, doubtful,
+                "a timer came due while its vCPU was preempted, and the trace does not show when");
+      });
+    }
+    cut_at(part, due, sleeps, [&](Period late) {
       on_vcpu(chain, {machine, wakeup.cpu}, late, error, Need::kWaking, sleeps);
     });
   };

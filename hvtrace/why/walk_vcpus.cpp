@@ -230,6 +230,24 @@ Nanos Walker::interrupt_due(MachineId machine, const Wakeup& wakeup, Nanos error
   return wakeup.time;
 }
 
+// A timer that fires as soon as a preempted vCPU is back was due at some time in that preemption. Returns
+// when the preemption began, or the wake-up's time if there was none.
+Nanos Walker::held_back_since(MachineId machine, const Wakeup& wakeup, Nanos error) const {
+  Nanos since = wakeup.time;
+  if (!sees_host_of({machine, wakeup.cpu}, wakeup.time, error)) return since;
+  const std::span<const VcpuStretch> states =
+      touching(timeline_.vcpu(machine, wakeup.cpu), {timeline_.window.start, wakeup.time});
+  Nanos chance{};
+  for (auto state = states.rbegin(); state != states.rend() && chance <= kLongestDelivery + error; ++state) {
+    if (basic_state(state->state) != VcpuState::kPreempted) {
+      chance += std::min(state->end, wakeup.time) - state->start;
+    } else if (state->end - state->start > kLongestDelivery) {
+      since = state->start;
+    }
+  }
+  return since;
+}
+
 bool Walker::page_came(MachineId machine, const Wakeup& wakeup, Nanos error) const {
   const VcpuInfo* info = culprits_.vcpu(machine, wakeup.cpu, wakeup.time);
   if (info == nullptr) return false;

@@ -147,6 +147,7 @@ class Walker {
   void spinning(const Chain& chain, const CpuKey& cpu, Period period, const Fill& fill);
   void unless_spinning(const Chain& chain, const CpuKey& cpu, Period period, const Fill& fill);
   Nanos interrupt_due(MachineId machine, const Wakeup& wakeup, Nanos error) const;
+  Nanos held_back_since(MachineId machine, const Wakeup& wakeup, Nanos error) const;
   bool page_came(MachineId machine, const Wakeup& wakeup, Nanos error) const;
   bool is_paging_in(MachineId vm, Nanos time);
   std::vector<Nanos> page_waits_of(MachineId vm) const;
@@ -172,6 +173,7 @@ class Walker {
   Arrival arrival(const ThreadRef& thread, const Wakeup& first, Nanos since);
   std::optional<Wakeup> delivery_before(const ThreadRef& thread, const Wakeup& wakeup, Nanos since);
   std::optional<Wakeup> delivery_after(const ThreadRef& thread, const Wakeup& wakeup);
+  const Turn* sending_turn(const VcpuInfo& vcpu, Period period, Nanos kicked) const;
   void from_vm(const Chain& chain, Period period, MachineId vm, const ThreadRef& waker, Nanos time);
   void unless_kept_waiting(const Chain& chain, MachineId vm, Period period, const Fill& fill);
   bool is_delivery(MachineId vm, const Wakeup& wakeup) const;

@@ -140,7 +140,7 @@ TEST_F(ImportedGpu, WhyNamesTheNeighboursJobFromTheKernelsEventsAlone) {
   put("t.jsonl", lines);
   merge("--input t.jsonl");
   const json cause = answer("why --of drm:fence_wait").at("causes").at(0);
-  EXPECT_EQ(cause.at("culprit"), "job of 20");
+  EXPECT_EQ(cause.at("culprit"), "job of thread 20");
   EXPECT_EQ(cause.at("detail"), "stood ahead in the queue of DRM scheduler");
   EXPECT_EQ(cause.at("time_ns"), 90'000'000);
 }

@@ -4,6 +4,7 @@
 //   flood FILE MILLISECONDS  keeps the file's disk busy with large writes
 //   serve ADDRESS            answers requests over TCP, some of them slowly
 //   ask ADDRESS|DEVICE       sends a run of requests to such a server, or through a serial port
+//   feed DEVICE              does so with no pause, and prepares each request for 40 ms
 //   compute                  handles a run of requests by itself, some of them slowly
 //   repeat WORK              handles requests for ever. WORK is read (memory), spin, write (to vda) or sleep;
 //                            or rush, which spins with no pause between requests.
@@ -152,6 +153,10 @@ void serve(const std::string& own_address) {
   }
 }
 
+void request_of(int server) {
+  if (!send_byte(server) || !receive_byte(server)) throw std::runtime_error("the server has gone");
+}
+
 void ask(const std::string& target) {
   const bool is_port = target.starts_with('/');
   const int server = is_port ? checked(::open(target.c_str(), O_RDWR), "open") : tcp_socket();
@@ -159,9 +164,15 @@ void ask(const std::string& target) {
     const sockaddr_in address = address_of(target);
     checked(::connect(server, reinterpret_cast<const sockaddr*>(&address), sizeof address), "connect");
   }
-  run_requests([&](int) {
-    if (!send_byte(server) || !receive_byte(server)) throw std::runtime_error("the server has gone");
-  });
+  run_requests([&](int) { request_of(server); });
+}
+
+void feed(const std::string& port) {
+  const int server = checked(::open(port.c_str(), O_RDWR), "open");
+  for (int number = 0; number < kRequestsInARun; ++number) {
+    spin_for(40ms);
+    request_of(server);
+  }
 }
 
 // Prints its pid once its table is ready, and goes on in a child.
@@ -192,6 +203,7 @@ void act(const std::vector<std::string>& words) {
   if (role == "flood") return flood(words.at(1), time(2));
   if (role == "serve") return serve(words.at(1));
   if (role == "ask") return ask(words.at(1));
+  if (role == "feed") return feed(words.at(1));
   if (role == "compute") return run_requests(compute);
   if (role == "repeat") return repeat(words.at(1));
   throw std::runtime_error("there is no role '" + role + "'");

@@ -213,7 +213,7 @@ Truth slow_function(Site& site, const Trial& trial) {
 // Records db1's requests to a renderer that `place` puts on its cores. Returns what the renderer printed.
 std::string record_rendering(
     Site& site, const Trial& trial, const Words& options, const Words& place, const char* slowness,
-    const std::function<void()>& before_requests = [] {}) {
+    const char* client = "ask", const std::function<void()>& before_requests = [] {}) {
   site.set_load("");
   std::string output;
   record_during(site, trial.trace(), options, [&] {
@@ -225,7 +225,7 @@ std::string record_rendering(
     if (!is_ready()) throw Error("the renderer did not start: " + renderer.output());
     before_requests();
     site.in_db1(std::string("cd /sys/class/virtio-ports && port=$(grep -lx ") + kDemoPort +
-                " */name) && orders ask /dev/${port%/name}");
+                " */name) && orders " + client + " /dev/${port%/name}");
     output = renderer.output();
   });
   return output;
@@ -257,7 +257,7 @@ Truth starved_gpu(Site& site, const Trial& trial) {
   site.web2_cgroup().set_weight(5 * kWeightOfAHog);
   const Undo level([&] { site.web2_cgroup().set_weight(1); });
   std::future<std::string> hog;
-  record_rendering(site, trial, neighbour, {}, "none", [&] {
+  record_rendering(site, trial, neighbour, {}, "none", "feed", [&] {
     hog = std::async(std::launch::async, [&] {
       sleep_for(kCalmBefore);
       return site.in_web2("cruncher spin " + in_ms(2s));

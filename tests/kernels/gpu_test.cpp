@@ -1,5 +1,4 @@
 // The GPU events of real kernels: virtio-gpu and vgem in a guest, and the formats of the scheduler's events.
-#include <filesystem>
 #include <set>
 
 #include "gpu/kernel_formats.hpp"
@@ -74,9 +73,6 @@ TEST_P(KernelGpu, CommandsAndFenceWaitsAreSpans) {
       "exit; usleep 100000; done; vgem-app");
   ASSERT_EQ(drawn.status, 0) << drawn.output << guest.qemu.console();
   const Trace trace = stop();
-  if (const char* k = getenv("KEEP"))
-    std::filesystem::copy(path, std::string(k) + GetParam().name,
-                          std::filesystem::copy_options::overwrite_existing);
   check_commands(trace);
   check_fence_wait(trace);
 

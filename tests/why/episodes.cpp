@@ -19,6 +19,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"sleeps", &Story::sleeps, Kind::kTimer, "server 50"},
       {"sleeps_while_preempted", &Story::sleeps_while_preempted, Kind::kTimer, "server 50"},
       {"late_timer", &Story::late_timer, Kind::kPreempted, "burner 300"},
+      {"timer_behind_preemption", &Story::timer_behind_preemption, Kind::kUnknown, ""},
       {"lock", &Story::lock, Kind::kTimer, "holder 51"},
       {"lock_with_timeout", &Story::lock_with_timeout, Kind::kTimer, "holder 51"},
       {"timeout_behind_writes", &Story::timeout_behind_writes, Kind::kDisk, "vda of db"},
@@ -33,6 +34,7 @@ std::span<const Story::Episode> Story::episodes() {
       {"pause", &Story::pause, Kind::kPaused, "VM db"},
       {"remote_server", &Story::remote_server, Kind::kRunning, "backend 60"},
       {"reply_to_awake_hypervisor", &Story::reply_to_awake_hypervisor, Kind::kRunning, "backend 60"},
+      {"brief_reply", &Story::brief_reply, Kind::kTimer, "backend 60"},
       {"network", &Story::network, Kind::kNetwork, "the network of db"},
       {"host_server", &Story::host_server, Kind::kRunning, "fio 301"},
       {"reply_to_awake_reader", &Story::reply_to_awake_reader, Kind::kRunning, "fio 301"},
@@ -143,6 +145,14 @@ void Story::late_timer(Nanos length) {
   stage.pass(length);
   stage.switch_to(kVcpuCore, kDbVcpu, kRunnable);
   stage.record(kVcpuCore, Stage::kEntry);
+  wake_by_timer(kServer);
+}
+
+// The vCPU never halts, so nothing shows when the timer was due.
+void Story::timer_behind_preemption(Nanos length) {
+  stage.switch_to(kGuest, kInnocent, kSleeps);
+  host_hog(length);
+  stage.pass(kLongestSkew);
   wake_by_timer(kServer);
 }
 
@@ -374,6 +384,18 @@ void Story::reply_to_awake_hypervisor(Nanos length) {
     stage.wake(kSharedCore, kDbMain, kSharedCore.number, WakeContext::kInterrupt);
     stage.wake(kWebCore, kWebMain, kSharedCore.number);
     visit(kWebMain, [] {});
+  });
+}
+
+// The backend replies so soon after its sleep that by its guest's clock the encoder may still be running.
+void Story::brief_reply(Nanos length) {
+  ask_backend([&] {
+    stage.switch_to(kWebGuest, kEncoder, kSleeps);
+    stage.pass(length);
+    stage.wake(kWebGuest, kBackend, 0, WakeContext::kInterrupt);
+    stage.switch_to(kWebGuest, kBackend, kRunnable);
+    stage.wake(kWebCore, kWebMain, kSharedCore.number);
+    visit(kWebMain, [&] { stage.wake(kSharedCore, kDbMain, kSharedCore.number); });
   });
 }
 

@@ -58,6 +58,7 @@ class Story {
   void sleeps(Nanos length);
   void sleeps_while_preempted(Nanos length);
   void late_timer(Nanos length);
+  void timer_behind_preemption(Nanos length);
   void lock(Nanos length);
   void lock_with_timeout(Nanos length);
   void timeout_behind_writes(Nanos length);
@@ -72,6 +73,7 @@ class Story {
   void pause(Nanos length);
   void remote_server(Nanos length);
   void reply_to_awake_hypervisor(Nanos length);
+  void brief_reply(Nanos length);
   void network(Nanos length);
   void host_server(Nanos length);
   void reply_to_awake_reader(Nanos length);

@@ -404,6 +404,7 @@ TEST_F(Walk, TheEventsOfRelease1ExplainWhatTheyCanAndBlameNobodyWrongly) {
                                                      {"busy_disk", "disk a disk of host"},
                                                      {"writeback", "disk a disk of host"},
                                                      {"slow_flush", "disk a disk of host"},
+                                                     {"brief_reply", "unknown "},
                                                      {"loopback", "network the network of db"},
                                                      {"event_loop", "unknown "}};
   for (const Story::Episode& episode : Story::episodes()) {

@@ -32,6 +32,7 @@ struct Ran {
 
 Ran run(const std::vector<std::string>& words, const fs::path& stem) {
   std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
   for (const std::string& word : words) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   const std::string output = stem.string() + ".out";

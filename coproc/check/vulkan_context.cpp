@@ -24,7 +24,7 @@ std::vector<VkPhysicalDevice> VulkanInstance::devices() const {
     throw NoDevice("no Vulkan driver has a device");
   std::vector<VkPhysicalDevice> all(count);
   REQUIRE(vkEnumeratePhysicalDevices(handle, &count, all.data()));
-  std::ranges::stable_partition(all, [](VkPhysicalDevice device) {
+  std::stable_partition(all.begin(), all.end(), [](VkPhysicalDevice device) {
     VkPhysicalDeviceProperties properties{};
     vkGetPhysicalDeviceProperties(device, &properties);
     return properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU;

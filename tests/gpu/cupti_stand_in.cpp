@@ -22,7 +22,7 @@ namespace {
 using Kernel = CUpti_ActivityKernel11;
 #elif CUDA_VERSION >= 13000
 using Kernel = CUpti_ActivityKernel10;
-#elif CUDA_VERSION >= 12000
+#elif CUPTI_API_VERSION > 18  // That of CUDA 11.8.
 using Kernel = CUpti_ActivityKernel9;
 #else
 using Kernel = CUpti_ActivityKernel8;

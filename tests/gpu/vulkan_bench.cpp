@@ -52,7 +52,7 @@ void vulkan(benchmark::State& state, const Words& program) {
 }
 
 void in_turns(benchmark::internal::Benchmark* one) {
-  one->Iterations(21)->UseRealTime()->Unit(benchmark::kSecond);
+  one->Iterations(41)->UseRealTime()->Unit(benchmark::kSecond);
 }
 
 BENCHMARK_CAPTURE(vulkan, vkcube, timed(vkcube(100)))->Apply(in_turns);

@@ -17,7 +17,7 @@ double in_microseconds(Nanos time) { return static_cast<double>(time.count()) / 
 double time_clpeak(const Words& prefix) {
   const Finished finished =
       run(prefix + Words{"bash", "-c", "TIMEFORMAT=%R; { time clpeak --kernel-latency &>/dev/null; } 2>&1"},
-          {"LC_ALL=C"});
+          {"LC_ALL=C", "OCL_ICD_VENDORS=pocl.icd"});
   return finished.status == 0 ? std::stod(finished.output) : 0;
 }
 

@@ -14,6 +14,8 @@ using coproc::DeviceTime;
 // Some drivers slow down with every live event, so a program's own thread collects when this many have
 // arrived.
 constexpr size_t kCollectAfter = 512;
+// After a wait, this many are enough.
+constexpr size_t kCollectAfterWait = 32;
 // Collecting may poll all of these, so with more it is not done after every wait.
 constexpr size_t kFewUnfinished = 16;
 constexpr size_t kProbesInBurst = 4;
@@ -117,9 +119,9 @@ void Device::name(Command& command, std::string_view operation) {
   source_.name(command, source_.event(shape_of(command.work.kind), kernel.empty() ? operation : kernel));
 }
 
-// After a wait it collects at once. The driver's events are then still in the cache, and go back to its
-// allocator one by one as they would without the layer; and this thread would mostly be idle, waiting for the
-// command that it has just enqueued.
+// After a wait it collects sooner. The driver's events are then still in the cache, and go back to its
+// allocator in small numbers. To collect each by itself would cost more, since a thread that has slept finds
+// none of that code in the cache.
 void Device::track(Command command, bool after_wait) {
   // A driver may have put off registering its exit handlers until now.
   std::call_once(first_command_, coproc::Source::close_all_at_exit);
@@ -132,7 +134,8 @@ void Device::track(Command command, bool after_wait) {
     return;
   }
   const bool many = arrived >= kCollectAfter;
-  if (!many && !(after_wait && unfinished_.load(std::memory_order_relaxed) < kFewUnfinished)) return;
+  const bool likely_over = after_wait && unfinished_.load(std::memory_order_relaxed) < kFewUnfinished;
+  if (!many && !(likely_over && arrived >= kCollectAfterWait)) return;
   if (const std::unique_lock collecting(collecting_, std::try_to_lock); collecting) {
     collect();
   } else if (many) {

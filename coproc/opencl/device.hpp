@@ -73,8 +73,8 @@ class Device {
   std::map<cl_context, Context> contexts_;
 
   std::timed_mutex collecting_;
-  std::map<const coproc::Queue*, std::deque<Command>>
-      pending_;                    // In the order of enqueue; probes under null.
+  // In the order of enqueue; probes under null.
+  std::map<const coproc::Queue*, std::deque<Command>> pending_;
   std::vector<Command> finished_;  // Kept for its capacity.
   ProfileChecker checker_{quirks_.queued_slack};
 

@@ -21,20 +21,22 @@ double time_clpeak(const Words& prefix) {
   return finished.status == 0 ? std::stod(finished.output) : 0;
 }
 
-// Runs alternate, so that both kinds meet the same load. The argument says whether the kernel is traced too.
+// Each traced run is compared with the untraced runs on both sides of it. The argument says whether the
+// kernel is traced too.
 void clpeak(benchmark::State& state) {
   const TempFolder folder;
   const Words record = Words{built("bin/hvtrace"), "record", "--opencl", "-o", folder / "t.hvt"} +
                        (state.range(0) == 0 ? Words{"--no-kernel", "--"} : Words{"--"});
-  std::vector<double> alone;
+  std::vector<double> alone{time_clpeak({})};
   std::vector<double> ratios;
   std::vector<double> bounds;
   size_t early = 0;
   while (state.KeepRunning()) {
-    alone.push_back(time_clpeak({}));
+    const double before = alone.back();
     const double traced = time_clpeak(record);
-    if (alone.back() == 0 || traced == 0) return state.SkipWithError("clpeak failed");
-    ratios.push_back(traced / alone.back());
+    alone.push_back(time_clpeak({}));
+    if (before * traced * alone.back() == 0) return state.SkipWithError("clpeak failed");
+    ratios.push_back(2 * traced / (before + alone.back()));
     const Trace trace(folder / "t.hvt");
     bounds.push_back(in_microseconds(trace.status("host/OpenCL *").median_error));
     std::map<uint64_t, Nanos> calls;
@@ -48,7 +50,7 @@ void clpeak(benchmark::State& state) {
   state.counters["median_bound_us"] = median(bounds);
   state.counters["placed_before_enqueue"] = static_cast<double>(early);
 }
-BENCHMARK(clpeak)->ArgName("kernel")->Arg(0)->Arg(1)->Iterations(15)->UseRealTime()->Unit(benchmark::kSecond);
+BENCHMARK(clpeak)->ArgName("kernel")->Arg(0)->Arg(1)->Iterations(41)->UseRealTime()->Unit(benchmark::kSecond);
 
 void dsp_demo(benchmark::State& state) {
   const TempFolder folder;

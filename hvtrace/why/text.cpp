@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <list>
+#include <span>
 
 #include "base/overloaded.hpp"
 #include "base/text.hpp"

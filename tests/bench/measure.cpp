@@ -83,6 +83,32 @@ double rate_of(const Words& command, uint64_t events, size_t runs) {
   return median(rates);
 }
 
+double in_microseconds(Nanos time) { return static_cast<double>(time.count()) / 1000; }
+
+Words timed_by_shell(const Words& program) {
+  return Words{"bash", "-c", R"(TIMEFORMAT=%R; { time "$@" &>/dev/null; } 2>&1)", "bash"} + program;
+}
+
+TracedRuns::TracedRuns(Words front, Words command, const Words& environment)
+    : front_(std::move(front)),
+      command_(std::move(command)),
+      environment_(environment + Words{"LC_ALL=C"}),
+      alone_{seconds_under({})} {}
+
+double TracedRuns::seconds_under(const Words& recorder) const {
+  const Finished finished = run(front_ + recorder + command_, environment_);
+  return finished.status == 0 ? std::strtod(finished.output.c_str(), nullptr) : 0;
+}
+
+bool TracedRuns::take_turn(const Words& recorder) {
+  const double before = alone_.back();
+  const double traced = seconds_under(recorder);
+  alone_.push_back(seconds_under({}));
+  if (before * traced * alone_.back() == 0) return false;
+  growth_.push_back(100 * (2 * traced / (before + alone_.back()) - 1));
+  return true;
+}
+
 Counts count_records(const std::string& trace) {
   TraceFile file(trace);
   RecordCounter counter;

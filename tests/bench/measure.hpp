@@ -11,6 +11,7 @@ namespace hvtrace::test {
 
 double median(std::vector<double> values);
 double in_seconds(Nanos time);
+double in_microseconds(Nanos time);
 double millions_a_second(uint64_t count, Nanos time);
 
 // Throws Error, which fails the benchmark.
@@ -36,6 +37,33 @@ Cost cost_of(const Words& command, const std::string& output = "/dev/null");
 
 // Millions of events a second of processor time: the median of so many runs, printing to /dev/null.
 double rate_of(const Words& command, uint64_t events, size_t runs);
+
+// The program prints nothing, and the shell prints its seconds. That leaves out a recorder's start and end.
+Words timed_by_shell(const Words& program);
+
+// Runs of a command that prints its own seconds. Each traced run is compared with the untraced runs on both
+// sides of it.
+class TracedRuns {
+ public:
+  // `front` goes before the recorder, if there is one. This makes the first untraced run.
+  TracedRuns(Words front, Words command, const Words& environment);
+
+  // Makes a run under `recorder`, and then an untraced one. False if a run has failed.
+  bool take_turn(const Words& recorder);
+
+  const std::vector<double>& seconds_alone() const { return alone_; }
+  const std::vector<double>& growth_percent() const { return growth_; }
+
+ private:
+  // 0 if it failed.
+  double seconds_under(const Words& recorder) const;
+
+  Words front_;
+  Words command_;
+  Words environment_;
+  std::vector<double> alone_;
+  std::vector<double> growth_;
+};
 
 struct Counts {
   uint64_t records = 0;  // Read back from the file. Markers do not count.

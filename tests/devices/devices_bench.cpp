@@ -11,32 +11,16 @@
 namespace hvtrace::test {
 namespace {
 
-double in_microseconds(Nanos time) { return static_cast<double>(time.count()) / 1000; }
-
-// In seconds, by the shell, so that the recorder's own start and end are left out. 0 if it failed.
-double time_clpeak(const Words& prefix) {
-  const Finished finished =
-      run(prefix + Words{"bash", "-c", "TIMEFORMAT=%R; { time clpeak --kernel-latency &>/dev/null; } 2>&1"},
-          {"LC_ALL=C", "OCL_ICD_VENDORS=pocl.icd"});
-  return finished.status == 0 ? std::stod(finished.output) : 0;
-}
-
-// Each traced run is compared with the untraced runs on both sides of it. The argument says whether the
-// kernel is traced too.
+// The argument says whether the kernel is traced too.
 void clpeak(benchmark::State& state) {
   const TempFolder folder;
   const Words record = Words{built("bin/hvtrace"), "record", "--opencl", "-o", folder / "t.hvt"} +
                        (state.range(0) == 0 ? Words{"--no-kernel", "--"} : Words{"--"});
-  std::vector<double> alone{time_clpeak({})};
-  std::vector<double> ratios;
+  TracedRuns runs({}, timed_by_shell({"clpeak", "--kernel-latency"}), {"OCL_ICD_VENDORS=pocl.icd"});
   std::vector<double> bounds;
   size_t early = 0;
   while (state.KeepRunning()) {
-    const double before = alone.back();
-    const double traced = time_clpeak(record);
-    alone.push_back(time_clpeak({}));
-    if (before * traced * alone.back() == 0) return state.SkipWithError("clpeak failed");
-    ratios.push_back(2 * traced / (before + alone.back()));
+    if (!runs.take_turn(record)) return state.SkipWithError("clpeak failed");
     const Trace trace(folder / "t.hvt");
     bounds.push_back(in_microseconds(trace.status("host/OpenCL *").median_error));
     std::map<uint64_t, Nanos> calls;
@@ -45,8 +29,8 @@ void clpeak(benchmark::State& state) {
     for (const Record& span : trace.find("opencl:*", EventKind::kSpan))
       early += span.time < calls[span.flow] ? 1U : 0U;
   }
-  state.counters["alone_s"] = median(alone);
-  state.counters["growth_percent"] = 100 * (median(ratios) - 1);
+  state.counters["alone_s"] = median(runs.seconds_alone());
+  state.counters["growth_percent"] = median(runs.growth_percent());
   state.counters["median_bound_us"] = median(bounds);
   state.counters["placed_before_enqueue"] = static_cast<double>(early);
 }

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "gpu/kernel_formats.hpp"
+#include "kernels/emulated_cpu.hpp"
 #include "vm/fixture.hpp"
 
 namespace hvtrace::test {
@@ -56,9 +57,8 @@ TEST_P(KernelGpu, CommandsAndFenceWaitsAreSpans) {
   const GuestImage image =
       test_image(folder, {"--kernel", GetParam().package, "--module", "virtio-gpu", "--module", "vgem",
                           "--module", "gpu-sched", "--file", built("tests/vgem-app") + "=/bin/vgem-app"});
-  // QEMU 7.2 can spoil the flags after an emulated cmpxchg16b, and Linux 6.12 then panics while it boots.
   const TestGuest guest(
-      image, {.memory_mib = 512, .extra = {"-cpu", "qemu64,cx16=off", "-device", "virtio-gpu-pci"}});
+      image, {.memory_mib = 512, .extra = cpu_for_any_kernel() + Words{"-device", "virtio-gpu-pci"}});
   start({"--gpu", "--vm", guest.address("g"), "--max-delay", "60s"});
   ASSERT_TRUE(eventually([&] { return guest.is_recording(); }, 120s));
   for (const KernelFormat& format : GetParam().scheduler_formats()) {

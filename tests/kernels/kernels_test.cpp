@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "kernels/emulated_cpu.hpp"
 #include "sources/kernel/arm64_code.hpp"
 #include "vm/fixture.hpp"
 
@@ -94,8 +95,7 @@ class Kernels : public VmTest {
  protected:
   void boot(const std::string& kernel, QemuOptions options = {}, const Words& more = {}) {
     options.memory_mib = 512;
-    // QEMU 7.2 can spoil the flags after an emulated cmpxchg16b, and Linux 6.12 then panics while it boots.
-    if (!options.arm64) options.extra = options.extra + Words{"-cpu", "qemu64,cx16=off"};
+    if (!options.arm64) options.extra = options.extra + cpu_for_any_kernel();
     const Words parts{"--kernel", kernel, "--file", guest_script("shell") + "=/services/shell"};
     guest.emplace(
         GuestImage(folder.path(), parts + (options.arm64 ? arm64_programs() : x86_programs()) + more),

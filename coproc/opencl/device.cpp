@@ -16,7 +16,7 @@ using coproc::DeviceTime;
 constexpr size_t kCollectAfter = 512;
 // After a wait, this many are enough.
 constexpr size_t kCollectAfterWait = 32;
-// Collecting may poll all of these, so with more it is not done after every wait.
+// Collecting may poll all of these, so with more a wait is no reason for it.
 constexpr size_t kFewUnfinished = 16;
 constexpr size_t kProbesInBurst = 4;
 constexpr MachineTime kProbePatience = 2ms;

@@ -136,12 +136,12 @@ EventRole::EventRole(const Schema& schema)
     if (type == FieldType::kTime || type == FieldType::kInt) queued = field;
   }
   submitter = find_integer(schema, "submitter_tid");
-  waiter = find_integer(schema, "waiter_tid");
   is_part = kind == EventKind::kSpan && schema.find("part_of");
   is_device_call = is_device_api(schema);
   // A kernel or a label may have any name, and only a call is a wait.
   const bool is_kernel = is_part || schema.find("grid_x") || schema.find("global_x");
   waits_for_device = is_device_call && !is_kernel && is_device_wait(schema.name);
+  if (waits_for_device) waiter = find_integer(schema, "waiter_tid");
   promises_span = kind == EventKind::kBegin && flow &&
                   (schema.category == "opencl" || schema.category == "vulkan" || schema.category == "cuda");
 }

@@ -189,7 +189,7 @@ void Census::add(std::span<const Event> events) {
     const EventRole role(schema);
     kinds_.push_back({role.marker ? EventKind::kInstant : role.kind,
                       role.sign == EventRole::Sign::kThreadEnds, is_missed_end(schema), role.flow,
-                      role.waits_for_device ? role.waiter : std::nullopt});
+                      role.waiter});
   }
   const std::span<const Kind> kinds = kinds_;
   const std::span<const LaneInfo> lanes = catalog_.lanes();

@@ -247,14 +247,17 @@ const Turn* Walker::sending_turn(const VcpuInfo& vcpu, Period period, Nanos kick
   const std::vector<Turn>& all = timeline_.turns(vcpu.machine, vcpu.index);
   const std::span<const Turn> before = touching(all, {period.start, kicked + 1ns});
   const std::span<const Turn> after = touching(all, {kicked, kNever});
+  const auto has_heard = [&](const ThreadRef& thread, Nanos time) {
+    const auto wakeups = timeline_.wakeups_of(thread, {timeline_.window.start, time}, kMostKicks);
+    return std::ranges::any_of(wakeups, [](const Wakeup* one) {
+      return one->reason == WakeReason::kDevice || one->reason == WakeReason::kNetwork;
+    });
+  };
   const auto likelihood = [&](const ThreadRef& thread, const Turn& turn) {
     const bool is_near = turn.end + error_at(thread, turn.start) >= kicked;
-    const auto heard = timeline_.wakeups_of(thread, {timeline_.window.start, turn.start}, kMostKicks);
-    const bool has_heard = is_near && std::ranges::any_of(heard, [](const Wakeup* one) {
-                             return one->reason == WakeReason::kDevice || one->reason == WakeReason::kNetwork;
-                           });
-    return std::tuple(is_near, has_heard, is_near && !culprits_.is_kernel_thread(thread),
-                      turn.start <= kicked, turn.start <= kicked ? turn.start : -turn.start);
+    return std::tuple(is_near, is_near && has_heard(thread, turn.start),
+                      is_near && !culprits_.is_kernel_thread(thread), turn.start <= kicked,
+                      turn.start <= kicked ? turn.start : -turn.start);
   };
   const Turn* best = nullptr;
   decltype(likelihood({}, {})) highest;

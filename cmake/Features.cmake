@@ -58,6 +58,9 @@ hvtrace_feature(TRACECMD "the trace.dat importer" "libtracecmd-dev libtracefs-de
 find_path(HVTRACE_RAPIDJSON rapidjson/reader.h)
 hvtrace_feature(RAPIDJSON "the JSON importers" "rapidjson-dev" HVTRACE_RAPIDJSON)
 
+find_library(HVTRACE_LIBCSV csv)
+hvtrace_feature(CSV "the CSV importer" "libcsv-dev rapidjson-dev" HVTRACE_LIBCSV HVTRACE_HAS_RAPIDJSON)
+
 # The archive, because hvtrace-dsp is static. Since 2023 RE2 needs Abseil, whose many archives pkg-config lists.
 find_library(HVTRACE_RE2_ARCHIVE libre2.a)
 pkg_check_modules(re2 QUIET re2)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "textlog/line_parser.hpp"
+
 namespace hvtrace::dsp {
 namespace {
 
@@ -11,6 +13,8 @@ constexpr Nanos kLongestSwap = 100ms;
 constexpr Nanos kSwapWait = 500ms;
 // How much the delay of lines may vary. Zephyr's deferred logging holds them for up to a second.
 constexpr Nanos kDelaySpread = 2s;
+// A clock that leaps this far ahead of the host's has been set to the date.
+constexpr Nanos kLeastSetting = std::chrono::years{1};
 
 }  // namespace
 
@@ -20,13 +24,22 @@ bool LogClock::is_swap(Int128 printed, Int128 back, Nanos waited) const {
   return waited <= kSwapWait && back <= longest && (back <= rate_.ticks_in(kSureSwap) || printed > back);
 }
 
+// Whether a banner, or a leap ahead, shows that the line is not on the clock of the one before it.
+bool LogClock::begins_anew(Int128 printed, Nanos arrival) const {
+  const Int128 last = newest_->ticks % period_;
+  if (booted_ && (printed < last || last > rate_.ticks_in(textlog::kLongestStartUp))) return true;
+  return printed - last > rate_.ticks_in(arrival - newest_->arrival + kLeastSetting);
+}
+
 LogClock::Reading LogClock::read(Ticks printed, Nanos arrival) {
   const Int128 counter = raw(printed) % period_;
   const bool wraps = period_ <= UINT64_MAX;
   const auto reading = [](Int128 ticks, bool restarted) {
     return Reading{Ticks{static_cast<uint64_t>(ticks)}, restarted};
   };
-  if (newest_) {
+  const bool goes_on = newest_ && !begins_anew(counter, arrival);
+  booted_ = false;
+  if (goes_on) {
     const Nanos waited = arrival - newest_->arrival;
     const Int128 ahead = (counter - newest_->ticks % period_ + period_) % period_;
     const bool stepped_back = counter < newest_->ticks % period_;

@@ -33,27 +33,21 @@ speed_t speed_of(uint32_t baud) {
   throw UsageError("baud=" + std::to_string(baud) + " is not a usual speed; set it with stty instead");
 }
 
-Fd open_log(const std::string& path) {
-  Fd fd{::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)};
-  if (!fd) throw_errno("cannot open '" + path + "'", kOpenRemedy);
-  return fd;
+// With -1 it only sleeps briefly.
+void wait_for(int fd) {
+  pollfd ready{fd, POLLIN, 0};
+  ::poll(&ready, 1, static_cast<int>((fd < 0 ? kLogPollPeriod : kLongestWait).count()));
 }
 
+Fd try_to_open(const std::string& path) {
+  return Fd{::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)};
+}
+
+// A pipe, or a file that grows.
 class Stream final : public LogInput {
  public:
-  Stream(Fd fd, const LogSpec& spec) : fd_(std::move(fd)), path_(spec.path) {
+  Stream(Fd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {
     ::lseek(fd_.get(), 0, SEEK_END);
-    if (termios mode{}; ::tcgetattr(fd_.get(), &mode) == 0) {
-      // Echo would send the log back to the firmware.
-      found_mode_ = mode;
-      ::cfmakeraw(&mode);
-      mode.c_cflag |= CLOCAL | CREAD;
-      if (spec.baud != 0) ::cfsetspeed(&mode, speed_of(spec.baud));
-      if (::tcsetattr(fd_.get(), TCSANOW, &mode) != 0) throw_errno("cannot set up the port '" + path_ + "'");
-    }
-  }
-  ~Stream() override {
-    if (found_mode_) ::tcsetattr(fd_.get(), TCSANOW, &*found_mode_);
   }
 
   std::string read() override {
@@ -68,17 +62,62 @@ class Stream final : public LogInput {
     return {buffer_.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
   }
 
-  void wait() override {
-    // At the end of a file, or of a pipe with no writer for now, poll would return at once.
-    pollfd ready{at_end_ ? -1 : fd_.get(), POLLIN, 0};
-    ::poll(&ready, 1, static_cast<int>((ready.fd < 0 ? kLogPollPeriod : kLongestWait).count()));
-  }
+  // At the end of a file, or of a pipe with no writer for now, poll would return at once.
+  void wait() override { wait_for(at_end_ ? -1 : fd_.get()); }
 
  private:
   Fd fd_;
   std::string path_;
-  std::optional<termios> found_mode_;
   std::atomic<bool> at_end_ = false;
+  std::array<char, kReadBytes> buffer_{};
+};
+
+// A board's USB port goes away at each reset, and comes back under the same path.
+class SerialPort final : public LogInput {
+ public:
+  SerialPort(Fd fd, const LogSpec& spec) : path_(spec.path), baud_(spec.baud) {
+    if (!take_over(std::move(fd))) throw_errno("cannot set up the port '" + path_ + "'");
+  }
+  ~SerialPort() override {
+    if (fd_) ::tcsetattr(fd_.get(), TCSANOW, &found_mode_);
+  }
+
+  std::string read() override {
+    if (!fd_ && !take_over(try_to_open(path_))) return {};
+    const ssize_t count = ::read(fd_.get(), buffer_.data(), buffer_.size());
+    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) {
+      // While it is open, the kernel would give the board another name.
+      polled_ = -1;
+      fd_.reset();
+      ++hang_ups_;
+    }
+    return {buffer_.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
+  }
+
+  // If read() closes the port meanwhile, this only returns sooner or later than it should.
+  void wait() override { wait_for(polled_); }
+  uint64_t hang_ups() const override { return hang_ups_; }
+
+ private:
+  bool take_over(Fd fd) {
+    if (::tcgetattr(fd.get(), &found_mode_) != 0) return false;
+    // Echo would send the log back to the firmware.
+    termios mode = found_mode_;
+    ::cfmakeraw(&mode);
+    mode.c_cflag |= CLOCAL | CREAD;
+    if (baud_ != 0) ::cfsetspeed(&mode, speed_of(baud_));
+    if (::tcsetattr(fd.get(), TCSANOW, &mode) != 0) return false;
+    fd_ = std::move(fd);
+    polled_ = fd_.get();
+    return true;
+  }
+
+  std::string path_;
+  uint32_t baud_;
+  Fd fd_;  // Empty while the port is away.
+  std::atomic<int> polled_ = -1;
+  termios found_mode_{};
+  uint64_t hang_ups_ = 0;
   std::array<char, kReadBytes> buffer_{};
 };
 
@@ -134,14 +173,16 @@ void LogInput::check(const LogSpec& spec) {
 std::unique_ptr<LogInput> LogInput::open(const LogSpec& spec) {
   check(spec);
   if (spec.transport == Transport::kRemoteproc) return std::make_unique<Remoteproc>(spec.path);
-  Fd fd = open_log(spec.path);
+  Fd fd = try_to_open(spec.path);
+  if (!fd) throw_errno("cannot open '" + spec.path + "'", kOpenRemedy);
   if (spec.transport == Transport::kMtrace) {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
     std::thread(unwrap_mtrace, std::exchange(fd, Fd{ends[0]}), Fd{ends[1]}).detach();
     ::fcntl(fd.get(), F_SETFL, O_NONBLOCK);
   }
-  return std::make_unique<Stream>(std::move(fd), spec);
+  if (::isatty(fd.get()) != 0) return std::make_unique<SerialPort>(std::move(fd), spec);
+  return std::make_unique<Stream>(std::move(fd), spec.path);
 }
 
 }  // namespace hvtrace::dsp

@@ -19,6 +19,8 @@ class LogInput {
   virtual std::string read() = 0;
   // Beside read(), on any one thread. Returns when there may be more, or after a short while.
   virtual void wait() = 0;
+  // On read()'s thread: how often its port has hung up. It is opened again as soon as that is possible.
+  virtual uint64_t hang_ups() const { return 0; }
 };
 
 }  // namespace hvtrace::dsp

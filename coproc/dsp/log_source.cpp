@@ -14,6 +14,7 @@ constexpr size_t kMaxHeldLines = 4096;
 // Past this, a pattern's `name` is catching something that varies. Further names become "message".
 constexpr size_t kMaxNames = 4096;
 constexpr size_t kMaxNameBytes = 256;
+constexpr size_t kMaxTextBytes = 4000;
 // So that a writer which never pauses cannot hold up a flush.
 constexpr int kReadsPerTurn = 16;
 
@@ -23,8 +24,8 @@ LogFollower::LogFollower(const LogSpec& spec)
     : spec_(spec),
       rate_(spec.rate.value_or(Rate{})),
       input_(LogInput::open(spec)),
-      parser_(spec.pattern, rate_),
-      clock_(rate_, spec.bits) {
+      parser_(spec.pattern, {.rate = rate_, .unit = spec.unit}),
+      clock_(spec.wrap ? LogClock(rate_, *spec.wrap) : LogClock(rate_, spec.bits)) {
   hvt_source_desc desc{};
   desc.size = sizeof desc;
   desc.name = spec_.name.c_str();
@@ -47,29 +48,54 @@ void LogFollower::enable(hvt_source* source) {
 }
 
 const hvt_event* LogFollower::event_for(std::string_view name) {
-  name = name.substr(0, kMaxNameBytes);
-  if (events_.size() >= kMaxNames && !events_.contains(name)) name = "message";
-  if (const auto known = events_.find(name); known != events_.end()) return known->second;
+  std::pair key{std::string(name.substr(0, kMaxNameBytes)), parser_.field_names()};
+  if (events_.size() >= kMaxNames && !events_.contains(key)) key.first = "message";
+  if (const auto known = events_.find(key); known != events_.end()) return known->second;
   std::vector<hvt_field> fields;
   for (const std::string& field : parser_.field_names()) fields.push_back({field.c_str(), HVT_TYPE_STRING});
-  const std::string owned(name);
-  const hvt_event_desc desc{sizeof desc,      "log",         owned.c_str(),
+  const hvt_event_desc desc{sizeof desc,      "log",         key.first.c_str(),
                             HVT_KIND_INSTANT, fields.data(), fields.size()};
-  return events_[owned] = hvt_event_define(source_, &desc);
+  return events_[key] = hvt_event_define(source_, &desc);
+}
+
+// Returns whether that is all there is to the line.
+bool LogFollower::take_notice(const textlog::Notice& notice) {
+  using Kind = textlog::Notice::Kind;
+  if (notice.kind == Kind::kBoot) clock_.note_boot();
+  if (notice.kind == Kind::kDropped) {
+    write_held();
+    hvt_lane_lost(lane_, notice.count);
+  }
+  if (notice.kind == Kind::kContinuation && !held_.empty() && held_.back().ends_with_text &&
+      held_.back().fields.back().size() + notice.text.size() < kMaxTextBytes) {
+    held_.back().fields.back().append("\n").append(notice.text);
+    return true;
+  }
+  return notice.kind == Kind::kDropped || notice.kind == Kind::kDecoration;
+}
+
+void LogFollower::note_hang_up() {
+  splitter_.finish([this](std::string_view text) { take_line(text, machine_now()); });
+  if (source_ == nullptr) return;
+  HVT_INSTANT("dsp", "hung_up", "source", spec_.name);
+  warn(spec_.name + ": its port hung up, and will be opened again; what it prints until then is lost");
 }
 
 void LogFollower::take_line(std::string_view text, Nanos arrival) {
   if (source_ == nullptr || text.find_first_not_of(" \t") == std::string_view::npos) return;
   const textlog::LogLine* line = parser_.parse(text);
-  if (line == nullptr) {
+  if (line == nullptr && take_notice(parser_.notice())) return;
+  if (line == nullptr || line->time.negative) {
     // It may be a crash dump, so it is kept, at the time of its arrival.
     HVT_INSTANT("dsp", "unparsed", "source", spec_.name, "text", text);
-    if (unparsed_++ == 0) first_unparsed_ = text.substr(0, 80);
+    const bool is_understood = line == nullptr && parser_.notice().kind != textlog::Notice::Kind::kNone;
+    if (!is_understood && unparsed_++ == 0) first_unparsed_ = text.substr(0, 80);
     return;
   }
   ++parsed_;
   if (line->time.counted && !spec_.rate && !std::exchange(warned_of_rate_, true)) {
-    warn(spec_.name + ": its times are whole numbers, taken as nanoseconds; if they are not, add rate=");
+    warn(spec_.name +
+         ": its times are whole numbers, taken as nanoseconds; if they are not, add rate= or unit=");
   }
   const LogClock::Reading reading = clock_.read(line->time.ticks, arrival);
   if (reading.restarted || held_.size() == kMaxHeldLines) write_held();
@@ -77,8 +103,11 @@ void LogFollower::take_line(std::string_view text, Nanos arrival) {
     hvt_source_reset(source_);
     last_written_ = {};
   }
-  held_.push_back(
-      {reading.ticks, arrival, event_for(line->name), {line->fields.begin(), line->fields.end()}});
+  held_.push_back({reading.ticks,
+                   arrival,
+                   event_for(line->name),
+                   {line->fields.begin(), line->fields.end()},
+                   !line->fields.empty() && parser_.field_names().back() == "text"});
 }
 
 void LogFollower::take_in() {
@@ -87,6 +116,7 @@ void LogFollower::take_in() {
     for (int turn = 0; turn < kReadsPerTurn && !(bytes = input_->read()).empty(); ++turn) {
       splitter_.feed(bytes, [this, now = machine_now()](std::string_view text) { take_line(text, now); });
     }
+    if (std::exchange(hang_ups_, input_->hang_ups()) != input_->hang_ups()) note_hang_up();
   } catch (const Error& error) {
     failure_ = error.what();
   }

@@ -30,6 +30,7 @@ class LogFollower final : public Follower {
     Nanos arrival;
     const hvt_event* event;
     std::vector<std::string> fields;
+    bool ends_with_text;  // Its last field is `text`, which further lines may continue.
   };
 
   void enable(hvt_source* source);
@@ -38,6 +39,8 @@ class LogFollower final : public Follower {
 
   void take_in();
   void take_line(std::string_view text, Nanos arrival);
+  bool take_notice(const textlog::Notice& notice);
+  void note_hang_up();
   const hvt_event* event_for(std::string_view name);
   void write_held();
 
@@ -51,13 +54,15 @@ class LogFollower final : public Follower {
   LogClock clock_;
   hvt_source* source_ = nullptr;  // Set while a recording is on.
   hvt_lane* lane_ = nullptr;
-  std::map<std::string, const hvt_event*, std::less<>> events_;
+  std::map<std::pair<std::string, std::vector<std::string>>, const hvt_event*>
+      events_;  // By name and fields.
   std::vector<Line> held_;
   Ticks last_written_{};
   Nanos promised_{};  // The watermark.
   Nanos previous_flush_{};
   uint64_t parsed_ = 0;
   uint64_t unparsed_ = 0;
+  uint64_t hang_ups_ = 0;
   std::string first_unparsed_;
   bool warned_of_rate_ = false;
   std::string failure_;  // Of the input, on whichever thread.

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "textlog/timestamp.hpp"
 
 namespace hvtrace::dsp {
 namespace {
@@ -38,6 +39,10 @@ void set(LogSpec& spec, const std::string& key, const std::string& value) {
     if (!spec.rate->valid()) throw UsageError("rate=" + value + " is too high; give at most 1000GHz");
   } else if (key == "bits") {
     spec.bits = parse_between(key, value, 8, 64);
+  } else if (key == "unit") {
+    spec.unit = textlog::parse_unit(value);
+  } else if (key == "wrap") {
+    spec.wrap = parse_duration(value);
   } else if (key == "baud") {
     spec.baud = parse_between(key, value, 50, 4'000'000);
   } else if (key == "via" && (value == "stream" || value == "remoteproc" || value == "mtrace")) {
@@ -45,8 +50,9 @@ void set(LogSpec& spec, const std::string& key, const std::string& value) {
                      : value == "mtrace" ? Transport::kMtrace
                                          : Transport::kRemoteproc;
   } else {
-    throw UsageError("'" + key + "=" + value +
-                     "' is not known; give name, rate, bits, baud, via=stream|remoteproc|mtrace or pattern");
+    throw UsageError(
+        "'" + key + "=" + value +
+        "' is not known; give name, rate, bits, unit, wrap, baud, via=stream|remoteproc|mtrace or pattern");
   }
 }
 
@@ -68,6 +74,9 @@ LogSpec LogSpec::parse(const std::string& text) {
     comma = length == std::string::npos ? length : comma + 1 + length;
   }
   if (spec.bits < 64 && !spec.rate) throw UsageError("bits= says where a counter wraps; give its rate= too");
+  if (spec.wrap && spec.bits < 64) throw UsageError("wrap= and bits= both say where it wraps; leave one out");
+  if (spec.wrap && spec.rate.value_or(Rate{}).ticks_in(*spec.wrap) < 256)
+    throw UsageError("wrap= is too short; give at least 256 ticks");
   return spec;
 }
 

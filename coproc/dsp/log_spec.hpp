@@ -24,7 +24,9 @@ struct LogSpec {
   std::string pattern{};
   std::optional<Rate> rate{};
   uint32_t bits = 64;
-  uint32_t baud = 0;  // 0 leaves a serial port's speed as it is.
+  std::optional<Nanos> wrap{};  // The period of its clock, in place of `bits`.
+  std::optional<Nanos> unit{};  // Of the numbers that are its times.
+  uint32_t baud = 0;            // 0 leaves a serial port's speed as it is.
 };
 
 }  // namespace hvtrace::dsp

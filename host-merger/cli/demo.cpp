@@ -8,6 +8,7 @@
 #include "base/output_file.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/explained.hpp"
 #include "cli/recording.hpp"
 #include "demo/incident.hpp"
 #include "demo/qemu_dsp.hpp"
@@ -113,14 +114,19 @@ bool has_host_kernel(const Catalog& catalog) {
 }
 
 // The traces are what the demo owes its caller, so it does not fail for want of an answer.
-void print_why(const std::string& path, const DemoIncident* incident) {
+void explain_requests(const std::string& path, const std::string& for_perfetto,
+                      const DemoIncident* incident) {
   try {
     TraceFile file(path);
     if (incident != nullptr && incident->host_part == HostPart::kHog && !has_host_kernel(file.catalog())) {
       warn("the host's kernel was not traced, so the answer cannot name the hog; run the demo with sudo");
     }
+    const why::Explanation explanation = why::explain(why::Trace(file), {.patterns = {"demo:request"}});
+    // The recording wrote it before the steps were known.
+    Outputs again({for_perfetto}, OldOutput::kOverwrite, explained_in(explanation));
+    file.replay(again.sink());
     inform("`hvtrace why " + path + "` says this, and with --html it makes a page:");
-    OutputFile("-").write("\n" + to_text(why::explain(why::Trace(file), {.patterns = {"demo:request"}})));
+    OutputFile("-").write("\n" + to_text(explanation));
   } catch (const Error& error) {
     warn(std::string("the requests cannot be explained: ") + error.what());
   } catch (const OutputFile::ReaderGone&) {
@@ -139,7 +145,8 @@ int run_demo(const DemoArguments& arguments) {
                                    : record_guest(loop, interruption, command, arguments.requests, incident);
   if (status != 0) return status;
   inform("open " + command.recording.outputs.back() + " at https://ui.perfetto.dev");
-  if (!arguments.dsp && interruption.signal() == 0) print_why(command.recording.outputs.front(), incident);
+  if (!arguments.dsp && interruption.signal() == 0)
+    explain_requests(command.recording.outputs.front(), command.recording.outputs.back(), incident);
   return 0;
 }
 

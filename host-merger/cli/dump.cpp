@@ -1,9 +1,12 @@
 // dump and export: the same part of a trace, to standard output or to files.
+#include "base/error.hpp"
 #include "cli/commands.hpp"
+#include "cli/explained.hpp"
 #include "cli/trace_part.hpp"
 #include "engine/heap.hpp"
 #include "export/outputs.hpp"
 #include "export/text_sink.hpp"
+#include "model/event_roles.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -12,6 +15,8 @@ struct DumpArguments {
   std::string input;
   std::vector<std::string> outputs;
   std::string format = "text";
+  bool wall_clock = false;
+  bool no_why = false;
   TracePart part;
 };
 
@@ -23,12 +28,42 @@ Command& add_input(Command& command, DumpArguments& arguments) {
 int dump(const DumpArguments& arguments) {
   keep_freed_tables();
   TraceFile trace(arguments.input);
-  TextSink sink(OutputFile("-"), arguments.format == "text"  ? TextFormat::kText
-                                 : arguments.format == "csv" ? TextFormat::kCsv
-                                                             : TextFormat::kJsonLines);
+  if (arguments.wall_clock && arguments.format != "text")
+    throw UsageError("--wall-clock is for text, and the other formats keep the trace's times; leave one out");
+  if (arguments.wall_clock && trace.catalog().trace().wall_clock_at_start <= 0ns)
+    throw Error("'" + arguments.input + "' does not say when it was recorded; leave out --wall-clock");
+  TextSink sink(OutputFile("-"),
+                arguments.format == "text"  ? TextFormat::kText
+                : arguments.format == "csv" ? TextFormat::kCsv
+                                            : TextFormat::kJsonLines,
+                arguments.wall_clock ? TextTimes::kOfWallClock : TextTimes::kOfTrace);
   play(trace, arguments.part, Purpose::kPrinting, sink);
   check_whole(trace);
   return 0;
+}
+
+// An export that leaves records out must not tell of them, so it has none.
+std::vector<ExplainedSlice> explain_for_export(TraceFile& trace, const DumpArguments& arguments) {
+  const TracePart& part = arguments.part;
+  const auto is_perfetto = [](const std::string& path) { return path.ends_with(".pftrace"); };
+  if (arguments.no_why || !part.patterns.empty() || part.where ||
+      std::ranges::none_of(arguments.outputs, is_perfetto))
+    return {};
+  const Catalog catalog = catalog_of(trace, part);
+  const auto is_slice = [](const Schema& schema) {
+    return schema.kind == EventKind::kBegin || schema.kind == EventKind::kSpan;
+  };
+  const auto is_switch = [](const Schema& schema) { return EventRole(schema).switches.has_value(); };
+  if (std::ranges::none_of(catalog.schemas(), is_slice) || std::ranges::none_of(catalog.schemas(), is_switch))
+    return {};
+  check_order(part);
+  try {
+    return explained_in(why::explain(sliced_trace(trace, part),
+                                     {.window = trace.window(part.from, part.to), .gaps_of_device = 0}));
+  } catch (const Error& error) {
+    warn(std::string("the export will not show why slices were slow: ") + error.what());
+    return {};
+  }
 }
 
 int export_to_files(const DumpArguments& arguments) {
@@ -39,7 +74,7 @@ int export_to_files(const DumpArguments& arguments) {
       arguments.outputs[0].ends_with(".hvt")) {
     cut(trace, arguments.part, arguments.outputs[0]);
   } else {
-    Outputs outputs(arguments.outputs);
+    Outputs outputs(arguments.outputs, OldOutput::kOverwrite, explain_for_export(trace, arguments));
     play(trace, arguments.part, Purpose::kExport, outputs.sink());
   }
   check_whole(trace);
@@ -55,6 +90,7 @@ void add_file_commands(Command program) {
       .example("hvtrace dump demo.hvt -e 'demo:*' --format jsonl")
       .example("hvtrace dump demo.hvt --where 'name == \"demo:request\" && dur > 5ms'")
       .choice("--format", "text|jsonl|csv", arguments->format, "[text]")
+      .flag("--wall-clock", arguments->wall_clock, "Print dates, in UTC, in place of the trace's times")
       .run([arguments] { return dump(*arguments); });
   Command exporting = program.subcommand("export", "Write a trace, or a part of it, in another format");
   add_input(exporting, *arguments)
@@ -62,6 +98,8 @@ void add_file_commands(Command program) {
       .option("-o,--output", "OUT", arguments->outputs,
               "The extension is the format: .pftrace .json .fxt .ctf .hvt .jsonl .csv .txt")
       .required()
+      .flag("--no-why", arguments->no_why,
+            "For Perfetto: do not explain the slowest slices, which takes one more reading")
       .run([arguments] { return export_to_files(*arguments); });
   for (const auto add : {add_merge, add_agg, add_report}) add(program);
 }

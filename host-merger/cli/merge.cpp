@@ -8,7 +8,9 @@
 #include "import/importers.hpp"
 #include "merge/merge_files.hpp"
 #include "query/gpu_job_sink.hpp"
+#include "query/slice_sink.hpp"
 #include "record/threaded_sink.hpp"
+#include "textlog/timestamp.hpp"
 
 namespace hvtrace::cli {
 namespace {
@@ -20,6 +22,7 @@ struct MergeArguments {
   std::vector<InputOptions> inputs;
   std::vector<std::string> outputs;
   std::string match;
+  TracePart part;  // Only its slices.
 };
 
 // What a user should know before trusting the result.
@@ -34,11 +37,6 @@ void warn_of_doubts(const import::Alignment& alignment) {
       throw UsageError("'" + input.stage->options().path +
                        "' would lie over 146 years from time 0; check --rate, --offset and --sync");
     }
-    if (first < 0ns) {
-      input.stage->warn("it starts " + format_duration(-first) +
-                        " before time 0, which Perfetto and FXT cannot show; "
-                        "for those, merge the result again with --offset");
-    }
     const import::Aligned& other = alignment.inputs.front();
     const Nanos gap = std::max(first - range_of(other).second, range_of(other).first - last);
     if (!other.stage->empty() && gap > 1h) {
@@ -50,6 +48,7 @@ void warn_of_doubts(const import::Alignment& alignment) {
 
 int merge(const MergeArguments& arguments) {
   for (const InputOptions& input : arguments.inputs) protect_input(input.path, arguments.outputs);
+  const std::vector<query::SliceSpec> slices = slices_of_events(arguments.part);
   keep_freed_tables();
   Outputs outputs(arguments.outputs);
   ThreadedSink writing(outputs.sink());
@@ -66,18 +65,22 @@ int merge(const MergeArguments& arguments) {
   }
   const import::Alignment alignment = align(stages, arguments.match);
   warn_of_doubts(alignment);
+  std::optional<query::SliceSink> slicing;
+  if (!slices.empty()) slicing.emplace(slices, writing, query::SliceSink::kHoldBytesForFiles);
+  Sink& sliced = slicing ? static_cast<Sink&>(*slicing) : writing;
   std::optional<query::GpuJobSink> gpu_jobs;
   const auto has_gpu_events = [](const Stage& stage) {
     return std::ranges::any_of(stage.schemas, is_gpu_job_event);
   };
-  if (std::ranges::any_of(stages, has_gpu_events)) gpu_jobs.emplace(writing);
+  if (std::ranges::any_of(stages, has_gpu_events)) gpu_jobs.emplace(sliced);
   const Catalog merged =
-      merge_files(alignment, gpu_jobs ? static_cast<Sink&>(*gpu_jobs) : writing, [&](uint64_t done) {
+      merge_files(alignment, gpu_jobs ? static_cast<Sink&>(*gpu_jobs) : sliced, [&](uint64_t done) {
         progress.update("merging", done, static_cast<double>(done) / static_cast<double>(records + 1));
       });
   progress.clear();
 
   const Catalog& catalog = gpu_jobs ? gpu_jobs->catalog() : merged;
+  for (const std::string& problem : query::slice_problems(catalog, slices)) warn(problem);
   std::fputs(source_table(catalog).c_str(), stderr);
   for (const SourceGroup& group : group_sources(catalog)) {
     const SourceStatus& status = group.status;
@@ -104,13 +107,25 @@ void set_bits(InputOptions& input, const std::string& text) {
   if (input.bits < 8 || input.bits > 64) throw UsageError("'" + text + "' is out of range; give 8 to 64");
 }
 
+void set_year(InputOptions& input, const std::string& text) {
+  input.year = parse_integer<int>(text);
+  if (input.year < 2002 || input.year > 2100)
+    throw UsageError("'" + text + "' is out of range; give 2002 to 2100");
+}
+
+void set_guest_of(InputOptions& input, const std::string& text) {
+  input.guest_of = Tid{parse_integer<int32_t>(text).value_or(0)};
+  if (input.guest_of <= Tid{0}) throw UsageError("'" + text + "' is not a process id; give one such as 1234");
+}
+
 }  // namespace
 
 void add_merge(Command program) {
   const auto arguments = std::make_shared<MergeArguments>();
   std::vector<InputOptions>& inputs = arguments->inputs;
   Command command = program.subcommand("merge", "Combine traces and logs from other tools on one clock");
-  command.example("hvtrace merge -o all.hvt --input host.dat --rate 2.6GHz --input guest.dat")
+  add_slice_option(command, arguments->part)
+      .example("hvtrace merge -o all.hvt --input host.dat --rate 2.6GHz --input guest.dat")
       .example("hvtrace merge -o all.pftrace --match id --input app.jsonl --input gpu.json.gz")
       .example(
           "hvtrace merge -o all.hvt --input host.hvt --input dsp.log --rate 19.2MHz --bits 32 --sync "
@@ -140,6 +155,17 @@ void add_merge(Command program) {
       "--rate", "RATE", [](auto& input, auto& text) { input.rate = import::parse_rate(text); },
       "Of its ticks, as in 19.2MHz");
   per_input("--bits", "N", set_bits, "Where its counter wraps [64]");
+  per_input(
+      "--wrap", "DURATION", [](auto& input, auto& text) { input.wrap = parse_duration(text); },
+      "The time after which its clock wraps");
+  per_input(
+      "--unit", "s|ms|us|ns", [](auto& input, auto& text) { input.unit = textlog::parse_unit(text); },
+      "Of the numbers that are the times of a log or CTF");
+  per_input(
+      "--zone", "ZONE", [](auto& input, auto& text) { input.zone = textlog::parse_zone(text); },
+      "Of a log's dates: UTC, or as in +01:00 [this machine's]");
+  per_input("--year", "YEAR", set_year, "Of a log's first date, if it has none [the latest that fits]");
+  per_input("--guest-of", "PID", set_guest_of, "Its hypervisor, in the input that has KVM's events");
   per_input(
       "--offset", "DURATION",
       [](auto& input, auto& text) { input.offset = import::parse_signed_duration(text); },

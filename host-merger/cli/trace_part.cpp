@@ -116,14 +116,18 @@ void check_order(const TracePart& part) {
   if (part.from && part.to && *part.from > *part.to) throw UsageError("--from is after --to; swap them");
 }
 
-Catalog catalog_of(const TraceFile& trace, const TracePart& part) {
-  const std::vector<query::SliceSpec> slices = query::parse_slices(part.slices);
+std::vector<query::SliceSpec> slices_of_events(const TracePart& part) {
+  std::vector<query::SliceSpec> slices = query::parse_slices(part.slices);
   for (const query::SliceSpec& slice : slices) {
     if (slice.form == query::SliceSpec::Form::kEvents) continue;
     throw UsageError(slice.event_name() + " needs events that a file does not have; give that --slice to " +
                      "`hvtrace record`, or use the form event:PATTERN..PATTERN");
   }
-  return query::with_slice_schemas(trace.catalog(), slices);
+  return slices;
+}
+
+Catalog catalog_of(const TraceFile& trace, const TracePart& part) {
+  return query::with_slice_schemas(trace.catalog(), slices_of_events(part));
 }
 
 void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
@@ -147,8 +151,13 @@ void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) 
 }
 
 why::Trace trace_with_slices(TraceFile& trace, const TracePart& part) {
+  check_part(trace, part);
+  return sliced_trace(trace, part);
+}
+
+why::Trace sliced_trace(TraceFile& trace, const TracePart& part) {
   why::Trace sliced(trace);
-  sliced.catalog = check_part(trace, part);
+  sliced.catalog = catalog_of(trace, part);
   sliced.play = [&trace, specs = part.slices](Sink& sink, const Window& window) {
     play_sliced(trace, specs, window, Purpose::kAnalysis, sink);
   };

@@ -6,6 +6,7 @@
 #include "base/command_line.hpp"
 #include "file/trace_file.hpp"
 #include "query/expression.hpp"
+#include "query/slice_spec.hpp"
 #include "why/explain.hpp"
 
 namespace hvtrace::cli {
@@ -30,8 +31,9 @@ Command& add_slice_option(Command& command, TracePart& part);
 // Throws UsageError if --from is after --to.
 void check_order(const TracePart& part);
 
-// The trace's catalog with the events of the part's slices, for checking names. Throws UsageError for a slice
-// of a form that only a recording can make.
+// Throws UsageError for a slice of a form that only a recording can make.
+std::vector<query::SliceSpec> slices_of_events(const TracePart& part);
+// The trace's catalog with the events of the part's slices, for checking names. Throws likewise.
 Catalog catalog_of(const TraceFile& trace, const TracePart& part);
 
 enum class Purpose : uint8_t {
@@ -46,6 +48,8 @@ void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink);
 // The trace with the part's slices, for an analysis that chooses its own windows. It shows progress, and
 // refers to `trace`. Warns and throws as play() does.
 why::Trace trace_with_slices(TraceFile& trace, const TracePart& part);
+// The same without the warnings, for a command that also plays the part.
+why::Trace sliced_trace(TraceFile& trace, const TracePart& part);
 
 // A quicker way to export to one .hvt file, for a part by time alone.
 void cut(TraceFile& trace, const TracePart& part, const std::string& output);

@@ -82,6 +82,12 @@ std::string trimmed(std::string_view text) {
   return std::string(text.substr(0, text.find_last_not_of(kBlanks) + 1));
 }
 
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  return lower;
+}
+
 std::string_view word_after(std::string_view text, std::string_view label) {
   for (const std::string_view line : split(text, "\n")) {
     if (!line.starts_with(label)) continue;
@@ -159,6 +165,8 @@ std::string format_count(uint64_t count) {
   return count < 1000 ? std::to_string(count)
                       : fmt::format("{},{:03}", format_count(count / 1000), count % 1000);
 }
+
+std::string format_disk(DiskId disk) { return fmt::format("{},{}", raw(disk) >> 20, raw(disk) & 0xfffff); }
 
 std::string to_hex(std::string_view bytes) {
   std::string digits;

@@ -25,6 +25,9 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 // Without the blanks and line ends around it, which text from a file often has.
 std::string trimmed(std::string_view text);
 
+// Of ASCII letters only.
+std::string lower_case(std::string_view text);
+
 // The word after the line start `label` in text such as /proc/PID/status. Empty if there is none.
 std::string_view word_after(std::string_view text, std::string_view label);
 
@@ -38,6 +41,7 @@ uint64_t parse_millihertz(std::string_view text);
 std::string format_duration(Nanos duration);  // "1.50 ms"
 std::string format_size(uint64_t bytes);      // "12.3 MiB"
 std::string format_count(uint64_t count);     // "20,002"
+std::string format_disk(DiskId disk);         // "254,0"
 
 std::string to_hex(std::string_view bytes);
 

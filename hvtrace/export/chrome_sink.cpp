@@ -24,7 +24,7 @@ class ChromeSink final : public ThreadSink {
  private:
   void start() {
     started_ = true;
-    out += R"({"displayTimeUnit":"ns",)";
+    out += R"({"displayTimeUnit":"ns","otherData":{"writer":"hvtrace"},)";
     if (const Nanos first = catalog().trace().start; first > kLargestExactTime || first < 0ns) {
       base_ = std::chrono::floor<std::chrono::seconds>(first);
       out.append(R"("baseTimeNanoseconds":)").append(std::to_string(base_.count())).append(",");
@@ -101,6 +101,11 @@ class ChromeSink final : public ThreadSink {
       out += R"(,"bind_id":"0x)";
       append_number(out, item.flow_id, 16);
       out += item.flow == Flow::kStarts ? R"(","flow_out":true)" : R"(","flow_in":true,"flow_out":true)";
+    }
+    // Among a counter's arguments, its bound would become a graph.
+    if (item.kind == EventKind::kCounter && item.event.error != 0ns) {
+      out += R"(,"error_ns":)";
+      append_number(out, item.event.error.count());
     }
     out += R"(,"args":{)";
     item.kind == EventKind::kCounter ? add_counter_values(item) : add_arguments(item);

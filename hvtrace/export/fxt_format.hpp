@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace hvtrace::fxt {
 
 inline constexpr uint64_t kMagic = 0x0016547846040010;
 inline constexpr uint64_t kInlineString = 0x8000;  // In a string reference, with the length.
+inline constexpr std::string_view kOwnProvider = "hvtrace";
 inline constexpr size_t kMaxWords = 4095;
 inline constexpr size_t kMaxArguments = 15;
 

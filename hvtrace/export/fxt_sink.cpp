@@ -4,6 +4,7 @@
 #include "export/fxt_format.hpp"
 #include "export/json_text.hpp"
 #include "export/thread_sink.hpp"
+#include "export/time_shift.hpp"
 
 namespace hvtrace {
 namespace {
@@ -18,23 +19,35 @@ void append_text(std::vector<Word>& words, std::string_view text) {
   std::copy(text.begin(), text.end(), reinterpret_cast<char*>(words.data() + start));
 }
 
-// The format has no time before 0.
-Word ticks_of(Nanos time) { return raw(as_ticks(std::max(time, 0ns))); }
-
 class FxtSink final : public ThreadSink {
  public:
-  explicit FxtSink(OutputFile file) : ThreadSink(std::move(file)) {
-    emit({fxt::kMagic});
-    std::vector<Word> provider{fxt::kMetadata | fxt::kProviderInfo << 16 | Word{1} << 20 | Word{7} << 52};
-    append_text(provider, "hvtrace");
-    emit(provider);
-    emit({fxt::kMetadata | fxt::kProviderSection << 16 | Word{1} << 20});
-    emit({fxt::kInitialization, 1'000'000'000});
+  explicit FxtSink(OutputFile file) : ThreadSink(std::move(file)) {}
+
+  void finish() override {
+    start();
+    flush();
   }
 
-  void finish() override { flush(); }
-
  private:
+  // Readers go by a record's length, so they skip the words that ours have at the end: here what was added to
+  // all times, and in a counter its bound.
+  void start() {
+    if (shift_) return;
+    shift_ = shift_for(catalog().trace(), path());
+    emit({fxt::kMagic});
+    std::vector<Word> provider{fxt::kMetadata | fxt::kProviderInfo << 16 | Word{1} << 20 |
+                               Word{fxt::kOwnProvider.size()} << 52};
+    append_text(provider, fxt::kOwnProvider);
+    emit(provider);
+    emit({fxt::kMetadata | fxt::kProviderSection << 16 | Word{1} << 20});
+    std::vector<Word> initialization{fxt::kInitialization, 1'000'000'000};
+    if (shift_ != 0ns) initialization.push_back(Value(*shift_).slot);
+    emit(initialization);
+  }
+
+  // The format has no time before 0.
+  Word ticks_of(Nanos time) const { return raw(as_ticks(std::max(time + shift_.value_or(0ns), 0ns))); }
+
   // Fills in the length.
   void emit(const std::vector<Word>& words) {
     const Word header = words.front() | words.size() << 4;
@@ -44,6 +57,7 @@ class FxtSink final : public ThreadSink {
 
   // A full table starts over, between records: entries may be redefined.
   void begin_record() {
+    start();
     if (strings_.size() + 2 * fxt::kMaxArguments > kStringSlots) strings_.clear();
     record_.assign(1, 0);
     arguments_ = 0;
@@ -107,7 +121,7 @@ class FxtSink final : public ThreadSink {
     const bool counter = item.kind == EventKind::kCounter;
     if (item.event.error != 0ns && !counter) {
       add_number(item.kind == EventKind::kEnd ? "end_error_ns" : "error_ns", fxt::kInt64,
-                 ticks_of(item.event.error));
+                 Value(item.event.error).slot);
     }
     const size_t count = item.schema.fields.size();
     std::string more;
@@ -146,6 +160,8 @@ class FxtSink final : public ThreadSink {
     add_arguments(item);
     if (item.kind == EventKind::kSpan) record_.push_back(ticks_of(item.event.time + item.event.duration()));
     if (item.kind == EventKind::kCounter) record_.push_back(0);
+    if (item.kind == EventKind::kCounter && item.event.error != 0ns)
+      record_.push_back(Value(item.event.error).slot);
     const Word names = intern(item.schema.category) << 32 | intern(item.schema.name) << 48;
     record_[0] = fxt::kEvent | kTypes.at(raw(item.kind)) << 16 | arguments_ << 20 | names;
     emit(record_);
@@ -155,6 +171,7 @@ class FxtSink final : public ThreadSink {
   }
 
   std::unordered_map<std::string, Word> strings_;
+  std::optional<Nanos> shift_;  // Empty until the first record.
   std::vector<Word> record_;
   Word arguments_ = 0;
 };

@@ -17,21 +17,30 @@ namespace {
 
 struct Format {
   std::string_view extension;
-  std::unique_ptr<Sink> (*open)(OutputFile file);  // Null for the one that is a folder.
+  // Null for the one that is a folder.
+  std::unique_ptr<Sink> (*open)(OutputFile file, const std::vector<ExplainedSlice>& explained);
 };
 
 template <class Type, auto... Arguments>
-std::unique_ptr<Sink> make(OutputFile file) {
+std::unique_ptr<Sink> make(OutputFile file, const std::vector<ExplainedSlice>& /*explained*/) {
   return std::make_unique<Type>(std::move(file), Arguments...);
+}
+
+template <auto Make>
+std::unique_ptr<Sink> make_by(OutputFile file, const std::vector<ExplainedSlice>& /*explained*/) {
+  return Make(std::move(file));
 }
 
 constexpr std::array<Format, 9> kFormats{{
     {".hvt", make<TraceWriter>},
-    {".pftrace", make_perfetto_sink},
-    {".json", make_chrome_sink},
-    {".fxt", make_fxt_sink},
+    {".pftrace",
+     [](OutputFile file, const std::vector<ExplainedSlice>& explained) {
+       return make_perfetto_sink(std::move(file), explained);
+     }},
+    {".json", make_by<make_chrome_sink>},
+    {".fxt", make_by<make_fxt_sink>},
     {".ctf", nullptr},
-    {".folded", make_folded_sink},
+    {".folded", make_by<make_folded_sink>},
     {".jsonl", make<TextSink, TextFormat::kJsonLines>},
     {".csv", make<TextSink, TextFormat::kCsv>},
     {".txt", make<TextSink, TextFormat::kText>},
@@ -48,23 +57,24 @@ const Format& format_of(const std::string& path) {
 
 }  // namespace
 
-Output::Output(const std::string& path, OldOutput old) {
+Output::Output(const std::string& path, OldOutput old, const std::vector<ExplainedSlice>& explained) {
   if (const Format& format = format_of(path); format.open != nullptr) {
-    sink_ = format.open(file_.emplace(path, old).share());
+    sink_ = format.open(file_.emplace(path, old).share(), explained);
   } else {
     folder_ = std::make_unique<OutputFolder>(path, old);
     sink_ = make_ctf_sink(*folder_);
   }
 }
 
-Outputs::Outputs(const std::vector<std::string>& paths, OldOutput old) {
+Outputs::Outputs(const std::vector<std::string>& paths, OldOutput old,
+                 const std::vector<ExplainedSlice>& explained) {
   for (auto path = paths.begin(); path != paths.end(); ++path) {
     const auto is_the_same = [&](const std::string& other) {
       return same_file(other, *path) || same_file(other + "/metadata", *path + "/metadata");
     };
     if (std::any_of(paths.begin(), path, is_the_same))
       throw UsageError("'" + *path + "' is given twice as an output; leave one out");
-    all_.add(outputs_.emplace_back(*path, old).sink());
+    all_.add(outputs_.emplace_back(*path, old, explained).sink());
   }
 }
 

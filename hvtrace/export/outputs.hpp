@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/output_folder.hpp"
+#include "export/explained_slice.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace {
@@ -15,7 +16,7 @@ namespace hvtrace {
 class Output {
  public:
   // Throws UsageError for an unknown extension, and Error if it cannot be written.
-  Output(const std::string& path, OldOutput old);
+  Output(const std::string& path, OldOutput old, const std::vector<ExplainedSlice>& explained);
 
   Sink& sink() { return *sink_; }
   // These three are as in OutputFile. Close it once the sink is finished.
@@ -31,8 +32,9 @@ class Output {
 
 class Outputs final : private Sink {
  public:
-  // Throws as Output does. No file changes until there is something to put in it.
-  explicit Outputs(const std::vector<std::string>& paths, OldOutput old = OldOutput::kOverwrite);
+  // Throws as Output does. No file changes until there is something to put in it. Perfetto shows `explained`.
+  explicit Outputs(const std::vector<std::string>& paths, OldOutput old = OldOutput::kOverwrite,
+                   const std::vector<ExplainedSlice>& explained = {});
 
   // Fills them all. Its finish() also closes them.
   Sink& sink() { return *this; }

@@ -104,9 +104,15 @@ class LinePrinter {
     constexpr uint64_t kSecond = 1'000'000'000;
     if (time < 0ns) *at_++ = '-';
     const auto nanos = static_cast<uint64_t>(std::chrono::abs(time).count());
-    const uint64_t fraction = nanos % kSecond;
-    *this << nanos / kSecond << '.' << static_cast<char>('0' + fraction / kEightDigits);
-    store(eight_digits(fraction % kEightDigits), 8);
+    *this << nanos / kSecond;
+    fraction(Nanos{nanos % kSecond});
+  }
+
+  // A point and nine decimals, of a time under a second.
+  [[gnu::always_inline]] void fraction(Nanos time) {
+    const auto nanos = static_cast<uint64_t>(time.count());
+    *this << '.' << static_cast<char>('0' + nanos / kEightDigits);
+    store(eight_digits(nanos % kEightDigits), 8);
   }
 
   // Of any length: it makes its own room.

@@ -1,5 +1,6 @@
 #include "export/text_sink.hpp"
 
+#include <ctime>
 #include <optional>
 #include <string>
 #include <utility>
@@ -33,12 +34,41 @@ std::string csv_cell(std::string_view bytes) {
 
 std::string_view name_of(Route route) { return route == Route::kLate ? "late" : "deferred"; }
 
+bool is_among(std::string_view word, std::string_view words) {
+  const std::vector<std::string_view> all = split(words, " ");
+  return std::find(all.begin(), all.end(), word) != all.end();
+}
+
+// The kernel stores both of these as plain numbers, so only their names tell them.
+bool is_device(const Schema& schema, const Field& field) {
+  return field.type <= FieldType::kUint && is_among(field.name, "dev s_dev old_dev host_disk") &&
+         is_among(schema.category, "block ext4 f2fs filemap iomap jbd2 vm xfs");
+}
+
+bool is_address(const Schema& schema, const Field& field) {
+  if (field.type != FieldType::kUint) return false;
+  return is_among(field.name,
+                  "ip parent_ip rip guest_rip vcpu_pc addr address fault_address gpa gva hva call_site "
+                  "__probe_ip __probe_ret_ip __probe_func") ||
+         (schema.category == "raw_syscalls" && field.name.starts_with("args"));
+}
+
+// With three digits, rounded up so that it still holds.
+std::string format_bound(Nanos bound) {
+  Nanos step = 1ns;
+  while (bound / step >= 1000) step *= 10;
+  std::string text = format_duration((bound + step - 1ns) / step * step);
+  std::erase(text, ' ');
+  return " ±" + text;
+}
+
 }  // namespace
 
 // Makes the lines. What is the same for every record of a schema, a lane or a thread is prepared once.
 class TextSink::Lines {
  public:
-  Lines(const Catalog& catalog, TextFormat format) : catalog_(catalog), format_(format) {}
+  Lines(const Catalog& catalog, TextFormat format, TextTimes times)
+      : catalog_(catalog), format_(format), times_(times) {}
 
   void add_schema(const Schema& schema);
   void add_lane(const LaneInfo& lane);
@@ -52,7 +82,7 @@ class TextSink::Lines {
   }
 
  private:
-  enum class Form : uint8_t { kSigned, kUnsigned, kString, kSymbol, kDuration, kOther };
+  enum class Form : uint8_t { kSigned, kUnsigned, kString, kSymbol, kDuration, kDevice, kAddress, kOther };
 
   struct RecentValue {
     std::optional<Word> value;
@@ -95,6 +125,8 @@ class TextSink::Lines {
   const Snippet& thread_text(const Event& event, SourceId source);
   std::string describe_thread(const Event& event) const;
   const std::string& general_value(const Event& event, size_t index);
+  const std::string& for_people(Word value, Form form);
+  void print_time(LinePrinter& line, const Event& event);
   const Snippet& symbol_text(const Event& event, FieldText& field);
   void remember_symbol(const Event& event, size_t index, RecentValue& recent);
   void print_fields(LinePrinter& line, const Event& event, SchemaText& schema);
@@ -104,6 +136,10 @@ class TextSink::Lines {
   const Catalog& catalog_;
   DeviceIds devices_{catalog_};
   TextFormat format_;
+  TextTimes times_;
+  // The texts of the latest bound and the latest second, which most neighbours share.
+  std::pair<Nanos, Snippet> bound_;
+  std::pair<std::optional<std::time_t>, Snippet> second_;
   std::vector<SchemaText> schemas_;
   std::vector<LaneText> lanes_;
   std::vector<ThreadText> threads_{kRecentThreads};  // By the low bits of the id.
@@ -133,6 +169,8 @@ void TextSink::Lines::add_schema(const Schema& schema) {
     const Form form = field.type == FieldType::kString                                   ? Form::kString
                       : field.type == FieldType::kDuration                               ? Form::kDuration
                       : !has_tail(field.type) && !field.symbols.empty()                  ? Form::kSymbol
+                      : !json && is_device(schema, field)                                ? Form::kDevice
+                      : !json && is_address(schema, field)                               ? Form::kAddress
                       : field.type == FieldType::kInt                                    ? Form::kSigned
                       : field.type == FieldType::kUint || field.type == FieldType::kFlow ? Form::kUnsigned
                                                                                          : Form::kOther;
@@ -198,6 +236,33 @@ inline const Snippet& TextSink::Lines::thread_text(const Event& event, SourceId 
   return value_;
 }
 
+// Valid until the next call.
+[[gnu::noinline]] const std::string& TextSink::Lines::for_people(Word value, Form form) {
+  value_ = form == Form::kDevice ? format_disk(DiskId{static_cast<uint32_t>(value)}) : "0x";
+  if (form == Form::kAddress) append_number(value_, value, 16);
+  return value_;
+}
+
+[[gnu::always_inline]] inline void TextSink::Lines::print_time(LinePrinter& line, const Event& event) {
+  if (times_ == TextTimes::kOfTrace) {
+    line.seconds(event.time);
+  } else {
+    const Nanos time = event.time - catalog_.trace().start + catalog_.trace().wall_clock_at_start;
+    const auto whole = std::chrono::floor<std::chrono::seconds>(time);
+    if (const std::time_t second = whole.count(); second_.first != second) {
+      std::tm parts{};
+      std::array<char, Snippet::kShortBytes> date{};
+      std::strftime(date.data(), date.size(), "%FT%T", ::gmtime_r(&second, &parts));
+      second_ = {second, Snippet(date.data())};
+    }
+    (line << second_.second).fraction(time - whole);
+    line << 'Z';
+  }
+  if (event.error == 0ns) return;
+  if (bound_.first != event.error) bound_ = {event.error, Snippet(format_bound(event.error))};
+  line << bound_.second;
+}
+
 [[gnu::noinline]] void TextSink::Lines::remember_symbol(const Event& event, size_t index,
                                                         RecentValue& recent) {
   recent = {event.payload[index], Snippet(general_value(event, index))};
@@ -235,6 +300,8 @@ inline LinePrinter TextSink::Lines::printer_for(ByteBuffer& out, const Event& ev
       line << symbol_text(event, field);
     } else if (form == Form::kUnsigned) {
       line << slot;
+    } else if (form == Form::kDevice || form == Form::kAddress) {
+      line.any_text(for_people(slot, form));
     } else {
       line.any_text(general_value(event, field.index));
       if (form == Form::kDuration) line << "ns";
@@ -269,8 +336,7 @@ std::span<const Event> TextSink::Lines::print_as(std::span<const Event> events, 
     LinePrinter line = printer_for(out, event, schema);
 
     if constexpr (Format == TextFormat::kText) {
-      line.seconds(event.time);
-      if (event.error != 0ns) line << " ±" << event.error.count() << "ns";
+      print_time(line, event);
       print_fields(line << lane.head << thread << schema.head, event, schema);
       if (on_side) (line << " (").any_text(name_of(event.route)) << ')';
     } else if constexpr (Format == TextFormat::kJsonLines) {
@@ -297,8 +363,8 @@ std::span<const Event> TextSink::Lines::print_as(std::span<const Event> events, 
   return events;
 }
 
-TextSink::TextSink(OutputFile file, TextFormat format)
-    : file_(std::move(file)), lines_(std::make_unique<Lines>(catalog(), format)) {
+TextSink::TextSink(OutputFile file, TextFormat format, TextTimes times)
+    : file_(std::move(file)), lines_(std::make_unique<Lines>(catalog(), format, times)) {
   if (format == TextFormat::kCsv) {
     out_ << "ts,err,machine,source,kind,name,cpu,lane,pid,tid,dur,flow,route,args\n";
   }

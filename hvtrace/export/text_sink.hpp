@@ -10,12 +10,14 @@
 namespace hvtrace {
 
 enum class TextFormat : uint8_t { kText, kJsonLines, kCsv };
+// How kText shows times. The wall clock is in UTC, and the trace must have one.
+enum class TextTimes : uint8_t { kOfTrace, kOfWallClock };
 
 // Whatever bytes a source gave, the output is valid UTF-8 with no control characters but its own line ends.
 // Late and deferred records are printed as they come, and flagged.
 class TextSink final : public Consumer {
  public:
-  TextSink(OutputFile file, TextFormat format);
+  TextSink(OutputFile file, TextFormat format, TextTimes times = TextTimes::kOfTrace);
   ~TextSink() override;
 
   void flush() override;

@@ -46,6 +46,8 @@ class ThreadSink : public Consumer {
   virtual void name_thread(Place place, const std::string& name) = 0;
   virtual void add(const Item& item) = 0;
 
+  const std::string& path() const { return file_.path(); }
+
   std::string out;
 
  private:

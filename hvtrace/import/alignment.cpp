@@ -4,13 +4,11 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "import/guest_fit.hpp"
 #include "import/matching.hpp"
 
 namespace hvtrace::import {
 namespace {
-
-// No machine has been up for 31 years, so such a time counts from 1970.
-constexpr Nanos kEarliestWallClock{1'000'000'000'000'000'000};
 
 std::string name_of(const Stage& stage) { return "'" + stage.options().path + "'"; }
 
@@ -20,13 +18,21 @@ class Aligner {
     for (Stage& stage : stages) inputs_.push_back({&stage});
     for (Input& input : inputs_) input.guests = guests_of(input);
     for (Input& input : inputs_) find_host(input);
+    for (Input& input : inputs_) find_vm(input);
   }
 
   Alignment run() {
     const auto is_free = [](const Input& input) {
-      return !input.stage->options().placed() && input.host == nullptr && !input.stage->empty();
+      return !input.stage->options().placed() && input.host == nullptr && input.runs_on == nullptr &&
+             !input.stage->empty();
     };
-    const auto first = std::find_if(inputs_.begin(), inputs_.end(), is_free);
+    auto first = std::find_if(inputs_.begin(), inputs_.end(), is_free);
+    // A guest's clock is the trace's only if nothing else can be.
+    if (first == inputs_.end()) {
+      first = std::find_if(inputs_.begin(), inputs_.end(), [](const Input& input) {
+        return input.runs_on != nullptr && !input.stage->options().placed();
+      });
+    }
     if (first != inputs_.end()) {
       reference_ = &*first;
       first->aligned = Aligned{first->stage, own_map(*first), "own clock", 0, true};
@@ -37,7 +43,8 @@ class Aligner {
     }
     for (const bool guests : {false, true}) {
       for (Input& input : inputs_) {
-        if (!input.aligned && (input.host != nullptr) == guests) input.aligned = place(input);
+        if (!input.aligned && (input.host != nullptr || input.runs_on != nullptr) == guests)
+          input.aligned = place(input);
       }
     }
     if (!match_.empty() && !matched_) {
@@ -57,6 +64,8 @@ class Aligner {
     std::optional<Aligned> aligned{};
     std::optional<Mentions> mentions{};
     std::vector<FileClock::Guest> guests{};
+    Input* runs_on = nullptr;  // If only that one's KVM events show that it is its host.
+    HostedVm vm{};
   };
 
   std::vector<FileClock::Guest> guests_of(const Input& host) const {
@@ -94,6 +103,98 @@ class Aligner {
       }
       return;
     }
+  }
+
+  static bool is_one_kernel(const Stage& stage) {
+    const auto is_switch = [](const Schema& schema) { return schema.full_name() == "sched:sched_switch"; };
+    return !stage.is_read_in_place() && stage.machines.size() == 1 &&
+           std::ranges::any_of(stage.schemas, is_switch);
+  }
+
+  static std::string machine_of(const Stage& stage) {
+    return stage.options().machine.empty() ? stage.machines.front().name : stage.options().machine;
+  }
+
+  // Without --guest-of, it takes an input for a guest only if there is one host, one VM and one other kernel.
+  void find_vm(Input& guest) {
+    const std::optional<Tid> wanted = guest.stage->options().guest_of;
+    const auto is_host = [&](const Input& other) {
+      return &other != &guest && !other.stage->is_read_in_place() && has_guest_entries(*other.stage);
+    };
+    const auto host = std::find_if(inputs_.begin(), inputs_.end(), is_host);
+    const auto is_other_kernel = [&](const Input& other) {
+      return &other != &*host && is_one_kernel(*other.stage);
+    };
+    if (!wanted && (host == inputs_.end() || guest.host != nullptr || !host->stage->vcpus.empty() ||
+                    !is_other_kernel(guest) || has_guest_entries(*guest.stage) ||
+                    machine_of(*guest.stage) == machine_of(*host->stage)))
+      return;
+    std::vector<HostedVm> vms = host != inputs_.end() ? find_vms(*host->stage) : std::vector<HostedVm>();
+    std::string known;
+    for (const HostedVm& vm : vms) {
+      for (const auto& [thread, index] : vm.threads) {
+        if (index == 0)
+          known += (known.empty() ? "" : ", ") +
+                   std::to_string(vm.process != kNoPid ? raw(vm.process) : raw(thread));
+      }
+    }
+    if (wanted) choose_vm(vms, *wanted);
+    const bool is_clear = vms.size() == 1 && has_one_thread_each(vms.front()) &&
+                          (wanted || std::count_if(inputs_.begin(), inputs_.end(), is_other_kernel) == 1);
+    if (!is_clear && wanted) {
+      throw UsageError("--guest-of " + std::to_string(raw(*wanted)) +
+                       " names no VM of another input's kvm_entry events" +
+                       (known.empty() ? "" : "; give one of " + known));
+    }
+    if (!is_clear) {
+      if (!known.empty())
+        guest.stage->warn("if it is a guest of " + name_of(*host->stage) + ", give --guest-of with one of " +
+                          known);
+      return;
+    }
+    if (!wanted) guest.stage->warn("it is taken to be the guest of the only VM in " + name_of(*host->stage));
+    link(guest, *host, std::move(vms.front()));
+  }
+
+  static bool has_one_thread_each(const HostedVm& vm) {
+    return std::ranges::count_if(vm.threads, [](const auto& vcpu) { return vcpu.second == 0; }) == 1;
+  }
+
+  // Where processes are not known, the threads of several VMs cannot be told apart, and `id` is the only
+  // vCPU.
+  static void choose_vm(std::vector<HostedVm>& vms, Tid id) {
+    std::erase_if(vms,
+                  [&](const HostedVm& vm) { return raw(vm.process) != raw(id) && !vm.threads.contains(id); });
+    if (vms.size() == 1 && vms.front().threads.contains(id) && !has_one_thread_each(vms.front()))
+      vms.front().threads = {{id, 0}};
+  }
+
+  static void link(Input& guest, Input& host, HostedVm vm) {
+    Stage& stage = *host.stage;
+    if (stage.machines.size() == 1) stage.machines.front().name = machine_of(stage);
+    std::string name = machine_of(*guest.stage);
+    if (name == stage.machines.front().name)
+      name = guest.stage->options().stem() != name ? guest.stage->options().stem() : "guest";
+    guest.stage->machines.front().name = name;
+    const MachineId machine = stage.machine(name);
+    for (const auto& [thread, index] : vm.threads) stage.vcpus.push_back({machine, index, thread});
+    guest.runs_on = &host;
+    guest.vm = std::move(vm);
+  }
+
+  // A guest's wall clock may be off by a second, which would make nonsense of what its vCPUs did meanwhile.
+  Aligned place_by_run_time(const Input& guest, TimeMap by_wall_clock) const {
+    const Input& host = *guest.runs_on;
+    if (auto map = host.aligned ? fit_to_run_time(*guest.stage, by_wall_clock, *host.stage, host.aligned->map,
+                                                  guest.vm)
+                                : std::nullopt) {
+      const int64_t drift = drift_of(guest, *map);
+      return {guest.stage, std::move(*map), "vCPU run time", drift};
+    }
+    guest.stage->warn(
+        "its records fit no one place among its vCPUs' runs, so only its wall clock places it; before you "
+        "trust `why`, give --sync or --match");
+    return {guest.stage, std::move(by_wall_clock), "wall clock"};
   }
 
   // A guest's times are shifted into its host's ticks, and so go wherever those do.
@@ -231,6 +332,7 @@ class Aligner {
     TimeMap map = own_map(input);
     if (const auto own = wall_clock_of(input); own && result_.wall_clock) {
       map.shift(*own - *result_.wall_clock);
+      if (input.runs_on != nullptr) return place_by_run_time(input, std::move(map));
       return {input.stage, std::move(map), "wall clock"};
     }
     const bool alike = wall_clock_of(input).has_value() == result_.wall_clock.has_value();

@@ -23,8 +23,8 @@ struct Alignment {
 
 // The trace's clock is that of the first input with no --offset and no --sync. Every other one is placed by
 // those options, or else as trace-cmd's guest of another, or by `match` if that is not empty, or by wall
-// clocks. Throws UsageError, naming the option to give, where none of these holds. Names guests and gives
-// hosts their vCPUs.
+// clocks and the runs of its vCPUs. Throws UsageError, naming the option to give, where none of these holds.
+// Names guests and gives hosts their vCPUs.
 Alignment align(std::list<Stage>& stages, const std::string& match);
 
 }  // namespace hvtrace::import

@@ -41,6 +41,15 @@ void Draft::start(std::string_view full_name, EventKind kind) {
   start(parts ? full_name.substr(0, colon) : "", parts ? full_name.substr(colon + 1) : full_name, kind);
 }
 
+void Draft::rename(std::string_view category, std::string_view name) {
+  Draft renamed;
+  renamed.start(category, name, kind_);
+  if (kind_ == EventKind::kSpan) renamed.fields_.front().slot = fields_.front().slot;
+  renamed.add_all(*this);
+  renamed.was_cut_ |= was_cut_;
+  *this = std::move(renamed);
+}
+
 void Draft::add(std::string_view name, FieldType type, Value value) { add(name, type, value, 0); }
 
 void Draft::add(std::string_view name, FieldType type, Value value, size_t whole_size) {

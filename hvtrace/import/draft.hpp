@@ -17,6 +17,8 @@ class Draft {
   void start(std::string_view category, std::string_view name, EventKind kind);
   // By "category:name".
   void start(std::string_view full_name, EventKind kind);
+  // It keeps its kind and its fields.
+  void rename(std::string_view category, std::string_view name);
   // Of a span, in the input's ticks.
   void set_duration(int64_t ticks) { fields_.front().slot = static_cast<Word>(ticks); }
 
@@ -37,6 +39,8 @@ class Draft {
     return sizeof *this + 2 * key_.size() + text_.size() + fields_.size() * sizeof(Entry);
   }
   bool was_cut() const { return was_cut_; }
+  // Its importer has left out what does not fit.
+  void note_cut() { was_cut_ = true; }
   // Empty if there is no such field, or it has text where `text` is false, or the reverse.
   std::optional<Value> find(std::string_view name, bool text) const;
 

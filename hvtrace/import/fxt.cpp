@@ -21,6 +21,7 @@ class Cursor {
  public:
   explicit Cursor(std::string_view bytes) : bytes_(bytes) {}
 
+  bool empty() const { return bytes_.empty(); }
   Word word() { return load<Word>(text(sizeof(Word)), 0); }
   std::string_view text(size_t size) {
     const size_t padded = words_for(size) * sizeof(Word);
@@ -37,12 +38,15 @@ class FxtImporter {
   explicit FxtImporter(Stage& stage) : stage_(stage), machine_(stage.machine()), async_(stage) {}
 
   void add(Word header, Cursor body) {
+    const bool may_be_its_flow = bits(header, 0, 3) == fxt::kEvent && bits(header, 16, 19) >= fxt::kFlowBegin;
+    if (!may_be_its_flow) add_held();
     switch (bits(header, 0, 3)) {
       case fxt::kMetadata:
-        return add_metadata(header);
+        return add_metadata(header, body);
       case fxt::kInitialization:
         provider_->rate = {body.word(), 1};
         if (!provider_->rate.valid()) throw Error("its tick rate is impossible; record it again");
+        if (stage_.is_own_export && !body.empty()) stage_.clock.origin = -nanos_in(body);
         return;
       case fxt::kString:
         // One byte more than a record keeps, so that the cut is noticed.
@@ -71,6 +75,7 @@ class FxtImporter {
   }
 
   void finish() {
+    add_held();
     async_.finish();
     for (Stage::Source& source : stage_.sources) {
       if (const auto name = processes_.find(source.info.pid); name != processes_.end())
@@ -94,8 +99,10 @@ class FxtImporter {
     std::unordered_map<uint64_t, Thread> threads;
   };
 
-  void add_metadata(Word header) {
+  void add_metadata(Word header, Cursor& body) {
     const uint64_t type = bits(header, 16, 19);
+    if (type == fxt::kProviderInfo && body.text(bits(header, 52, 59)) == fxt::kOwnProvider)
+      stage_.is_own_export = true;
     if (type == fxt::kProviderInfo || type == fxt::kProviderSection) {
       const auto [entry, is_new] = providers_.try_emplace(bits(header, 20, 51));
       if (is_new) stage_.count_name(sizeof(Provider));
@@ -135,7 +142,7 @@ class FxtImporter {
   }
 
   Stamp stamp(Cursor& body) {
-    const auto unwrapped = stage_.unwrap(reading_ = body.word());
+    const auto unwrapped = unwrapper_.next(reading_ = body.word());
     if (!unwrapped) throw BadRecord{"the record's time is out of range"};
     return Stamp{in_file_ticks(raw(*unwrapped))};
   }
@@ -151,6 +158,8 @@ class FxtImporter {
     return latest_.emplace(Staged{time, lane_of(owner), {}, owner.tid});
   }
 
+  static Nanos nanos_in(Cursor& body) { return as_nanos(std::min(Ticks{body.word()}, as_ticks(kNever))); }
+
   // Returns the bound that our own export gives.
   Nanos add_arguments(uint64_t count, Cursor& body) {
     Nanos error{};
@@ -161,7 +170,7 @@ class FxtImporter {
       const std::string_view name = string(bits(header, 16, 31), rest);
       const uint64_t type = bits(header, 0, 3);
       if (type == fxt::kInt64 && (name == "error_ns" || name == "end_error_ns")) {
-        error = as_nanos(std::min(Ticks{rest.word()}, as_ticks(kNever)));
+        error = nanos_in(rest);
       } else {
         add_argument(name, type, header >> 32, rest);
       }
@@ -180,6 +189,8 @@ class FxtImporter {
       case fxt::kInt64:
         return draft_.add(name, FieldType::kInt, rest.word());
       case fxt::kUint64:
+        return draft_.add(name, stage_.is_own_export && name == "flow" ? FieldType::kFlow : FieldType::kUint,
+                          rest.word());
       case fxt::kObjectId:
         return draft_.add(name, FieldType::kUint, rest.word());
       case fxt::kDouble:
@@ -208,17 +219,41 @@ class FxtImporter {
     Staged record =
         start_record(bits(header, 24, 31), body, type >= fxt::kAsyncBegin && type <= fxt::kAsyncEnd);
     const std::string_view category = string(bits(header, 32, 47), body);
-    draft_.start(category, string(bits(header, 48, 63), body), kind);
+    const std::string_view name = string(bits(header, 48, 63), body);
+    draft_.start(category, name, kind);
     record.error = add_arguments(bits(header, 20, 23), body);
     if (type == fxt::kComplete) {
       const uint32_t width = stage_.options().bits;
       draft_.set_duration(in_file_ticks((body.word() - reading_) & (UINT64_MAX >> (64 - width))));
+    } else if (type == fxt::kCounter && !body.empty()) {
+      if (const Word id = body.word(); id != 0)
+        draft_.rename(category, series_name(name, std::to_string(id)));
+      if (stage_.is_own_export && !body.empty()) record.error = nanos_in(body);
     } else if (type >= fxt::kFlowBegin) {
-      draft_.add("flow", FieldType::kFlow, private_flow(stage_, "", body.text(sizeof(Word))));
+      return add_flow(record, body.text(sizeof(Word)));
     } else if (type == fxt::kAsyncBegin || type == fxt::kAsyncEnd) {
       return async_.add(record, draft_, body.text(sizeof(Word)));
     }
+    if (type != fxt::kBegin && type != fxt::kComplete) return stage_.add(record, draft_);
+    held_ = record;
+    std::swap(draft_, held_draft_);
+  }
+
+  // A flow event that repeats the slice before it only gives that slice its flow.
+  void add_flow(const Staged& record, std::string_view id) {
+    const bool repeats = held_ && held_->stamp == record.stamp && held_->lane == record.lane &&
+                         held_draft_.name() == draft_.name() && held_draft_.category() == draft_.category();
+    const Word flow = stage_.is_own_export ? load<Word>(id, 0) : private_flow(stage_, "", id);
+    if (repeats && !held_draft_.find("flow", false)) held_draft_.add("flow", FieldType::kFlow, flow);
+    add_held();
+    if (repeats) return;
+    draft_.add("flow", FieldType::kFlow, flow);
     stage_.add(record, draft_);
+  }
+
+  void add_held() {
+    if (held_) stage_.add(*held_, held_draft_);
+    held_.reset();
   }
 
   void add_object(Word header, Cursor& body) {
@@ -268,6 +303,10 @@ class FxtImporter {
   MachineId machine_;
   std::string stem_ = stage_.options().stem();
   AsyncSlices async_;
+  Unwrapper unwrapper_{stage_};
+  // The latest begin or span, which waits for a flow event of its own.
+  std::optional<Staged> held_;
+  Draft held_draft_;
   Draft draft_;
   std::map<uint64_t, Provider> providers_;
   Provider* provider_ = &providers_[0];

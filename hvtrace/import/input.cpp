@@ -15,6 +15,8 @@ namespace hvtrace::import {
 namespace {
 
 constexpr size_t kReadBytes = size_t{256} << 10;
+// A read that meets damaged gzip data gives nothing, so each is small.
+constexpr unsigned kGzipReadBytes = 512;
 
 }  // namespace
 
@@ -97,28 +99,36 @@ ByteStream::ByteStream(const std::string& path) {
   struct stat status {};
   if (!fd || ::fstat(fd.get(), &status) != 0) throw_errno("cannot be read", "check its name");
   size_ = S_ISREG(status.st_mode) ? static_cast<uint64_t>(status.st_size) : 0;
+  if (S_ISREG(status.st_mode)) modified_ = std::chrono::seconds{status.st_mtime};
   gzFile file = ::gzdopen(fd.get(), "rb");
   if (file == nullptr) throw std::bad_alloc();
   fd.release();
+  // What zlib has inflated ahead is lost at damaged data too, and a small file would lose it all.
+  if (size_ < kReadBytes) ::gzbuffer(file, kGzipReadBytes / 2);
   file_.reset(file, ::gzclose);
 }
 
 void ByteStream::fill(size_t bytes) {
   if (!file_ || ended_) return;
-  buffer_.erase(0, next_);
-  dropped_ += std::exchange(next_, 0);
-  const size_t had = buffer_.size();
-  const auto wanted = static_cast<unsigned>(std::max(bytes - had, kReadBytes));
-  buffer_.resize(had + wanted);
-  const int got = ::gzread(file_.get(), buffer_.data() + had, wanted);
-  int code = Z_OK;
-  ::gzerror(file_.get(), &code);
-  if (got < 0 && code == Z_ERRNO) throw_errno("cannot be read", "check its name");
-  if (got < 0 && code == Z_MEM_ERROR) throw std::bad_alloc();
-  if (got < 0) throw Error("its gzip data is damaged; copy it again");
-  buffer_.resize(had + static_cast<size_t>(got));
-  ended_ = static_cast<unsigned>(got) < wanted;
-  cut_short_ = code == Z_BUF_ERROR;
+  const size_t old = next_ - std::min(next_, kRewindBytes);
+  buffer_.erase(0, old);
+  dropped_ += old;
+  next_ -= old;
+  size_t filled = buffer_.size();
+  buffer_.resize(std::max(next_ + bytes, filled + kReadBytes));
+  while (filled < buffer_.size() && !ended_) {
+    const auto wanted = static_cast<unsigned>(
+        std::min<size_t>(buffer_.size() - filled, compressed() ? kGzipReadBytes : INT32_MAX));
+    const int got = ::gzread(file_.get(), buffer_.data() + filled, wanted);
+    int code = Z_OK;
+    ::gzerror(file_.get(), &code);
+    if (got < 0 && code == Z_ERRNO) throw_errno("cannot be read", "check its name");
+    if (got < 0 && code == Z_MEM_ERROR) throw std::bad_alloc();
+    filled += static_cast<size_t>(std::max(got, 0));
+    ended_ = got < 0 || static_cast<unsigned>(got) < wanted;
+    if (ended_ && code != Z_OK) damage_ = code == Z_BUF_ERROR ? "cut short" : "damaged";
+  }
+  buffer_.resize(filled);
 }
 
 std::string_view ByteStream::take(size_t bytes) {

@@ -16,6 +16,9 @@ namespace hvtrace::import {
 // A time as a file gives it: ticks of its clock, unwrapped. Within [-kNever, kNever].
 enum class Stamp : int64_t {};
 
+// No machine has been up for 31 years, so such a time counts from 1970.
+inline constexpr Nanos kEarliestWallClock{1'000'000'000'000'000'000};
+
 struct SyncPoint {
   Stamp stamp;
   Nanos time;
@@ -28,6 +31,11 @@ struct InputOptions {
   std::string pattern{};
   std::optional<Rate> rate{};
   uint32_t bits = 64;
+  std::optional<Nanos> wrap{};  // The period of its clock, in place of `bits`.
+  std::optional<Nanos> unit{};  // Of the numbers that are its times.
+  std::optional<Nanos> zone{};  // These two are for dates that have none.
+  std::optional<int> year{};
+  std::optional<Tid> guest_of{};  // Its hypervisor on the host: the process, or one of its vCPUs' threads.
   std::optional<Nanos> offset{};
   std::vector<SyncPoint> syncs{};
 
@@ -52,6 +60,7 @@ using Warn = std::function<void(const std::string&)>;
 class ByteStream {
  public:
   static constexpr size_t kMaxLineBytes = size_t{4} << 20;
+  static constexpr size_t kRewindBytes = size_t{64} << 10;
 
   // "-" is standard input. Throws Error, as does every read.
   explicit ByteStream(const std::string& path);
@@ -67,6 +76,8 @@ class ByteStream {
   }
   // No more than peek() has shown.
   void skip(size_t bytes) { next_ += bytes; }
+  // Goes back to that offset, or as near as it can, which is at least kRewindBytes.
+  void rewind_to(uint64_t offset) { next_ = std::max(offset, dropped_) - dropped_; }
   // Fewer only at the end.
   std::string_view take(size_t bytes);
   void skip_byte_order_mark();
@@ -79,8 +90,10 @@ class ByteStream {
   // From 0 to 1; negative if the size is not known.
   double done() const;
   bool compressed() const;
-  // Whether a gzip stream ended before its end.
-  bool cut_short() const { return cut_short_; }
+  // Why a gzip stream ended early, as in "cut short". Empty if it did not.
+  std::string_view damage() const { return damage_; }
+  // When the file was last written, since 1970; 0 for a pipe.
+  Nanos modified() const { return modified_; }
 
  private:
   void fill(size_t bytes);
@@ -92,7 +105,8 @@ class ByteStream {
   uint64_t dropped_ = 0;
   uint64_t lines_ = 0;
   bool ended_ = false;
-  bool cut_short_ = false;
+  std::string_view damage_;
+  Nanos modified_{};
 };
 
 // A little-endian number at `offset`, which the caller has checked.

@@ -196,12 +196,7 @@ class JsonObject::Collector : public rapidjson::BaseReaderHandler<rapidjson::UTF
       append_escaped(literal, text);
       return write(literal + '"', true);
     }
-    if (object_->size_ == kMaxMembers) return true;
-    if (object_->size_ == object_->members_.size()) object_->members_.emplace_back();
-    Member& member = object_->members_[object_->size_++];
-    member.key.assign(key_, 0, kMaxKeyBytes);
-    member.type = type;
-    member.text = text;
+    object_->add(key_, type, text);
     return true;
   }
 
@@ -247,6 +242,15 @@ std::string_view JsonReader::read_value(ByteStream& bytes, uint64_t& lines, Json
   bytes.skip(stream.taken_from_window());
   lines += stream.lines;
   return problem;
+}
+
+void JsonObject::add(std::string_view key, Type type, std::string_view text) {
+  if (size_ == kMaxMembers) return;
+  if (size_ == members_.size()) members_.emplace_back();
+  Member& member = members_[size_++];
+  member.key = key.substr(0, kMaxKeyBytes);
+  member.type = type;
+  member.text = text;
 }
 
 const JsonObject::Member* JsonObject::find(std::string_view key) const {

@@ -26,6 +26,8 @@ class JsonObject {
   const Member* find(std::string_view key) const;
   // Of a string or a number; else empty.
   std::string_view text(std::string_view key) const;
+  // Past 1,024 members it adds nothing.
+  void add(std::string_view key, Type type, std::string_view text);
 
  private:
   friend class JsonReader;

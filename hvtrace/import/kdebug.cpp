@@ -104,10 +104,10 @@ class KdebugImporter {
     const auto id = load<uint32_t>(bytes, 48);
     const auto cpu = load<uint32_t>(bytes, 52);
     if (load<uint64_t>(bytes, 0) == 0 && id == 0) return;
-    const auto reading = stage_.unwrap(load<uint64_t>(bytes, 0));
+    const auto reading = unwrapper_.next(load<uint64_t>(bytes, 0));
     if (!reading) return stage_.reject(where(bytes), "the record's time is out of range");
     const LaneId on_cpu = stage_.lane(source_, {LaneKind::kCpu, "", cpu});
-    const Stamp stamp = stage_.keep_in_order(cpu, on_cpu, *reading);
+    const Stamp stamp = clocks_.try_emplace(cpu, stage_).first->second.in_order(on_cpu, *reading);
     const uint32_t event = id & ~3U;
     if (event == kLostEvents) return stage_.lose(stamp, on_cpu, 0, "a kdebug buffer wrapped");
     if (event == kRetrogradeEvents) return stage_.mark(Marker::kRetrograde, stamp, on_cpu, {1, argument(1)});
@@ -140,7 +140,9 @@ class KdebugImporter {
   Stage& stage_;
   MachineId machine_;
   SourceId source_;
-  std::unordered_map<uint32_t, SchemaId> schemas_;  // By debug id.
+  Unwrapper unwrapper_{stage_};
+  std::unordered_map<uint32_t, WriterClock> clocks_;  // By CPU.
+  std::unordered_map<uint32_t, SchemaId> schemas_;    // By debug id.
 };
 
 }  // namespace

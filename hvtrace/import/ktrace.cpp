@@ -56,7 +56,7 @@ class KtraceImporter {
       if (const Rate rate{per_ms * 1000, 1}; per_ms <= UINT32_MAX && rate.valid()) stage_.clock.rate = rate;
       return true;
     }
-    const auto stamp = stage_.unwrap(load<uint64_t>(bytes, 8));
+    const auto stamp = unwrapper_.next(load<uint64_t>(bytes, 8));
     if (!stamp) return false;
     const auto owner = load<uint32_t>(bytes, 4);
     if (event >= kIrqEnter && event <= kSyscallExit) {
@@ -151,6 +151,7 @@ class KtraceImporter {
   Stage& stage_;
   MachineId machine_;
   SourceId source_;
+  Unwrapper unwrapper_{stage_};
   Draft draft_;
   std::string_view payload_;                                    // Of the record at hand.
   std::map<std::pair<uint32_t, uint32_t>, std::string> names_;  // By the event that named it, and id.

@@ -101,11 +101,7 @@ Mentions find_mentions(Stage& stage, std::string_view field) {
       note(*hash, stamp_of(record),
            Stamp{std::min(raw(stamp_of(record)) + static_cast<int64_t>(length), kNever.count())});
   };
-  SortedRecords& records = stage.sorted();
-  records.rewind();
-  for (auto piece = records.next(); !piece.empty(); piece = records.next()) {
-    for (const Event& record : piece) take(record);
-  }
+  stage.for_each(take);
   return mentions;
 }
 

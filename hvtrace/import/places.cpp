@@ -1,31 +1,25 @@
 #include "import/places.hpp"
 
 #include "base/text.hpp"
-#include "sources/kernel/symbols.hpp"
+#include "model/task_states.hpp"
+#include "record/facts.hpp"
 
 namespace hvtrace::import {
 namespace {
 
-std::vector<Schema> symbolic_fields() {
+Field softirq_field() {
   Field vector{"vec", FieldType::kUint};
   for (const std::string_view name :
        split("HI TIMER NET_TX NET_RX BLOCK IRQ_POLL TASKLET SCHED HRTIMER RCU", " ")) {
     vector.symbols.push_back({vector.symbols.size(), std::string(name)});
   }
-  Schema tasks{"sched", "sched_switch", EventKind::kInstant, {{"prev_state"}}};
-  add_known_symbols(tasks);
-  return {tasks, {"irq", "", EventKind::kInstant, {vector}}};
+  return vector;
 }
 
 std::optional<Word> value_of(const Field& field, std::string_view text) {
-  Word value = 0;
-  for (const std::string_view name : split(text, "|")) {
-    const auto named = [&](const Symbol& symbol) { return symbol.name == name; };
-    const auto symbol = std::find_if(field.symbols.begin(), field.symbols.end(), named);
-    if (symbol == field.symbols.end()) return std::nullopt;
-    value |= symbol->value;
-  }
-  return field.symbol_for(value) == text ? std::optional(value) : std::nullopt;
+  const auto named = [&](const Symbol& symbol) { return symbol.name == text; };
+  const auto symbol = std::find_if(field.symbols.begin(), field.symbols.end(), named);
+  return symbol != field.symbols.end() ? std::optional(symbol->value) : std::nullopt;
 }
 
 // FNV-1a, so that a merge gives the same ids on every machine.
@@ -46,20 +40,26 @@ LaneId lane_of(Stage& stage, const Place& place, bool marker, Stamp stamp) {
   if (role == SourceRole::kCollector && !marker) {
     role = place.cpu ? SourceRole::kKernel : place.queue ? SourceRole::kDevice : SourceRole::kProcess;
   }
-  if (threads_pid && place.pid != kNoPid) stage.name_thread(machine, {place.tid, place.pid, ""}, stamp);
+  if (threads_pid && place.pid != kNoPid) stage.learn_thread(machine, {place.tid, place.pid, ""}, stamp);
   if (place.cpu) return stage.lane(source, {LaneKind::kCpu, "", *place.cpu});
   if (place.queue) return stage.lane(source, {LaneKind::kQueue, std::string(*place.queue)});
   return marker ? stage.sources[raw(source)].markers : stage.lane(source, {}, raw(place.tid));
 }
 
+const Field* symbolic_field(const Draft& draft, std::string_view name) {
+  static const Field kSoftirq = softirq_field();
+  static const Field kContext = wake_context_field();
+  if (draft.category() == "irq") return name == kSoftirq.name ? &kSoftirq : nullptr;
+  if (draft.category() != "sched") return nullptr;
+  return name == task_state_field().name ? &task_state_field() : name == kContext.name ? &kContext : nullptr;
+}
+
 void add_text_or_symbol(Draft& draft, std::string_view name, std::string_view text) {
-  static const std::vector<Schema> kSymbolic = symbolic_fields();
-  for (const Schema& schema : kSymbolic) {
-    const Field& field = schema.fields.front();
-    if (schema.category != draft.category() || field.name != name) continue;
-    if (const auto value = value_of(field, text)) return draft.add_symbolic(field, *value);
-  }
-  draft.add_text(name, text);
+  const Field* field = symbolic_field(draft, name);
+  const auto value = field == nullptr               ? std::nullopt
+                     : field == &task_state_field() ? task_state_named(text)
+                                                    : value_of(*field, text);
+  value ? draft.add_symbolic(*field, *value) : draft.add_text(name, text);
 }
 
 void start_zircon_switch(Draft& draft, const SwitchedThread& previous, uint64_t state,

@@ -18,6 +18,9 @@ struct Place {
 // On a CPU the pid is its thread's, and elsewhere its source's.
 LaneId lane_of(Stage& stage, const Place& place, bool marker, Stamp stamp);
 
+// The kernel's field of that name, if its values have names: a task state, a softirq, a wake-up's context.
+const Field* symbolic_field(const Draft& draft, std::string_view name);
+
 // Adds a text argument. The kernel's symbols, such as a task state, become numbers again, which is how
 // Perfetto and the report need them.
 void add_text_or_symbol(Draft& draft, std::string_view name, std::string_view text);
@@ -34,6 +37,11 @@ void start_zircon_switch(Draft& draft, const SwitchedThread& previous, uint64_t 
 // Ids can be 64 bits in a file. Large ones are folded into a thread id.
 constexpr int32_t fold_id(uint64_t id) {
   return static_cast<int32_t>(id <= INT32_MAX ? id : (id ^ id >> 31 ^ id >> 62) % (1U << 30) + (1U << 30));
+}
+
+// Counters of one name and different ids are different series.
+inline std::string series_name(std::string_view name, std::string_view id) {
+  return std::string(name).append("[").append(id).append("]");
 }
 
 // A flow id that no other input's flows have, for formats whose ids mean nothing outside their file.

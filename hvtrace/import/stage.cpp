@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "import/time_map.hpp"
 #include "record/catalog.hpp"
 
 namespace hvtrace::import {
@@ -87,46 +88,53 @@ void Stage::name_thread(MachineId machine, const ThreadName& thread, Stamp since
   namings.push_back({since, {machine, std::move(kept)}});
 }
 
-// As with a live source, a reading may lie up to an eighth of a period before the one it follows.
-std::optional<Stamp> Stage::unwrap(uint64_t reading) {
-  Int128 value = reading;
-  if (options_.bits < 64) {
-    const uint64_t mask = (uint64_t{1} << options_.bits) - 1;
-    if (reading > mask) return std::nullopt;
-    if (last_reading_) {
-      const Int128 earliest = Int128{*last_reading_} - mask / 8;
-      value = earliest + ((value - earliest) & mask);
-    }
-  }
-  if (value > kNever.count() || value < -kNever.count()) return std::nullopt;
-  last_reading_ = static_cast<int64_t>(value);
-  return Stamp{*last_reading_};
+const ThreadName* Stage::thread(MachineId machine, Tid tid) const {
+  const auto found = threads_.find(thread_key(machine, tid));
+  return found != threads_.end() ? &found->second : nullptr;
 }
 
-Stamp Stage::keep_in_order(uint32_t writer, LaneId lane, Stamp stamp) {
-  Writer& state = writers_[writer];
-  const Stamp shifted{std::min(raw(stamp) + state.shift, kNever.count())};
-  if (shifted >= state.last) return state.last = shifted;
-  const std::optional<Rate> rate = options_.rate ? options_.rate : clock.rate;
-  const int64_t step = raw(state.last) - raw(shifted);
-  if (rate && step > rate->ticks_in(1s)) {
-    if (state.shift == 0) {
-      warn(
-          "its clock starts anew, so what follows is placed right after what came before; for a counter that "
-          "wraps, give --bits");
-    }
-    state.shift = std::min(state.shift + step, kNever.count());
-    mark(Marker::kClockBreak, state.last, lane, {"restarted", 0});
-    ++status_of(lane).clock_breaks;
-  } else {
-    mark(Marker::kRetrograde, state.last, lane, {1, raw(shifted)});
-    state.last = shifted;
-  }
-  return state.last;
+void Stage::learn_thread(MachineId machine, ThreadName thread, Stamp since) {
+  if (thread.withdrawn()) return;
+  const ThreadName* known = this->thread(machine, thread.tid);
+  if (known == nullptr) return name_thread(machine, thread);
+  const bool only_adds = (known->name.empty() || thread.name.empty() || known->name == thread.name) &&
+                         (known->pid == kNoPid || thread.pid == kNoPid || known->pid == thread.pid);
+  if (thread.pid == kNoPid) thread.pid = known->pid;
+  if (thread.name.empty()) thread.name = known->name;
+  if (thread.parent == kNoPid && thread.pid == known->pid) thread.parent = known->parent;
+  if (thread == *known) return;
+  if (!only_adds) renamed_.insert(thread_key(machine, thread.tid));
+  name_thread(machine, thread,
+              renamed_.contains(thread_key(machine, thread.tid)) ? since : Stamp{-kNever.count()});
+}
+
+void Stage::warn_once(const std::string& text) {
+  if (warned_.insert(text).second) warn(text);
+}
+
+void Stage::take_counter_as_period() {
+  if (options_.bits == 64) return;
+  if (!options_.rate)
+    throw UsageError("its times are no ticks, so --bits needs the --rate of the counter behind them");
+  options_.wrap = TimeMap({}, *options_.rate).time_of(Int128{1} << options_.bits);
+  options_.rate.reset();
+  options_.bits = 64;
+}
+
+void Stage::note_wrap(int64_t gap) {
+  ++wraps_;
+  longest_wrap_ = std::max(longest_wrap_, gap);
+}
+
+void Stage::report_wraps() const {
+  const std::string gap = rate() ? format_duration(TimeMap({}, *rate()).time_of(Stamp{longest_wrap_}))
+                                 : format_count(static_cast<uint64_t>(longest_wrap_)) + " ticks";
+  warn("its clock is taken to wrap " + (wraps_ == 1 ? "once" : format_count(wraps_) + " times") +
+       ", with up to " + gap + " between the records on either side; a restart would look the same");
 }
 
 void Stage::add(const Staged& record, std::span<const Word> payload) {
-  relay_ ? relay_(record, payload) : spool_.add(record, payload);
+  relay_ ? relay_(record, payload) : spool_->add(record, payload);
   first_ = std::min(first_, record.stamp);
   last_ = std::max(last_, record.stamp);
   if (raw(record.schema) <= raw(Marker::kDetach)) return;
@@ -200,6 +208,7 @@ void Stage::add(Staged record, const Draft& draft) {
 }
 
 void Stage::mark(Marker marker, Stamp stamp, LaneId lane, std::initializer_list<Value> values) {
+  if (marker == Marker::kClockBreak) ++status_of(lane).clock_breaks;
   add_values({stamp, lane, SchemaId{raw(marker)}}, values);
 }
 
@@ -209,22 +218,59 @@ void Stage::lose(Stamp stamp, LaneId lane, uint64_t count, std::string_view caus
   mark(Marker::kLost, stamp, lane, {count, cause});
 }
 
-void Stage::reject(const std::string& where, const std::string& why) {
+void Stage::reject(const std::string& where, const std::string& why, uint64_t count) {
   // They wait for the end: if nothing can be read at all, the first is the error.
-  if (++rejected_ <= kReportedRejections) rejections_.push_back(where + ": " + why);
+  if (rejections_.size() < kReportedRejections) {
+    rejections_.push_back(where + ": " + why);
+  } else {
+    unreported_ += count;
+  }
+  rejected_ += count;
 }
 
 void Stage::seal() {
-  spool_.seal();
+  spool_->seal();
   if (empty() && rejected_ > 0) throw Error("no record could be read; " + rejections_.front());
   if (empty()) warn("it has no records");
   for (const std::string& rejection : rejections_) warn(rejection + "; it is left out");
-  if (rejected_ > kReportedRejections)
-    warn(format_count(rejected_ - kReportedRejections) + " more were left out");
+  if (unreported_ > 0) warn(format_count(unreported_) + " more were left out");
   if (rejected_ > 0) sources.front().status.ledger.malformed += rejected_;
   if (cut_ > 0) warn(format_count(cut_) + " records were cut to 64 fields and 4,000 bytes a string");
+  if (wraps_ > 0) report_wraps();
+  sort_namings();
+}
+
+void Stage::sort_namings() {
   std::stable_sort(namings.begin(), namings.end(),
                    [](const Naming& a, const Naming& b) { return a.since < b.since; });
+}
+
+void Stage::visit_all(SortedRecords& records, const Visit& visit) {
+  records.rewind();
+  for (auto piece = records.next(); !piece.empty(); piece = records.next()) {
+    for (const Event& record : piece) visit(record);
+  }
+}
+
+void Stage::rewrite(const Visit& visit, const std::function<void()>& finish) {
+  const std::unique_ptr<Spool> old = std::exchange(spool_, std::make_unique<Spool>());
+  records_ = 0;
+  visit_all(*old, visit);
+  finish();
+  spool_->seal();
+  sort_namings();
+}
+
+void Stage::keep(const Event& record) {
+  add({stamp_of(record), record.lane, record.schema, record.tid, record.error, record.route},
+      std::span(record.payload, record.payload_words));
+}
+
+void Stage::start_over() {
+  Stage fresh(options_, warn_);
+  fresh.format = format;
+  fresh.on_progress = on_progress;
+  *this = std::move(fresh);
 }
 
 }  // namespace hvtrace::import

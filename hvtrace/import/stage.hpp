@@ -3,10 +3,12 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include "import/draft.hpp"
 #include "import/spool.hpp"
+#include "import/writer_clock.hpp"
 #include "record/definitions.hpp"
 #include "record/markers.hpp"
 
@@ -64,6 +66,13 @@ class Stage {
   const InputOptions& options() const { return options_; }
   // The input's name goes in front.
   void warn(const std::string& text) const { warn_("'" + options_.path + "': " + text); }
+  void warn_once(const std::string& text);
+
+  // Of its stamps, by --rate or by the file. Empty if neither says.
+  std::optional<Rate> rate() const { return options_.rate ? options_.rate : clock.rate; }
+  // For an input whose times were converted from a counter. --rate and --bits describe that counter, so
+  // together they only give the period of its wraps. Throws UsageError.
+  void take_counter_as_period();
 
   // These find or add. Past a limit they throw Error.
   MachineId machine(std::string_view name = "host");
@@ -74,6 +83,12 @@ class Stage {
   SourceId add_source(SourceInfo info);
   SchemaId add_schema(Schema schema);
   void name_thread(MachineId machine, const ThreadName& thread, Stamp since = Stamp{-kNever.count()});
+  // For an input that tells of a thread bit by bit: what `thread` leaves out stays as it was. Until a
+  // thread is renamed, all that is learnt of it holds from the start.
+  void learn_thread(MachineId machine, ThreadName thread, Stamp since);
+  // As it was named last, or null.
+  const ThreadName* thread(MachineId machine, Tid tid) const;
+  MachineId machine_of(LaneId lane) const { return sources[raw(lanes[raw(lane)].source)].info.machine; }
 
   // For an importer's own tables: a new entry with so many bytes of text, or a name to keep under a key.
   // Both throw Error past kMaxNamesBytes.
@@ -85,12 +100,8 @@ class Stage {
     entry->second = name;
   }
 
-  // Undoes the wrapping of --bits: call it in the file's order. Empty if the reading is out of range.
-  std::optional<Stamp> unwrap(uint64_t reading);
-  // For a `writer` whose times should not go back. A small step back gets one retrograde marker, and the sort
-  // puts the records where they belong. After one of over a second the clock has restarted: it goes on from
-  // its previous time, under a clock_break.
-  Stamp keep_in_order(uint32_t writer, LaneId lane, Stamp stamp);
+  // An Unwrapper has bridged so many ticks. seal() says how often that happened.
+  void note_wrap(int64_t gap);
 
   void add(const Staged& record, std::span<const Word> payload);
   // These find the record's schema by themselves, or take its values.
@@ -100,7 +111,7 @@ class Stage {
   // A count of 0 says that it is not known.
   void lose(Stamp stamp, LaneId lane, uint64_t count, std::string_view cause);
   // Counts a record as malformed. The first few are reported, with `where` they were: "line 12".
-  void reject(const std::string& where, const std::string& why);
+  void reject(const std::string& where, const std::string& why, uint64_t count = 1);
 
   // For an input that is already in order, in place of add(). It says what its blocks hold with expect(), and
   // names its threads as it is read, so it must forget their names when it starts again.
@@ -111,8 +122,17 @@ class Stage {
   // Ends the adding. Throws Error if nothing could be read.
   void seal();
 
-  // Needs seal().
-  SortedRecords& sorted() { return in_place_ ? *in_place_ : spool_; }
+  // These need seal().
+  SortedRecords& sorted() { return in_place_ ? *in_place_ : *spool_; }
+  using Visit = std::function<void(const Event&)>;
+  void for_each(const Visit& visit) { visit_all(sorted(), visit); }
+  // Replaces the records by those that `visit`, which gets each in order, and then `finish` keep or add.
+  void rewrite(const Visit& visit, const std::function<void()>& finish);
+  void keep(const Event& record);
+  bool is_read_in_place() const { return in_place_ != nullptr; }
+
+  // Forgets all that was read, but not the options.
+  void start_over();
 
   // For an input that is read in place these go by its index, which includes markers and the ends of spans.
   uint64_t records() const { return records_; }
@@ -130,33 +150,35 @@ class Stage {
   std::vector<Schema> schemas;
   std::vector<Naming> namings;        // In order of time, once sealed.
   std::vector<VcpuInfo> vcpus;        // Their threads are those of the first machine.
+  bool is_own_export = false;         // It already has all that hvtrace derives from records.
   std::function<void()> on_progress;  // Called every few thousand records.
 
  private:
   friend class StageRelay;
 
-  struct Writer {
-    Stamp last{-kNever.count()};
-    int64_t shift = 0;
-  };
-
+  static void visit_all(SortedRecords& records, const Visit& visit);
+  void report_wraps() const;
+  void sort_namings();
   void add_marker(Staged record, const Draft& draft);
   SourceStatus& status_of(LaneId lane) { return sources[raw(lanes[raw(lane)].source)].status; }
 
   InputOptions options_;
   Warn warn_;
-  Spool spool_;
+  std::set<std::string> warned_;
+  std::unique_ptr<Spool> spool_ = std::make_unique<Spool>();
   std::function<void(const Staged&, std::span<const Word>)> relay_;  // If set, it stands in for the spool.
   std::unique_ptr<SortedRecords> in_place_;
   std::map<std::tuple<MachineId, Pid, std::string>, SourceId> sources_by_name_;
   std::map<std::tuple<SourceId, int64_t, LaneKind, uint32_t, std::string>, LaneId> lanes_by_spec_;
   std::unordered_map<std::string, SchemaId> schemas_by_key_;
   std::unordered_map<uint64_t, ThreadName> threads_;
-  std::unordered_map<uint32_t, Writer> writers_;
-  std::optional<int64_t> last_reading_;
+  std::set<uint64_t> renamed_;  // Threads that have changed their name or their process.
+  uint64_t wraps_ = 0;
+  int64_t longest_wrap_ = 0;
   std::vector<Word> payload_;
   uint64_t records_ = 0;
   uint64_t rejected_ = 0;
+  uint64_t unreported_ = 0;  // A part of those.
   std::vector<std::string> rejections_;
   uint64_t cut_ = 0;
   size_t names_bytes_ = 0;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "record/catalog.hpp"
 #include "wire/codec.hpp"
 
 namespace hvtrace::import {
@@ -32,15 +33,21 @@ struct RelayedTables {
   std::vector<LaneInfo> lanes;
   std::vector<Stage::Naming> namings;
   std::vector<std::string> rejections;
+  std::vector<std::string> warnings;
   uint64_t rejected = 0;
+  uint64_t unreported = 0;
+  uint64_t wraps = 0;
+  int64_t longest_wrap = 0;
   uint64_t cut = 0;
   uint64_t trace_id = 0;
   bool shifted_to_host = false;
   bool has_rate = false;
+  bool is_own_export = false;
 
   static void members(auto& self, auto&& visit) {
-    visit(self.machines, self.sources, self.lanes, self.namings, self.rejections, self.rejected, self.cut,
-          self.trace_id, self.shifted_to_host, self.has_rate);
+    visit(self.machines, self.sources, self.lanes, self.namings, self.rejections, self.warnings,
+          self.rejected, self.unreported, self.wraps, self.longest_wrap, self.cut, self.trace_id,
+          self.shifted_to_host, self.has_rate, self.is_own_export);
   }
 };
 
@@ -73,6 +80,8 @@ class StageRelay {
       send(codec::encode(Relayed(RelayedRecords{{unsent.begin(), unsent.end()}, std::exchange(words, {})})));
     };
     stage_.on_progress = nullptr;
+    std::vector<std::string> warnings;
+    stage_.warn_ = [&](const std::string& text) { warnings.push_back(text); };
     stage_.relay_ = [&](const Staged& record, std::span<const Word> payload) {
       const RelayedHead head{record, payload.size()};
       words.resize(words.size() + kRelayedHeadWords);
@@ -82,10 +91,11 @@ class StageRelay {
     };
     importer(stage_);
     flush();
-    send(codec::encode(Relayed(
-        RelayedTables{std::move(stage_.machines), std::move(stage_.sources), std::move(stage_.lanes),
-                      std::move(stage_.namings), std::move(stage_.rejections_), stage_.rejected_, stage_.cut_,
-                      stage_.clock.trace_id, stage_.clock.shifted_to_host, stage_.clock.rate.has_value()})));
+    send(codec::encode(Relayed(RelayedTables{
+        std::move(stage_.machines), std::move(stage_.sources), std::move(stage_.lanes),
+        std::move(stage_.namings), std::move(stage_.rejections_), std::move(warnings), stage_.rejected_,
+        stage_.unreported_, stage_.wraps_, stage_.longest_wrap_, stage_.cut_, stage_.clock.trace_id,
+        stage_.clock.shifted_to_host, stage_.clock.rate.has_value(), stage_.is_own_export})));
   }
 
   // In the parent. Throws ProtocolError for what no importer would send.
@@ -128,9 +138,17 @@ class StageRelay {
     stage_.sources = std::move(tables.sources);
     stage_.lanes = std::move(tables.lanes);
     stage_.namings = std::move(tables.namings);
+    // The passes that follow the import look threads up.
+    for (const Stage::Naming& naming : stage_.namings)
+      stage_.threads_[thread_key(naming.info.machine, naming.info.thread.tid)] = naming.info.thread;
     stage_.rejections_ = std::move(tables.rejections);
     stage_.rejected_ = tables.rejected;
+    stage_.unreported_ = tables.unreported;
+    stage_.wraps_ = tables.wraps;
+    stage_.longest_wrap_ = tables.longest_wrap;
     stage_.cut_ = tables.cut;
+    stage_.is_own_export = tables.is_own_export;
+    for (const std::string& text : tables.warnings) stage_.warn_(text);
     stage_.clock.trace_id = tables.trace_id;
     stage_.clock.shifted_to_host = tables.shifted_to_host;
     if (!tables.has_rate) stage_.clock.rate.reset();

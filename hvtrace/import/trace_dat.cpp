@@ -1,5 +1,6 @@
 // trace-cmd's files, versions 6 and 7, through libtracecmd.
 #include <event-parse.h>
+#include <zlib.h>
 
 #include <unordered_set>
 
@@ -8,10 +9,12 @@
 #include "import/importers.hpp"
 #include "import/places.hpp"
 #include "import/stage_relay.hpp"
+#include "import/trace_dat_cut.hpp"
+#include "import/trace_dat_fields.hpp"
 #include "sources/kernel/tracepoint.hpp"
 #include "wire/codec.hpp"
 
-// trace-cmd.h does not compile as C++, and leaves out the last five, which the library exports.
+// trace-cmd.h does not compile as C++, and leaves out the last six, which the library exports.
 extern "C" {
 struct tracecmd_input;
 tracecmd_input* tracecmd_open(const char* file, int flags);
@@ -31,6 +34,18 @@ const char* tracecmd_get_uname(tracecmd_input* handle);
 const char* tracecmd_get_trace_clock(tracecmd_input* handle);
 unsigned long tracecmd_get_flags(tracecmd_input* handle);
 int tracecmd_enable_tsync(tracecmd_input* handle, bool enable);
+struct tracecmd_compression_proto {
+  int weight;
+  const char* name;
+  const char* version;
+  int (*compress)(void* context, const void* in, int in_bytes, void* out, int out_bytes);
+  int (*uncompress)(void* context, const void* in, int in_bytes, void* out, int out_bytes);
+  unsigned (*compress_size)(void* context, unsigned bytes);
+  bool (*is_supported)(const char* name, const char* version);
+  void* (*new_context)();
+  void (*free_context)(void* context);
+};
+int tracecmd_compress_proto_register(tracecmd_compression_proto* proto);
 }
 
 namespace hvtrace::import {
@@ -46,7 +61,7 @@ constexpr unsigned long kInNanoseconds = 1 << 2;
   const std::string_view version = until_nul(head.substr(std::min<size_t>(10, head.size())));
   const std::string_view compression =
       version == "7" && head.size() > 18 ? until_nul(head.substr(18)) : "none";
-  if (compression != "none" && compression != "zstd") {
+  if (compression != "none" && compression != "zstd" && compression != "zlib") {
     throw Error("it is compressed with " + std::string(compression) +
                 ", which this libtracecmd cannot read; where it "
                 "was made, run `trace-cmd convert --compression none -i FILE -o NEW` and check that no CPU "
@@ -67,7 +82,7 @@ class BufferImporter {
         machine_(stage.machine()),
         source_(stage.source(machine_, name, SourceRole::kKernel)) {}
 
-  void read() {
+  void read(const std::set<uint32_t>& cut_cpus) {
     for (int cpu = 0; cpu < tracecmd_cpus(buffer_); ++cpu) {
       const LaneId lane = stage_.lane(source_, {LaneKind::kCpu, "", static_cast<uint32_t>(cpu)});
       Stamp previous{-kNever.count()};
@@ -77,18 +92,22 @@ class BufferImporter {
                         "the event has no format, or does not fit it");
         }
       }
+      // A CPU whose pages are missing must not pass for an idle one.
+      if (cut_cpus.contains(static_cast<uint32_t>(cpu)) && !stage_.empty())
+        stage_.lose(std::max(previous, stage_.first()), lane, 0, "file cut short");
     }
   }
 
  private:
   struct Known {
     Tracepoint tracepoint;
+    FileFields fields;
     SchemaId schema;
     std::vector<std::pair<size_t, size_t>> names{};  // The fields that give a thread's id and its name.
   };
 
   Known* learn(std::string_view entry) {
-    const tep_event* event = tep_find_event(formats_, Tracepoint::type_of(entry));
+    tep_event* event = tep_find_event(formats_, Tracepoint::type_of(entry));
     if (event == nullptr) return nullptr;
     const Tracepoint tracepoint(*event);
     Schema schema = tracepoint.schema();
@@ -101,7 +120,8 @@ class BufferImporter {
       schema.fields[*reason].symbols =
           is_known ? tracepoint.exit_reasons(static_cast<KvmVendor>(vendor)) : std::vector<Symbol>();
     }
-    Known known{tracepoint, stage_.add_schema(schema)};
+    const FileFields fields(*event, schema);
+    Known known{tracepoint, fields, stage_.add_schema(schema)};
     for (const std::string prefix : {"prev_", "next_"}) {
       const auto id = schema.find(prefix + "pid");
       const auto name = schema.find(prefix + "comm");
@@ -123,8 +143,9 @@ class BufferImporter {
     previous = std::max(previous, stamp);
 
     const auto found = known_.find(Tracepoint::type_of(entry));
-    const Known* known = found != known_.end() ? &found->second : learn(entry);
+    Known* known = found != known_.end() ? &found->second : learn(entry);
     if (known == nullptr || !known->tracepoint.decode(entry, values_)) return false;
+    known->fields.complete(record, values_);
     const Tid tid = Tracepoint::tid_of(entry);
     if (seen_.insert(tid).second && tep_is_pid_registered(formats_, raw(tid))) {
       stage_.name_thread(machine_, {tid, kNoPid, tep_data_comm_from_pid(formats_, raw(tid))});
@@ -171,27 +192,46 @@ void describe(tracecmd_input* file, Stage& stage) {
   stage.clock.shifted_to_host = tracecmd_enable_tsync(file, true) == 0;
 }
 
+// Debian builds the library without zlib. Where it has its own, it turns this one down.
+void lend_zlib() {
+  tracecmd_compression_proto zlib{};
+  zlib.name = "zlib";
+  zlib.version = ::zlibVersion();
+  zlib.compress = [](void*, const void*, int, void*, int) { return -1; };
+  zlib.uncompress = [](void*, const void* in, int in_bytes, void* out, int out_bytes) {
+    auto size = static_cast<uLongf>(std::max(out_bytes, 0));
+    const int code = ::uncompress(static_cast<Bytef*>(out), &size, static_cast<const Bytef*>(in),
+                                  static_cast<uLong>(std::max(in_bytes, 0)));
+    return code == Z_OK ? static_cast<int>(size) : -1;
+  };
+  zlib.compress_size = [](void*, unsigned bytes) { return static_cast<unsigned>(::compressBound(bytes)); };
+  zlib.is_supported = [](const char* name, const char*) {
+    return name != nullptr && std::string_view(name) == "zlib";
+  };
+  tracecmd_compress_proto_register(&zlib);
+}
+
 Owned<tracecmd_input, tracecmd_close> open_trace_dat(const std::string& path) {
   tep_set_loglevel(TEP_LOG_NONE);
   tracecmd_set_loglevel(TEP_LOG_NONE);
+  lend_zlib();
   Owned<tracecmd_input, tracecmd_close> file{tracecmd_open(path.c_str(), kLoadNoPlugins)};
   if (!file) explain_refusal(path);
   return file;
 }
 
 // Runs in the child.
-void read_trace_dat(Stage& stage) {
+void read_trace_dat(Stage& stage, const std::string& path, const std::set<uint32_t>& cut_cpus) {
   // The child's end frees it. Closing it can crash where a damaged file was read well enough.
-  tracecmd_input* opened = open_trace_dat(stage.options().path).release();
+  tracecmd_input* opened = open_trace_dat(path).release();
   if (tep_is_file_bigendian(tracecmd_get_tep(opened))) {
-    throw Error(
-        "it is from a big-endian machine; print it with `trace-cmd report`, and merge that with --pattern");
+    throw Error("it is from a big-endian machine; print it with `trace-cmd report -t`, and merge that");
   }
   describe(opened, stage);
   std::optional<bool> in_ticks;
   const auto read = [&](tracecmd_input* buffer, const std::string& name) {
     const uint64_t before = stage.records();
-    BufferImporter(buffer, name, stage).read();
+    BufferImporter(buffer, name, stage).read(buffer == opened ? cut_cpus : std::set<uint32_t>());
     if (stage.records() == before) return;
     if (std::exchange(in_ticks, counts_ticks(buffer)) == !counts_ticks(buffer)) {
       throw Error(
@@ -239,11 +279,19 @@ std::vector<FileClock::Guest> guests_in(const std::string& path, const Confineme
 }  // namespace
 
 void import_trace_dat(Stage& stage) {
-  const std::string& path = stage.options().path;
+  const std::shared_ptr<const MendedTraceDat> mended = mend_cut_trace_dat(stage.options().path);
+  const std::string path = mended ? mended->path() : stage.options().path;
   const Confinement limits{"libtracecmd", bytes_in(path)};
   // Even compressed, a record's time takes more than an eighth of a bit.
-  read_confined(stage, limits, 64 * limits.input_bytes, read_trace_dat);
-  stage.clock.find_guests = [path, limits](const std::vector<uint64_t>& trace_ids) {
+  read_confined(stage, limits, 64 * limits.input_bytes, [&](Stage& its_own) {
+    read_trace_dat(its_own, path, mended ? mended->cut_cpus : std::set<uint32_t>());
+  });
+  if (mended) {
+    stage.reject(
+        "byte " + std::to_string(bytes_in(stage.options().path)),
+        "the file is cut short here, and lacks " + format_size(mended->missing_bytes) + " of events");
+  }
+  stage.clock.find_guests = [mended, path, limits](const std::vector<uint64_t>& trace_ids) {
     return guests_in(path, limits, trace_ids);
   };
 }

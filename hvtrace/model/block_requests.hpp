@@ -30,6 +30,7 @@ class BlockTracker {
   // After a loss: those in flight may have been completed unseen, and end here.
   void forget(Nanos time);
 
+  bool has_requests_in_flight() const { return !queued_.empty() || !issued_.empty(); }
   // In the order of their first records.
   const std::vector<BlockRequest>& requests() const { return requests_; }
 

@@ -2,6 +2,7 @@
 // Those that describe a state are repeated, so that a window or a snapshot has them too.
 #pragma once
 
+#include "base/units.hpp"
 #include "record/schema.hpp"
 
 namespace hvtrace {
@@ -38,5 +39,15 @@ inline std::vector<Schema> fact_schemas() {
 
 // The values of the field `context`, which wake-ups have at their end.
 enum class WakeContext : uint8_t { kThread, kSoftirq, kInterrupt, kNmi };
+
+// A wake-up inside an interrupt has the id of the thread that was interrupted, which did not cause it.
+inline Field wake_context_field() {
+  return {"context",
+          FieldType::kUint,
+          {{raw(WakeContext::kThread), "thread"},
+           {raw(WakeContext::kSoftirq), "softirq"},
+           {raw(WakeContext::kInterrupt), "interrupt"},
+           {raw(WakeContext::kNmi), "nmi"}}};
+}
 
 }  // namespace hvtrace

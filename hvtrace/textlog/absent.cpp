@@ -6,7 +6,7 @@ namespace hvtrace::textlog {
 
 struct LineParser::Pattern {};
 
-LineParser::LineParser(const std::string& /*pattern*/, Rate /*rate*/) {
+LineParser::LineParser(const std::string& /*pattern*/, TimeRules /*rules*/) {
   throw_built_without("text logs", "libre2-dev");
 }
 LineParser::LineParser(LineParser&&) noexcept = default;

@@ -41,8 +41,7 @@ std::string Culprits::disk_name(MachineId machine, DiskId disk) const {
   for (const DiskName& known : catalog_.machine(machine).system.disks) {
     if (known.disk == disk) return known.name;
   }
-  constexpr uint32_t kMinorBits = 20;
-  return fmt::format("disk {},{}", raw(disk) >> kMinorBits, raw(disk) & ((1U << kMinorBits) - 1));
+  return "disk " + format_disk(disk);
 }
 
 bool Culprits::is_relay(const ThreadRef& thread) const {

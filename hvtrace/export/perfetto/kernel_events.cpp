@@ -1,6 +1,8 @@
 #include "export/perfetto/kernel_events.hpp"
 
-#include <array>
+#include "export/perfetto/ftrace_messages.hpp"
+#include "model/task_states.hpp"
+#include "model/trace_markers.hpp"
 
 namespace hvtrace::perfetto {
 namespace {
@@ -8,43 +10,55 @@ namespace {
 constexpr size_t kFullBundleBytes = size_t{64} << 10;
 
 enum BundleField : Tag { kCpu = 1, kEvent = 2, kLostEvents = 3 };
-enum FtraceEventField : Tag { kTimestamp = 1, kThread = 2, kSwitch = 4, kGeneric = 327 };
+enum FtraceEventField : Tag { kTimestamp = 1, kThread = 2 };
 enum GenericField : Tag { kEventName = 1, kField = 2 };
 enum ValueField : Tag { kValueName = 1, kStringValue = 3, kIntValue = 4, kUintValue = 5 };
-
-// The fields are in the order of their numbers; "-" is one that kernels no longer have.
-struct Known {
-  std::string_view name;
-  Tag payload;
-  std::string_view fields;
+// The places of the fields among a NativeEvent's.
+enum SwitchPart : size_t {
+  kLeavingName,
+  kLeaving,
+  kLeavingPriority,
+  kLeftState,
+  kComingName,
+  kComing,
+  kComingPriority
 };
-constexpr std::array<Known, 11> kKnown{{
-    {"sched:sched_switch", kSwitch, "prev_comm prev_pid prev_prio prev_state next_comm next_pid next_prio"},
-    {"power:cpu_frequency", 11, "state cpu_id"},
-    {"power:cpu_idle", 13, "state cpu_id"},
-    {"sched:sched_waking", 20, "comm pid prio - target_cpu"},
-    {"irq:softirq_entry", 24, "vec"},
-    {"irq:softirq_exit", 25, "vec"},
-    {"irq:irq_handler_entry", 36, "irq name"},
-    {"irq:irq_handler_exit", 37, "irq ret"},
-    {"task:task_newtask", 235, "pid comm clone_flags oom_score_adj"},
-    {"task:task_rename", 236, "pid oldcomm newcomm oom_score_adj"},
-    {"sched:sched_process_free", 240, "comm pid prio"},
-}};
+enum WakingPart : size_t { kWokenName, kWoken, kWokenPriority, kWokenCpu };
 
-void add_place(Message& message, Nanos time, Tid thread) {
-  message.add_integer(kTimestamp, timestamp_of(time));
+void add_place(Message& message, uint64_t timestamp, Tid thread) {
+  message.add_integer(kTimestamp, timestamp);
   message.add_integer(kThread, static_cast<uint32_t>(thread));
 }
 
-[[gnu::flatten, gnu::noinline]] void add_generic(ByteBuffer& bundle, const Event& event,
-                                                 const Schema& schema) {
-  Cursor cursor(bundle);
+uint32_t flags_of(uint64_t context) {
+  return context == raw(WakeContext::kNmi)         ? kInNmi | kInInterrupt
+         : context == raw(WakeContext::kInterrupt) ? kInInterrupt
+         : context == raw(WakeContext::kSoftirq)   ? kInSoftirq
+                                                   : 0;
+}
+
+}  // namespace
+
+void KernelEvents::learn_schemas() {
+  const auto has = [&](std::string_view name) {
+    return std::any_of(catalog_.schemas().begin(), catalog_.schemas().end(),
+                       [&](const Schema& one) { return one.name == name; });
+  };
+  has_thread_ends_ = has("sched_process_free");
+  const bool has_raw_calls = has("sys_enter");
+  while (natives_.size() < catalog_.schemas().size())
+    natives_.emplace_back(catalog_.schemas()[natives_.size()], has_raw_calls);
+}
+
+[[gnu::flatten, gnu::noinline]] void KernelEvents::add_generic(Bundle& bundle, const Event& event) {
+  const Schema& schema = catalog_.schema(event.schema);
+  Cursor cursor(bundle.events);
   Message message(cursor, kEvent);
-  add_place(message, event.time, event.tid);
+  add_place(message, packets_.timestamp_of(event.time), event.tid);
   const Word* tail = event.payload + schema.fields.size();
-  Message generic(message, kGeneric);
+  Message generic(message, ftrace_tag::kGeneric);
   add_text(generic, kEventName, schema.name);
+  add_text(generic, kOwnField, schema.category);
   for (size_t i = 0; i < schema.fields.size(); ++i) {
     const Field& field = schema.fields[i];
     Message value(generic, kField);
@@ -63,24 +77,24 @@ void add_place(Message& message, Nanos time, Tid thread) {
   }
 }
 
-}  // namespace
-
-void KernelEvents::learn_schemas() {
-  while (natives_.size() < catalog_.schemas().size()) {
-    const Schema& shape = catalog_.schemas()[natives_.size()];
-    Native& native = natives_.emplace_back(Native{EventRole(shape), shape.fields.size()});
-    for (const Known& known : kKnown) {
-      if (known.name != shape.full_name()) continue;
-      native.payload = known.payload;
-      for (Tag tag = 1; const std::string_view name : split(known.fields, " ")) {
-        const auto index = shape.find(name);
-        if (index) {
-          const uint64_t tails_before = shape.tail_mask() & ((uint64_t{1} << *index) - 1);
-          native.fields.push_back({tag, shape.fields[*index].type, *index, tails_before});
-        }
-        if (!index && name != "-") native.payload = 0;
-        ++tag;
-      }
+// `state` stands in for a switch's own.
+[[gnu::flatten, gnu::noinline]] void KernelEvents::add_native(Bundle& bundle, const Event& event,
+                                                              const NativeEvent& native, uint64_t state) {
+  const Word* const slots = event.payload;
+  Cursor cursor(bundle.events);
+  Message message(cursor, kEvent);
+  add_place(message, packets_.timestamp_of(event.time), event.tid);
+  Message payload(message, native.payload);
+  const NativeField* const state_field =
+      native.payload == ftrace_tag::kSwitch ? &native.fields[kLeftState] : nullptr;
+  for (const NativeField& field : native.fields) {
+    if (!has_tail(field.type)) {
+      payload.add_integer(field.tag, &field == state_field ? state : slots[field.index]);
+    } else if (field.is_symbol) {
+      payload.add_integer(field.tag, stacks_.intern_symbol(catalog_.source_of(event.lane).machine,
+                                                           native.text_of(event, field)));
+    } else {
+      add_text(payload, field.tag, field.type, field.text_in(slots, native.field_count), slots[field.index]);
     }
   }
 }
@@ -96,10 +110,10 @@ void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
   Cursor cursor(bundle.events);
   for (const bool note : {false, true}) {
     Message message(cursor, kEvent);
-    add_place(message, std::max(bundle.last_time, event.time - 1ns), bundle.running);
-    Message payload(message, note ? kGeneric : kSwitch);
+    add_place(message, packets_.timestamp_of(std::max(bundle.last_time, event.time - 1ns)), bundle.running);
+    Message payload(message, note ? ftrace_tag::kGeneric : ftrace_tag::kSwitch);
     if (note) {
-      payload.add_bytes(kEventName, "hvtrace_inferred_switch");
+      payload.add_bytes(kEventName, kInferredSwitch);
       continue;
     }
     add_text(payload, kPrevComm, name_of(bundle.running));
@@ -107,70 +121,135 @@ void KernelEvents::bridge_missing_switch(Bundle& bundle, const Event& event) {
     payload.add_integer(kPrevState, 1);
     add_text(payload, kNextComm, name_of(event.tid));
     payload.add_integer(kNextPid, raw(event.tid));
+    payload.add_integer(kOwnField, true);
   }
 }
 
-[[gnu::flatten, gnu::noinline]] void KernelEvents::add_native(Bundle& bundle, const Event& event,
-                                                              const Native& native) {
-  const Word* const slots = event.payload;
+// Perfetto ends a thread only at this event, which is seldom recorded.
+void KernelEvents::end_thread(Bundle& bundle, const Event& event) {
+  constexpr Tag kFreedThread = 2;
   Cursor cursor(bundle.events);
   Message message(cursor, kEvent);
-  add_place(message, event.time, event.tid);
-  Message payload(message, native.payload);
-  for (const NativeField& field : native.fields) {
-    if (!has_tail(field.type)) {
-      payload.add_integer(field.tag, slots[field.index]);
-      continue;
-    }
-    const Word* text = slots + native.field_count;
-    for (uint64_t mask = field.tails_before; mask != 0; mask &= mask - 1) {
-      text += words_for(slots[std::countr_zero(mask)]);
-    }
-    add_text(payload, field.tag, field.type, text, slots[field.index]);
+  add_place(message, packets_.timestamp_of(event.time), bundle.running);
+  Message payload(message, ftrace_tag::kProcessFree);
+  payload.add_integer(kFreedThread, raw(event.tid));
+  payload.add_integer(kOwnField, true);
+}
+
+// Perfetto reads a state by its machine's release, and takes a machine with none for Linux 4.4.
+uint64_t KernelEvents::state_for_viewer(LaneId lane, uint64_t state) {
+  constexpr uint64_t kSameEverywhere = 0x3f;
+  if (state <= kSameEverywhere) return state;
+  const MachineId machine = catalog_.source_of(lane).machine;
+  const auto [known, is_new] =
+      states_.try_emplace(uint64_t{raw(machine)} << 32 | static_cast<uint16_t>(state));
+  const std::string& release = catalog_.machine(machine).system.release;
+  if (is_new) known->second = task_state_on(static_cast<uint16_t>(state), release.empty() ? "4.4" : release);
+  return known->second;
+}
+
+// The reader puts compact events before all others of their time, and infers their thread.
+inline bool KernelEvents::may_be_compact(const Bundle& bundle, const Event& event) const {
+  return event.tid == bundle.running &&
+         packets_.timestamp_of(event.time) > packets_.timestamp_of(bundle.last_time);
+}
+
+void KernelEvents::add_switch(Bundle& bundle, const Event& event, const NativeEvent& native) {
+  const auto number = [&](SwitchPart part) { return event.payload[native.fields[part].index]; };
+  const auto text = [&](SwitchPart part) { return native.text_of(event, native.fields[part]); };
+  const uint64_t state = state_for_viewer(event.lane, number(kLeftState));
+  if (bundle.running != kNoTid && bundle.running != event.tid) bridge_missing_switch(bundle, event);
+  if (may_be_compact(bundle, event) && number(kLeavingPriority) == bundle.running_priority &&
+      text(kLeavingName) == bundle.running_name) {
+    bundle.compact.add_switch(packets_.timestamp_of(event.time), state,
+                              {text(kComingName), number(kComing), number(kComingPriority)});
+  } else {
+    add_native(bundle, event, native, state);
   }
+  bundle.running = Tid{static_cast<int32_t>(number(kComing))};
+  bundle.running_name = text(kComingName);
+  bundle.running_priority = number(kComingPriority);
+  if ((number(kLeftState) & (kTaskDead | kTaskZombie)) != 0 && !has_thread_ends_) end_thread(bundle, event);
+}
+
+void KernelEvents::add_waking(Bundle& bundle, const Event& event, const NativeEvent& native) {
+  const auto number = [&](WakingPart part) { return event.payload[native.fields[part].index]; };
+  const std::optional<size_t> context = native.role.wakes ? native.role.wakes->context : std::nullopt;
+  if (!may_be_compact(bundle, event)) return add_native(bundle, event, native);
+  if (!bundle.compact.takes_waking(context.has_value())) flush(bundle);
+  bundle.compact.add_waking(
+      packets_.timestamp_of(event.time),
+      {native.text_of(event, native.fields[kWokenName]), number(kWoken), number(kWokenPriority)},
+      number(kWokenCpu), context ? std::optional(flags_of(event.payload[*context])) : std::nullopt);
+}
+
+// Perfetto takes any other text in its own message for an error.
+void KernelEvents::add_print(Bundle& bundle, const Event& event, const NativeEvent& native) {
+  if (!TraceMarker::parse(native.text_of(event, native.fields.front()))) return add_generic(bundle, event);
+  add_native(bundle, event, native);
+  last_markers_[catalog_.source_of(event.lane).machine] = event.time;
+}
+
+bool KernelEvents::has_drawn(const Event& event) const {
+  if (last_markers_.empty() || catalog_.schema(event.schema).category != kTraceMarkerCategory) return false;
+  const auto last = last_markers_.find(catalog_.source_of(event.lane).machine);
+  return last != last_markers_.end() && last->second == event.time;
 }
 
 bool KernelEvents::add_if_instant(const Event& event) {
   if (raw(event.schema) >= natives_.size()) learn_schemas();
-  const Native& native = natives_[raw(event.schema)];
-  if (native.role.kind != EventKind::kInstant) return false;
+  const NativeEvent& native = natives_[raw(event.schema)];
+  if (native.role.kind != EventKind::kInstant || native.role.marker) return false;
   if (raw(event.lane) >= bundles_.size()) bundles_.resize(raw(event.lane) + 1);
-  Bundle& bundle = bundles_[raw(event.lane)];
-  if (native.payload != 0 && native.role.switches) {
-    if (bundle.running != kNoTid && bundle.running != event.tid) bridge_missing_switch(bundle, event);
-    bundle.running = native.role.switches->next_thread(event);
-  }
-  bundle.last_time = event.time;
-  if (native.payload != 0) {
-    add_native(bundle, event, native);
+  std::unique_ptr<Bundle>& slot = bundles_[raw(event.lane)];
+  if (!slot) (slot = std::make_unique<Bundle>())->lane = event.lane;
+  Bundle& bundle = *slot;
+  // A record from the side path says nothing of what runs now.
+  const bool in_order = event.time >= bundle.last_time;
+  if (native.payload == 0) {
+    add_generic(bundle, event);
+  } else if (native.payload == ftrace_tag::kSwitch) {
+    in_order ? add_switch(bundle, event, native)
+             : add_native(bundle, event, native,
+                          state_for_viewer(event.lane, event.payload[native.fields[kLeftState].index]));
+  } else if (native.payload == ftrace_tag::kWaking) {
+    add_waking(bundle, event, native);
+  } else if (native.payload == ftrace_tag::kPrint) {
+    add_print(bundle, event, native);
   } else {
-    add_generic(bundle.events, event, catalog_.schema(event.schema));
+    add_native(bundle, event, native);
   }
-  if (bundle.events.size() >= kFullBundleBytes) flush(event.lane, bundle);
+  bundle.last_time = std::max(bundle.last_time, event.time);
+  bundle.error = std::max(bundle.error, event.error);
+  if (bundle.events.size() + bundle.compact.size() >= kFullBundleBytes) flush(bundle);
   return true;
 }
 
 void KernelEvents::note_gap(LaneId lane) {
-  if (raw(lane) >= bundles_.size()) return;
-  Bundle& bundle = bundles_[raw(lane)];
-  flush(lane, bundle);
+  if (raw(lane) >= bundles_.size() || !bundles_[raw(lane)]) return;
+  Bundle& bundle = *bundles_[raw(lane)];
+  flush(bundle);
   bundle.after_gap = true;
   bundle.running = kNoTid;
 }
 
-void KernelEvents::flush(LaneId lane, Bundle& bundle) {
-  if (bundle.events.empty()) return;
-  packets_.add(catalog_.source_of(lane).machine, [&](Message& body) {
+void KernelEvents::flush(Bundle& bundle) {
+  if (bundle.events.empty() && bundle.compact.size() == 0) return;
+  packets_.add(catalog_.source_of(bundle.lane).machine, [&](Message& body) {
     Message message(body, packet::kFtraceEvents);
     message.add_fields(bundle.events.view());
-    message.add_integer(kCpu, catalog_.lane(lane).spec.cpu);
+    bundle.compact.move_to(message);
+    message.add_integer(kCpu, catalog_.lane(bundle.lane).spec.cpu);
     if (std::exchange(bundle.after_gap, false)) message.add_integer(kLostEvents, true);
+    if (bundle.error != 0ns) message.add_integer(kOwnField, std::exchange(bundle.error, 0ns).count());
   });
   bundle.events.clear();
 }
 
 void KernelEvents::flush() {
-  for (uint32_t lane = 0; Bundle & bundle : bundles_) flush(LaneId{lane++}, bundle);
+  for (const std::unique_ptr<Bundle>& bundle : bundles_) {
+    if (bundle) flush(*bundle);
+  }
 }
 
 }  // namespace hvtrace::perfetto

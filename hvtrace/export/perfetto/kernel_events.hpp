@@ -1,17 +1,19 @@
-// Kernel records as ftrace bundles, from which Perfetto draws its scheduler and interrupt tracks.
+// Kernel records as ftrace bundles, from which Perfetto draws its scheduler, its interrupts, system calls,
+// work items, reclaim and trace markers.
 #pragma once
 
 #include <vector>
 
-#include "export/perfetto/packets.hpp"
-#include "model/event_roles.hpp"
-#include "record/catalog.hpp"
+#include "export/perfetto/call_stacks.hpp"
+#include "export/perfetto/compact_sched.hpp"
+#include "export/perfetto/native_events.hpp"
 
 namespace hvtrace::perfetto {
 
 class KernelEvents {
  public:
-  KernelEvents(const Catalog& catalog, Packets& packets) : catalog_(catalog), packets_(packets) {}
+  KernelEvents(const Catalog& catalog, Packets& packets, CallStacks& stacks)
+      : catalog_(catalog), packets_(packets), stacks_(stacks) {}
 
   // False if the event belongs on a track, and not here.
   bool try_add(const Event& event) {
@@ -19,6 +21,9 @@ class KernelEvents {
     const LaneSpec& lane = catalog_.lane(event.lane).spec;
     return lane.kind == LaneKind::kCpu && lane.cpu < kMaxCpus && add_if_instant(event);
   }
+  // Whether the record was made of a trace marker that has just been added, and that Perfetto draws by
+  // itself.
+  bool has_drawn(const Event& event) const;
   // Records were lost on this lane, after those added so far.
   void note_gap(LaneId lane);
   void flush();
@@ -26,38 +31,40 @@ class KernelEvents {
  private:
   static constexpr uint32_t kMaxCpus = 1024;
 
-  struct NativeField {
-    Tag tag;
-    FieldType type;
-    size_t index;           // In the schema.
-    uint64_t tails_before;  // A bit for each field whose text lies before this one's.
-  };
-
-  // How a schema's records go into Perfetto's own message for the tracepoint.
-  struct Native {
-    EventRole role;
-    size_t field_count;
-    Tag payload = 0;  // 0 if Perfetto has none.
-    std::vector<NativeField> fields{};
-  };
-
   struct Bundle {
+    LaneId lane{};
     ByteBuffer events;
+    CompactSched compact;
+    Nanos error{};  // The largest of its events' bounds.
     bool after_gap = false;
-    Tid running = kNoTid;  // As of the last switch.
-    Nanos last_time{};
+    Nanos last_time = -kNever;
+    // As of the last switch.
+    Tid running = kNoTid;
+    std::string running_name;
+    uint64_t running_priority = 0;
   };
 
   bool add_if_instant(const Event& event);
-  static void add_native(Bundle& bundle, const Event& event, const Native& native);
   void learn_schemas();
+  void add_native(Bundle& bundle, const Event& event, const NativeEvent& native, uint64_t state = 0);
+  void add_generic(Bundle& bundle, const Event& event);
+  void add_switch(Bundle& bundle, const Event& event, const NativeEvent& native);
+  void add_waking(Bundle& bundle, const Event& event, const NativeEvent& native);
+  void add_print(Bundle& bundle, const Event& event, const NativeEvent& native);
+  bool may_be_compact(const Bundle& bundle, const Event& event) const;
   void bridge_missing_switch(Bundle& bundle, const Event& event);
-  void flush(LaneId lane, Bundle& bundle);
+  void end_thread(Bundle& bundle, const Event& event);
+  uint64_t state_for_viewer(LaneId lane, uint64_t state);
+  void flush(Bundle& bundle);
 
   const Catalog& catalog_;
   Packets& packets_;
-  std::vector<Native> natives_;  // By schema.
-  std::vector<Bundle> bundles_;  // By lane.
+  CallStacks& stacks_;
+  std::vector<NativeEvent> natives_;              // By schema.
+  std::vector<std::unique_ptr<Bundle>> bundles_;  // By lane; null for one that is no CPU.
+  bool has_thread_ends_ = false;                  // The trace has the kernel's own.
+  std::map<MachineId, Nanos> last_markers_;
+  std::unordered_map<uint64_t, uint64_t> states_;  // For the viewer, by machine and state.
 };
 
 }  // namespace hvtrace::perfetto

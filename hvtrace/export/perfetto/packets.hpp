@@ -1,6 +1,7 @@
 // Perfetto's packet stream. The field numbers are those of its public schema.
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "base/text.hpp"
@@ -21,12 +22,10 @@ enum : Tag {
   kSequenceFlags = 13,
   kSystemInfo = 45,
   kTrackDescriptor = 60,
+  kPerfSample = 66,
   kMachineId = 98,
 };
 }  // namespace packet
-
-// Perfetto refuses negative times.
-inline uint64_t timestamp_of(Nanos time) { return static_cast<uint64_t>(std::max(time, 0ns).count()); }
 
 inline void add_text(Message& message, Tag tag, std::string_view bytes) {
   const bool ascii = std::all_of(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0x80) == 0; });
@@ -44,6 +43,13 @@ inline void add_text(Message& message, Tag tag, FieldType type, const Word* text
   message.add_bytes(tag, readable_text({reinterpret_cast<const char*>(text), bytes}, type));
 }
 
+// An entry of a table of names.
+inline void add_interned(Message& tables, Tag table, uint64_t id, std::string_view text) {
+  Message entry(tables, table);
+  entry.add_integer(1, id);
+  add_text(entry, 2, text);
+}
+
 class Packets {
  public:
   // Each machine has one sequence. `fill` adds the payload.
@@ -56,10 +62,30 @@ class Packets {
     fill(body);
   }
 
+  // A packet of interned data. `fill` adds its entries.
+  template <class Fill>
+  void intern(MachineId machine, Fill fill) {
+    enum SequenceFlag : uint32_t { kStateCleared = 1, kNeedsState = 2 };
+    add(machine, [&](Message& body) {
+      body.add_integer(packet::kSequenceFlags,
+                       with_state_.insert(machine).second ? kStateCleared : kNeedsState);
+      Message tables(body, packet::kInternedData);
+      fill(tables);
+    });
+  }
+
+  // Perfetto refuses negative times.
+  uint64_t timestamp_of(Nanos time) const {
+    return static_cast<uint64_t>(std::max(time + shift, 0ns).count());
+  }
+
   ByteBuffer& bytes() { return bytes_; }
+
+  Nanos shift{};  // It is added to all times.
 
  private:
   ByteBuffer bytes_;
+  std::set<MachineId> with_state_;
 };
 
 }  // namespace hvtrace::perfetto

@@ -17,6 +17,7 @@ enum EventField : Tag {
   kCounterValue = 30,
   kDoubleCounterValue = 44,
   kFlowId = 47,
+  kCallStackId = 56,
 };
 enum AnnotationField : Tag {
   kKeyIid = 1,
@@ -26,20 +27,14 @@ enum AnnotationField : Tag {
   kDouble = 5,
   kString = 6,
   kPointer = 7,
-  kKey = 10
+  kKey = 10,
+  kStringId = 17,
 };
 enum LegacyField : Tag { kPidOverride = 18, kTidOverride = 19 };
 enum InternedField : Tag { kCategories = 1, kNames = 2, kKeys = 3 };
-enum SequenceFlag : uint32_t { kStateCleared = 1, kNeedsState = 2 };
 
 uint64_t iid_of(SchemaId schema) { return uint64_t{raw(schema)} + 1; }
 uint64_t iid_of(SchemaId schema, size_t field) { return raw(schema) * kMaxFields + field + 1; }
-
-void add_interned(Message& table, Tag tag, uint64_t iid, std::string_view text) {
-  Message entry(table, tag);
-  entry.add_integer(1, iid);
-  add_text(entry, 2, text);
-}
 
 // `tail` is the next text of the payload.
 void add_value(Message& annotation, const Event& event, const Field& field, size_t index, const Word*& tail) {
@@ -60,12 +55,28 @@ void add_value(Message& annotation, const Event& event, const Field& field, size
   }
 }
 
+void add_argument(Message& message, std::string_view key, std::string_view text) {
+  Message annotation(message, kAnnotation);
+  annotation.add_bytes(kKey, key);
+  add_text(annotation, kString, text);
+}
+
+void add_argument(Message& message, std::string_view key, int64_t number) {
+  Message annotation(message, kAnnotation);
+  annotation.add_bytes(kKey, key);
+  annotation.add_integer(kInt, number);
+}
+
+void add_bound(Message& message, const Event& event, std::string_view key) {
+  if (event.error != 0ns) add_argument(message, key, event.error.count());
+}
+
 }  // namespace
 
 template <class Fill>
 [[gnu::flatten, gnu::noinline]] void TrackEvents::emit(Track track, Type type, Nanos time, Fill fill) {
   packets_.add(track.machine, [&](Message& body) {
-    body.add_integer(packet::kTimestamp, timestamp_of(time));
+    body.add_integer(packet::kTimestamp, packets_.timestamp_of(time));
     Message message(body, packet::kTrackEvent);
     message.add_integer(kType, raw(type));
     if (track.tid == kNoTid) {
@@ -93,9 +104,7 @@ void TrackEvents::intern_anew(MachineId machine, SchemaId schema) {
   interned_.resize(catalog_.machines().size());
   std::vector<bool>& interned = interned_[raw(machine)];
   const Schema& shape = catalog_.schema(schema);
-  packets_.add(machine, [&](Message& body) {
-    body.add_integer(packet::kSequenceFlags, interned.empty() ? kStateCleared : kNeedsState);
-    Message tables(body, packet::kInternedData);
+  packets_.intern(machine, [&](Message& tables) {
     add_interned(tables, kCategories, iid_of(schema), shape.category);
     add_interned(tables, kNames, iid_of(schema), shape.name);
     for (size_t i = 0; i < shape.fields.size(); ++i)
@@ -118,16 +127,13 @@ void TrackEvents::annotate(Message& message, const Event& event) const {
     }
     ++i;
   }
-  if (event.error != 0ns) {
-    Message annotation(message, kAnnotation);
-    annotation.add_bytes(kKey, schema.kind == EventKind::kEnd ? "end_error_ns" : "error_ns");
-    annotation.add_integer(kInt, event.error.count());
-  }
-  if (is_marker(schema)) {
-    Message annotation(message, kAnnotation);
-    annotation.add_bytes(kKey, "source");
-    add_text(annotation, kString, catalog_.source_of(event.lane).name);
-  }
+  add_bound(message, event, schema.kind == EventKind::kEnd ? "end_error_ns" : "error_ns");
+  if (!is_marker(schema)) return;
+  const SourceInfo& source = catalog_.source_of(event.lane);
+  const LaneSpec& lane = catalog_.lane(event.lane).spec;
+  add_argument(message, "source", source.name);
+  if (source.pid > Pid{0}) add_argument(message, "pid", raw(source.pid));
+  if (lane.kind == LaneKind::kCpu) add_argument(message, "cpu", lane.cpu);
 }
 
 // A mirror has a category and a name of its own, so that counting by either finds each record once.
@@ -194,17 +200,36 @@ void TrackEvents::add_counters(const Event& event) {
       } else {
         message.add_integer(kCounterValue, event.integer(i));
       }
+      add_bound(message, event, "error_ns");
     });
   }
 }
 
-void TrackEvents::add_derived(Track track, const char* category, const std::string& name, Nanos start,
-                              Nanos end) {
+void TrackEvents::begin_derived(Track track, const char* category, std::string_view name, Nanos start,
+                                Arguments arguments) {
   emit(track, Type::kBegin, start, [&](Message& message) {
     message.add_bytes(kCategory, category);
     add_text(message, kName, name);
+    for (const auto& [key, text] : arguments) add_argument(message, key, text);
   });
+}
+
+void TrackEvents::add_derived(Track track, const char* category, std::string_view name, Nanos start,
+                              Nanos end, Arguments arguments) {
+  begin_derived(track, category, name, start, arguments);
   add_bare_end(track, end);
+}
+
+// Viewers that know no call stacks on events show the argument.
+void TrackEvents::add_stack(Track track, const Event& event, uint64_t stack) {
+  emit(track, Type::kInstant, event.time, [&](Message& message) {
+    message.add_bytes(kCategory, "hvtrace.stack");
+    add_text(message, kName, catalog_.schema(event.schema).name);
+    message.add_integer(kCallStackId, stack);
+    Message annotation(message, kAnnotation);
+    annotation.add_bytes(kKey, "stack");
+    annotation.add_integer(kStringId, stack);
+  });
 }
 
 void TrackEvents::add(const Event& event, const EventRole& role) {

@@ -13,8 +13,17 @@ class TrackEvents {
       : catalog_(catalog), packets_(packets), tracks_(tracks) {}
 
   void add(const Event& event, const EventRole& role);
-  // A slice that is no record of the trace.
-  void add_derived(Track track, const char* category, const std::string& name, Nanos start, Nanos end);
+
+  // Slices that are no records of the trace. Their categories start with kDerivedCategories.
+  using Arguments = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+  void add_derived(Track track, const char* category, std::string_view name, Nanos start, Nanos end,
+                   Arguments arguments = {});
+  // For one that has others inside it.
+  void begin_derived(Track track, const char* category, std::string_view name, Nanos start,
+                     Arguments arguments);
+  void add_bare_end(Track track, Nanos time);
+  // An instant with a kernel event's interned stack.
+  void add_stack(Track track, const Event& event, uint64_t stack);
 
  private:
   enum class Type : uint8_t { kBegin = 1, kEnd = 2, kInstant = 3, kCounter = 4 };
@@ -28,7 +37,6 @@ class TrackEvents {
   void intern_anew(MachineId machine, SchemaId schema);
   void add_named(Track track, Type type, const Event& event, bool mirror);
   void add_on(Track track, const Event& event, bool mirror);
-  void add_bare_end(Track track, Nanos time);
   void add_begin(Track track, const Event& event, bool mirrored);
   void add_end(const Event& event);
   void add_counters(const Event& event);

@@ -11,6 +11,7 @@ enum DescriptorField : Tag {
   kCounter = 8,
 };
 enum OwnerField : Tag { kPid = 1, kProcessName = 6 };
+constexpr Tag kCounterCategory = 2;
 
 // Further rows have uuids from here, and no entry among the described tracks.
 constexpr uint64_t kFirstRowUuid = uint64_t{1} << 32;
@@ -18,7 +19,8 @@ constexpr uint64_t kFirstRowUuid = uint64_t{1} << 32;
 constexpr auto kNothingMore = [](Message&) {};
 
 bool on_thread(const Event& event, const SourceInfo& source) {
-  return event.tid != kNoTid && source.pid > Pid{0};
+  // Perfetto drops events on thread 0, which is the idle thread to it.
+  return event.tid > Tid{0} && source.pid > Pid{0};
 }
 
 }  // namespace
@@ -58,7 +60,14 @@ std::string Tracks::place_of(const Event& event) {
   const SourceInfo& source = catalog_.source_of(event.lane);
   const LaneSpec& lane = catalog_.lane(event.lane).spec;
   if (lane.kind == LaneKind::kQueue) return lane.name + " of " + devices_.distinct_name(source.id);
-  if (event.tid != kNoTid) return source.name + " " + std::to_string(raw(event.tid));
+  if (event.tid != kNoTid) {
+    const bool has_no_process =
+        source.role == SourceRole::kProcess && (source.pid <= Pid{0} || event.tid == Tid{0});
+    const ThreadName* thread = has_no_process ? catalog_.thread(source.machine, event.tid) : nullptr;
+    return (thread != nullptr && !thread->name.empty() ? thread->name : source.name) + " " +
+           std::to_string(raw(event.tid));
+  }
+  if (lane.kind == LaneKind::kThread && !lane.name.empty()) return lane.name;
   return lane.kind == LaneKind::kCpu ? "CPU " + std::to_string(lane.cpu) + " of " + source.name : source.name;
 }
 
@@ -76,7 +85,10 @@ Track Tracks::find_own(const Event& event) {
   const SourceInfo& source = catalog_.source_of(event.lane);
   if (!on_thread(event, source)) {
     return find(source.machine, {Kind::kLane, raw(event.lane), raw(event.tid)}, [&] {
-      return add(source.machine, qualified(source.machine, place_of(event)), {}, kNothingMore);
+      const bool in_process = source.role == SourceRole::kProcess && source.pid > Pid{0} &&
+                              catalog_.lane(event.lane).spec.kind == LaneKind::kThread;
+      return in_process ? add(source.machine, place_of(event), process(source).uuid, kNothingMore)
+                        : add(source.machine, qualified(source.machine, place_of(event)), {}, kNothingMore);
     });
   }
   const Track track =
@@ -103,7 +115,10 @@ Track Tracks::counter(const Event& event, size_t field) {
   return find(source.machine, {Kind::kCounter, owner, raw(event.schema) * kMaxFields + field}, [&] {
     const Schema& schema = catalog_.schema(event.schema);
     const std::string name = schema.name + (field == 0 ? "" : " " + schema.fields[field].name);
-    const auto as_counter = [](Message& descriptor) { descriptor.add_bytes(kCounter, ""); };
+    const auto as_counter = [&](Message& descriptor) {
+      Message counter(descriptor, kCounter);
+      if (!schema.category.empty()) add_text(counter, kCounterCategory, schema.category);
+    };
     return of_process ? add(source.machine, name, process(source).uuid, as_counter)
                       : add(source.machine, qualified(source.machine, name + " on " + place_of(event)), {},
                             as_counter);
@@ -122,6 +137,38 @@ Track Tracks::vcpu(const VcpuInfo& info) {
         "guest " + catalog_.machine(info.machine).name + ": vCPU " + std::to_string(info.index);
     return add(kHostMachine, name, {}, kNothingMore);
   });
+}
+
+Track Tracks::kernel_thread(MachineId machine, Tid tid) {
+  const ThreadName* known = catalog_.thread(machine, tid);
+  if (known != nullptr && known->pid > Pid{0} && tid > Tid{0}) return {machine, {}, known->pid, tid};
+  return find(machine, {Kind::kKernelThread, raw(machine), raw(tid)}, [&] {
+    return add(
+        machine,
+        qualified(machine, (known != nullptr ? known->name : "thread") + " " + std::to_string(raw(tid))), {},
+        kNothingMore);
+  });
+}
+
+Track Tracks::timers(MachineId machine, uint32_t cpu) {
+  return find(machine, {Kind::kTimers, raw(machine), cpu}, [&] {
+    return add(machine, qualified(machine, "timers of CPU " + std::to_string(cpu)), {}, kNothingMore);
+  });
+}
+
+Track Tracks::disk(MachineId machine, DiskId disk) {
+  return find(machine, {Kind::kDisk, raw(machine), raw(disk)}, [&] {
+    const std::vector<DiskName>& disks = catalog_.machine(machine).system.disks;
+    const auto named =
+        std::find_if(disks.begin(), disks.end(), [&](const DiskName& one) { return one.disk == disk; });
+    return add(machine,
+               qualified(machine, "disk " + (named != disks.end() ? named->name : format_disk(disk))), {},
+               kNothingMore);
+  });
+}
+
+Track Tracks::explanation(const std::string& name) {
+  return {kHostMachine, add(kHostMachine, name, {}, kNothingMore)};
 }
 
 Rows::Id Tracks::add_row(Track track) {

@@ -39,6 +39,12 @@ class Tracks {
   Track counter(const Event& event, size_t field);
   Track markers(MachineId machine);
   Track vcpu(const VcpuInfo& info);
+  // For slices that are derived from the kernel's events. A thread's has no further rows.
+  Track kernel_thread(MachineId machine, Tid tid);
+  Track timers(MachineId machine, uint32_t cpu);
+  Track disk(MachineId machine, DiskId disk);
+  // A new one on the host.
+  Track explanation(const std::string& name);
   // A track is a stack, so spans that overlap without nesting get further rows. Returns one that is free.
   Track row_for(Track track, Nanos start, Nanos end);
   // The row for a begin or an end that lies inside `depth` others.
@@ -48,7 +54,18 @@ class Tracks {
   std::string qualified(MachineId machine, const std::string& name) const;
 
  private:
-  enum class Kind : uint8_t { kProcess, kThread, kLane, kMirror, kCounter, kMarkers, kVcpu };
+  enum class Kind : uint8_t {
+    kProcess,
+    kThread,
+    kLane,
+    kMirror,
+    kCounter,
+    kMarkers,
+    kVcpu,
+    kKernelThread,
+    kTimers,
+    kDisk
+  };
   using Key = std::tuple<Kind, uint64_t, uint64_t>;
   struct Described {
     std::string name;

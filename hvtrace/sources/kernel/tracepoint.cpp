@@ -22,16 +22,6 @@ bool is_wake_up(const Schema& schema) {
                                         schema.name == "sched_wakeup_new");
 }
 
-// A wake-up inside an interrupt has the id of the thread that was interrupted, which did not cause it.
-Field context_field() {
-  return {"context",
-          FieldType::kUint,
-          {{raw(WakeContext::kThread), "thread"},
-           {raw(WakeContext::kSoftirq), "softirq"},
-           {raw(WakeContext::kInterrupt), "interrupt"},
-           {raw(WakeContext::kNmi), "nmi"}}};
-}
-
 std::vector<Symbol> symbols_in(const tep_print_flag_sym* table) {
   std::vector<Symbol> symbols;
   for (; table != nullptr && symbols.size() < kMaxSymbols; table = table->next) {
@@ -143,7 +133,7 @@ void Tracepoint::plan(const tep_event& event) {
   }
   if (is_wake_up(schema_) && slots.size() < kMaxFields) {
     slots.push_back({kFlagsOffset, 1});
-    schema_.fields.push_back(context_field());
+    schema_.fields.push_back(wake_context_field());
     kernel_fields_.push_back({"", 1});
   }
   layout_ = EntryLayout(std::move(slots));

@@ -82,12 +82,16 @@ std::vector<ElfSection> sections_named(Elf* elf, std::string_view name) {
 }
 
 // Where this machine's packages of debugging symbols put those of `elf`.
-Fd open_debug_file(Elf* elf) {
+std::string build_id_of(Elf* elf) {
   constexpr size_t kNoteHeaderBytes = 16;
   const std::vector<ElfSection> notes = sections_named(elf, ".note.gnu.build-id");
   const std::string_view note = notes.empty() ? "" : notes.front().read(kMaxSymbolBytes);
-  if (note.size() < kNoteHeaderBytes + 2) return {};
-  const std::string id = to_hex(note.substr(kNoteHeaderBytes));
+  return std::string(note.substr(std::min(note.size(), kNoteHeaderBytes)));
+}
+
+Fd open_debug_file(const std::string& build_id) {
+  if (build_id.size() < 2) return {};
+  const std::string id = to_hex(build_id);
   const std::string path = "/usr/lib/debug/.build-id/" + id.substr(0, 2) + "/" + id.substr(2) + ".debug";
   return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
 }
@@ -170,9 +174,10 @@ ElfImage::ElfImage(const Fd& file, size_t max_bytes) {
         (segment.p_flags & PF_X) != 0)
       segments_.push_back({segment.p_offset, segment.p_filesz, segment.p_vaddr});
   }
+  build_id_ = build_id_of(elf.get());
   read_symbols(elf.get(), SHT_SYMTAB, max_bytes);
   if (functions_.empty()) {
-    const Fd debug_file = open_debug_file(elf.get());
+    const Fd debug_file = open_debug_file(build_id_);
     read_symbols(open_elf(debug_file).get(), SHT_SYMTAB, max_bytes);
   }
   if (functions_.empty()) read_symbols(elf.get(), SHT_DYNSYM, max_bytes);
@@ -247,6 +252,14 @@ std::optional<FrameRule> ElfImage::rule_at(uint64_t address) const {
                    .frame_pointer = find_saved(found, kDwarfFrameRegister).offset};
 }
 
+std::string ElfImage::function_at(uint64_t address) const {
+  // In a stripped file the nearest name is often another function's, so the size must agree.
+  const auto next = std::ranges::upper_bound(functions_, address, {}, &Function::address);
+  if (next == functions_.begin() || address - (next - 1)->address >= (next - 1)->bytes) return {};
+  const char* symbol = &names_[(next - 1)->name];
+  return function_name({symbol, ::strnlen(symbol, kMaxSymbolBytes)});
+}
+
 CodePlace ElfImage::describe(uint64_t offset) const {
   CodePlace place{.start = offset};
   const auto segment =
@@ -256,12 +269,7 @@ CodePlace ElfImage::describe(uint64_t offset) const {
   place.rule = rule_at(address);
   if (const auto next = std::ranges::upper_bound(starts_, address); place.rule && next != starts_.begin())
     place.start -= address - *(next - 1);
-  // In a stripped file the nearest name is often another function's, so the size must agree.
-  const auto next = std::ranges::upper_bound(functions_, address, {}, &Function::address);
-  if (next != functions_.begin() && address - (next - 1)->address < (next - 1)->bytes) {
-    const char* symbol = &names_[(next - 1)->name];
-    place.function = function_name({symbol, ::strnlen(symbol, kMaxSymbolBytes)});
-  }
+  place.function = function_at(address);
   return place;
 }
 

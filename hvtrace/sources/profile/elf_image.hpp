@@ -39,6 +39,10 @@ class ElfImage {
   ElfImage(const Fd& file, size_t max_bytes);
 
   CodePlace describe(uint64_t offset) const;
+  // By the address at which the file was linked. Empty if no symbol covers it.
+  std::string function_at(uint64_t address) const;
+  // Its bytes. Empty if the file has none.
+  const std::string& build_id() const { return build_id_; }
   size_t bytes() const;
 
  private:
@@ -57,6 +61,7 @@ class ElfImage {
   void read_frames(const Fd& file, size_t max_bytes);
   std::optional<FrameRule> rule_at(uint64_t address) const;
 
+  std::string build_id_;
   std::vector<Segment> segments_;
   std::vector<Function> functions_;  // By address.
   std::string names_;

@@ -1,0 +1,45 @@
+#include "export/perfetto/packed_file.hpp"
+
+#include <libdeflate.h>
+
+#include <protozero/pbf_writer.hpp>
+
+namespace hvtrace::perfetto {
+namespace {
+
+constexpr int kDeflateLevel = 1;
+
+}  // namespace
+
+PackedFile::PackedFile(OutputFile file)
+    : file_(std::move(file)),
+      compressor_(::libdeflate_alloc_compressor(kDeflateLevel), ::libdeflate_free_compressor) {
+  if (!compressor_) throw std::bad_alloc();
+}
+
+PackedFile::~PackedFile() = default;
+
+void PackedFile::pack() {
+  enum Field : protozero::pbf_tag_type { kPacket = 1, kCompressedPackets = 50 };
+  std::string stream(::libdeflate_zlib_compress_bound(compressor_.get(), plain_.size()), '\0');
+  stream.resize(::libdeflate_zlib_compress(compressor_.get(), plain_.data(), plain_.size(), stream.data(),
+                                           stream.size()));
+  packed_.clear();
+  protozero::pbf_writer trace(packed_);
+  protozero::pbf_writer(trace, kPacket).add_bytes(kCompressedPackets, stream);
+}
+
+void PackedFile::add(std::string_view packets) {
+  if (packets.empty()) return;
+  flush();
+  plain_ = packets;
+  packing_ = std::async(std::launch::async | std::launch::deferred, [this] { pack(); });
+}
+
+void PackedFile::flush() {
+  if (!packing_.valid()) return;
+  packing_.get();
+  file_.write(packed_);
+}
+
+}  // namespace hvtrace::perfetto

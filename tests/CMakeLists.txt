@@ -89,6 +89,7 @@ add_subdirectory(service)
 add_subdirectory(faults)
 add_subdirectory(kernels)
 add_subdirectory(hosts)
+add_subdirectory(lttng)
 
 add_test(NAME Layers.AnIncludeThatGoesUpIsRefused COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers/try-check)
 set_tests_properties(Layers.AnIncludeThatGoesUpIsRefused PROPERTIES LABELS quick)

@@ -17,6 +17,7 @@ struct DumpArguments {
   std::string format = "text";
   bool wall_clock = false;
   bool no_why = false;
+  bool no_compress = false;
   TracePart part;
 };
 
@@ -74,7 +75,8 @@ int export_to_files(const DumpArguments& arguments) {
       arguments.outputs[0].ends_with(".hvt")) {
     cut(trace, arguments.part, arguments.outputs[0]);
   } else {
-    Outputs outputs(arguments.outputs, OldOutput::kOverwrite, explain_for_export(trace, arguments));
+    Outputs outputs(arguments.outputs, OldOutput::kOverwrite,
+                    {explain_for_export(trace, arguments), !arguments.no_compress});
     play(trace, arguments.part, Purpose::kExport, outputs.sink());
   }
   check_whole(trace);
@@ -100,6 +102,7 @@ void add_file_commands(Command program) {
       .required()
       .flag("--no-why", arguments->no_why,
             "For Perfetto: do not explain the slowest slices, which takes one more reading")
+      .flag("--no-compress", arguments->no_compress, "For Perfetto: write a larger file, sooner")
       .run([arguments] { return export_to_files(*arguments); });
   for (const auto add : {add_merge, add_agg, add_report}) add(program);
 }

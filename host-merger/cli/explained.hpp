@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "export/explained_slice.hpp"
+#include "export/perfetto_options.hpp"
 #include "why/explanation.hpp"
 
 namespace hvtrace::cli {

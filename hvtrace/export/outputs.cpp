@@ -18,24 +18,24 @@ namespace {
 struct Format {
   std::string_view extension;
   // Null for the one that is a folder.
-  std::unique_ptr<Sink> (*open)(OutputFile file, const std::vector<ExplainedSlice>& explained);
+  std::unique_ptr<Sink> (*open)(OutputFile file, const PerfettoOptions& for_perfetto);
 };
 
 template <class Type, auto... Arguments>
-std::unique_ptr<Sink> make(OutputFile file, const std::vector<ExplainedSlice>& /*explained*/) {
+std::unique_ptr<Sink> make(OutputFile file, const PerfettoOptions& /*for_perfetto*/) {
   return std::make_unique<Type>(std::move(file), Arguments...);
 }
 
 template <auto Make>
-std::unique_ptr<Sink> make_by(OutputFile file, const std::vector<ExplainedSlice>& /*explained*/) {
+std::unique_ptr<Sink> make_by(OutputFile file, const PerfettoOptions& /*for_perfetto*/) {
   return Make(std::move(file));
 }
 
 constexpr std::array<Format, 9> kFormats{{
     {".hvt", make<TraceWriter>},
     {".pftrace",
-     [](OutputFile file, const std::vector<ExplainedSlice>& explained) {
-       return make_perfetto_sink(std::move(file), explained);
+     [](OutputFile file, const PerfettoOptions& for_perfetto) {
+       return make_perfetto_sink(std::move(file), for_perfetto);
      }},
     {".json", make_by<make_chrome_sink>},
     {".fxt", make_by<make_fxt_sink>},
@@ -57,24 +57,23 @@ const Format& format_of(const std::string& path) {
 
 }  // namespace
 
-Output::Output(const std::string& path, OldOutput old, const std::vector<ExplainedSlice>& explained) {
+Output::Output(const std::string& path, OldOutput old, const PerfettoOptions& for_perfetto) {
   if (const Format& format = format_of(path); format.open != nullptr) {
-    sink_ = format.open(file_.emplace(path, old).share(), explained);
+    sink_ = format.open(file_.emplace(path, old).share(), for_perfetto);
   } else {
     folder_ = std::make_unique<OutputFolder>(path, old);
     sink_ = make_ctf_sink(*folder_);
   }
 }
 
-Outputs::Outputs(const std::vector<std::string>& paths, OldOutput old,
-                 const std::vector<ExplainedSlice>& explained) {
+Outputs::Outputs(const std::vector<std::string>& paths, OldOutput old, const PerfettoOptions& for_perfetto) {
   for (auto path = paths.begin(); path != paths.end(); ++path) {
     const auto is_the_same = [&](const std::string& other) {
       return same_file(other, *path) || same_file(other + "/metadata", *path + "/metadata");
     };
     if (std::any_of(paths.begin(), path, is_the_same))
       throw UsageError("'" + *path + "' is given twice as an output; leave one out");
-    all_.add(outputs_.emplace_back(*path, old, explained).sink());
+    all_.add(outputs_.emplace_back(*path, old, for_perfetto).sink());
   }
 }
 

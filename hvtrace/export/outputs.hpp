@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/output_folder.hpp"
-#include "export/explained_slice.hpp"
+#include "export/perfetto_options.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace {
@@ -16,7 +16,7 @@ namespace hvtrace {
 class Output {
  public:
   // Throws UsageError for an unknown extension, and Error if it cannot be written.
-  Output(const std::string& path, OldOutput old, const std::vector<ExplainedSlice>& explained);
+  Output(const std::string& path, OldOutput old, const PerfettoOptions& for_perfetto);
 
   Sink& sink() { return *sink_; }
   // These three are as in OutputFile. Close it once the sink is finished.
@@ -32,9 +32,9 @@ class Output {
 
 class Outputs final : private Sink {
  public:
-  // Throws as Output does. No file changes until there is something to put in it. Perfetto shows `explained`.
+  // Throws as Output does. No file changes until there is something to put in it.
   explicit Outputs(const std::vector<std::string>& paths, OldOutput old = OldOutput::kOverwrite,
-                   const std::vector<ExplainedSlice>& explained = {});
+                   const PerfettoOptions& for_perfetto = {});
 
   // Fills them all. Its finish() also closes them.
   Sink& sink() { return *this; }

@@ -16,8 +16,8 @@ using namespace perfetto;
 
 class PerfettoSink final : public Consumer {
  public:
-  PerfettoSink(OutputFile file, std::vector<ExplainedSlice> explained)
-      : file_(std::move(file)), explained_(std::move(explained)) {}
+  PerfettoSink(OutputFile file, PerfettoOptions options)
+      : file_(std::move(file), options.compress), explained_(std::move(options.explained)) {}
 
   void define(const Definition& definition) override {
     std::visit(Overloaded{
@@ -67,6 +67,7 @@ class PerfettoSink final : public Consumer {
 
   void add_schema(const Schema& schema) {
     const bool is_sample = schema.full_name() == kSampleEvent && schema.kind == EventKind::kInstant;
+    has_profile_ |= is_sample;
     uses_.push_back(is_sample ? Use::kSample : schema.find("stack") ? Use::kWithStack : Use::kPlain);
     kernel_slices_.add_schema(schema);
   }
@@ -80,10 +81,14 @@ class PerfettoSink final : public Consumer {
     track_events_.add(event, role);
   }
 
+  // Perfetto makes one flame graph of all samples, so tracepoints' stacks go there only in a trace with no
+  // profile.
   void add_stack(const Event& event) {
     const MachineId machine = catalog().source_of(event.lane).machine;
-    if (const uint64_t stack = stacks_.intern(machine, event); stack != 0)
-      track_events_.add_stack(tracks_.kernel_thread(machine, event.tid), event, stack);
+    const uint64_t stack = stacks_.intern(machine, event);
+    if (stack == 0) return;
+    track_events_.add_stack(tracks_.kernel_thread(machine, event.tid), event, stack);
+    if (!has_profile_) stacks_.add_sample(event, roles_.of(event));
   }
 
   // Each slow slice is drawn once more, with its steps under it. Those that overlap get rows of one name.
@@ -185,6 +190,7 @@ class PerfettoSink final : public Consumer {
   PackedFile file_;
   std::vector<ExplainedSlice> explained_;
   bool has_clocks_ = false;
+  bool has_profile_ = false;
   std::vector<Use> uses_;  // By schema.
   EventRoles roles_{catalog()};
   Packets packets_;
@@ -199,8 +205,8 @@ class PerfettoSink final : public Consumer {
 
 }  // namespace
 
-std::unique_ptr<Sink> make_perfetto_sink(OutputFile file, std::vector<ExplainedSlice> explained) {
-  return std::make_unique<PerfettoSink>(std::move(file), std::move(explained));
+std::unique_ptr<Sink> make_perfetto_sink(OutputFile file, PerfettoOptions options) {
+  return std::make_unique<PerfettoSink>(std::move(file), std::move(options));
 }
 
 }  // namespace hvtrace

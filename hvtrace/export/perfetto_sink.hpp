@@ -3,13 +3,13 @@
 #include <memory>
 
 #include "base/output_file.hpp"
-#include "export/explained_slice.hpp"
+#include "export/perfetto_options.hpp"
 #include "record/sink.hpp"
 
 namespace hvtrace {
 
 // Writes a Perfetto trace, in which each guest is a machine of its own. Nothing touches the file before the
 // first events, flush() or finish().
-std::unique_ptr<Sink> make_perfetto_sink(OutputFile file, std::vector<ExplainedSlice> explained = {});
+std::unique_ptr<Sink> make_perfetto_sink(OutputFile file, PerfettoOptions for_perfetto = {});
 
 }  // namespace hvtrace

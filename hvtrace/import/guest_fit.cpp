@@ -93,8 +93,13 @@ bool has_guest_entries(const Stage& stage) {
 std::vector<HostedVm> find_vms(Stage& host) {
   std::map<Pid, HostedVm> by_process;
   const std::vector<EventRole> roles = roles_in(host);
+  // Since Linux 5.10 an exit has the id too. It is the better one: LTTng 2.13 writes nonsense in an entry's.
+  const bool by_exits = std::any_of(host.schemas.begin(), host.schemas.end(), [](const Schema& schema) {
+    return EventRole(schema).exits_guest && schema.find("vcpu_id");
+  });
   host.for_each([&](const Event& record) {
-    if (!roles[raw(record.schema)].enters_guest || record.tid <= Tid{0}) return;
+    const EventRole& role = roles[raw(record.schema)];
+    if (!(by_exits ? role.exits_guest : role.enters_guest) || record.tid <= Tid{0}) return;
     const auto id = number_in(record, host.schemas[raw(record.schema)], "vcpu_id");
     const ThreadName* thread = host.thread(host.machine_of(record.lane), record.tid);
     const Pid process = thread != nullptr ? thread->pid : kNoPid;

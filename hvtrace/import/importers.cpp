@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "import/meaning/meaning.hpp"
 #include "import/nested_ties.hpp"
+#include "import/running_threads.hpp"
 
 namespace hvtrace::import {
 namespace {
@@ -103,6 +104,7 @@ void read_unnamed(Stage& stage, const std::function<void(double)>& on_progress) 
   if (stage.sources.empty()) stage.source(stage.machine(), options.stem(), SourceRole::kProcess);
   stage.seal();
   if (stage.is_read_in_place()) return;
+  if (format.name == "ctf" && !stage.is_own_export) fill_in_threads(stage);
   add_meaning(stage);
   nest_ties(stage);
 }

@@ -40,6 +40,9 @@ constexpr PrintedForm kPrintedForms[] = {
     {"softirq_entry softirq_exit softirq_raise", R"(vec=(?P<vec>\d+) \[action=\w+\])"},
     {"workqueue_execute_start workqueue_execute_end workqueue_activate_work",
      R"(work struct (?P<work>\w+)(?::? function[ =](?P<function>.*))?)"},
+    {"workqueue_queue_work",
+     R"(work struct=(?P<work>\w+) function=(?P<function>.*) workqueue=(?P<workqueue>.*) )"
+     R"(req_cpu=(?P<req_cpu>-?\d+) cpu=(?P<cpu>-?\d+))"},
     {"kvm_entry", R"(vcpu (?P<vcpu_id>\d+)(?:,? rip (?P<rip>\w+))?(?: (?P<text>.*))?)"},
     {"kvm_exit",
      R"((?:vcpu (?P<vcpu_id>\d+) )?reason (?P<exit_reason>\S+)(?: \S+)*? rip (?P<guest_rip>\w+)(?: (?P<text>.*))?)"},

@@ -79,6 +79,7 @@ void CallStacks::add_sample(const Event& event, const EventRole& role) {
   enum Field : Tag { kCpu = 1, kPid = 2, kTid = 3, kStack = 4, kCount = 6 };
   const MachineId machine = catalog_.source_of(event.lane).machine;
   const uint64_t stack = intern(machine, event);
+  const bool is_record = catalog_.schema(event.schema).full_name() == kSampleEvent;
   const uint32_t cpu = catalog_.lane(event.lane).spec.cpu;
   const ThreadName* thread = catalog_.thread(machine, event.tid);
   packets_.add(machine, [&](Message& body) {
@@ -90,7 +91,8 @@ void CallStacks::add_sample(const Event& event, const EventRole& role) {
     if (stack != 0) sample.add_integer(kStack, stack);
     if (role.sign == EventRole::Sign::kSample)
       sample.add_integer(kCount, machines_[machine].sampled[cpu] += event.payload[role.detail]);
-    if (event.error != 0ns) sample.add_integer(kOwnField, event.error.count());
+    if (!is_record || event.error != 0ns)
+      sample.add_integer(kOwnField, is_record ? event.error.count() : kDerivedSample);
   });
 }
 

@@ -17,6 +17,7 @@ class CallStacks {
   uint64_t intern(MachineId machine, const Event& event);
   // The id of a kernel function's name.
   uint64_t intern_symbol(MachineId machine, std::string_view name);
+  // Of a sample, or of any other record with a stack.
   void add_sample(const Event& event, const EventRole& role);
 
  private:

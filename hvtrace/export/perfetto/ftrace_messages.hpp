@@ -51,8 +51,11 @@ inline constexpr uint32_t kInNmi = 0x40;
 // What marks an export of hvtrace, as the version of its tracing service.
 inline constexpr std::string_view kOwnWriter = "hvtrace";
 // A field that Perfetto's messages do not have, and so its readers skip. It holds what they have no place
-// for: the bound of a bundle or a sample, the category of a generic event, and what was added to all times.
+// for: the bound of a bundle or a sample, the category of a generic event, what was added to all times, and
+// that a kernel's event is the export's own.
 inline constexpr uint32_t kOwnField = 2047;
+// In place of its bound, for a sample that only repeats a tracepoint's stack.
+inline constexpr int64_t kDerivedSample = -1;
 // Categories that start with this are of slices that the export derived. They are no records.
 inline constexpr std::string_view kDerivedCategories = "hvtrace.";
 inline constexpr std::string_view kInferredSwitch = "hvtrace_inferred_switch";

@@ -7,7 +7,7 @@
 namespace hvtrace::perfetto {
 namespace {
 
-constexpr size_t kFullBundleBytes = size_t{64} << 10;
+constexpr size_t kFullBundleBytes = size_t{96} << 10;
 
 enum BundleField : Tag { kCpu = 1, kEvent = 2, kLostEvents = 3 };
 enum FtraceEventField : Tag { kTimestamp = 1, kThread = 2 };
@@ -196,6 +196,33 @@ bool KernelEvents::has_drawn(const Event& event) const {
   return last != last_markers_.end() && last->second == event.time;
 }
 
+// Events of one time keep their order only within a group. A switch or a wake-up starts none: most are
+// compact, and a switch that is made up for one may have the time of the event before.
+inline void KernelEvents::choose_group(Bundle& bundle, const Event& event, const NativeEvent& native) {
+  if (event.time <= bundle.last_time || native.payload == ftrace_tag::kSwitch ||
+      native.payload == ftrace_tag::kWaking)
+    return;
+  const bool is_call =
+      native.payload == ftrace_tag::kSystemCall || native.payload == ftrace_tag::kSystemCallEnd;
+  const auto group = static_cast<uint8_t>(
+      (raw(event.schema) + (is_call ? 2 * event.payload[native.fields.front().index] : 0)) % kGroups);
+  if (bundle.runs.empty() || bundle.runs.back().group != group)
+    bundle.runs.push_back({static_cast<uint32_t>(bundle.events.size()), group});
+}
+
+void KernelEvents::add_grouped(Message& message, const Bundle& bundle) {
+  std::string_view events = bundle.events.view();
+  message.add_fields(events.substr(0, bundle.runs.empty() ? events.size() : bundle.runs.front().start));
+  for (size_t i = 0; i < bundle.runs.size(); ++i) {
+    const size_t end = i + 1 < bundle.runs.size() ? bundle.runs[i + 1].start : events.size();
+    groups_.at(bundle.runs[i].group) << events.substr(bundle.runs[i].start, end - bundle.runs[i].start);
+  }
+  for (ByteBuffer& group : groups_) {
+    message.add_fields(group.view());
+    group.clear();
+  }
+}
+
 bool KernelEvents::add_if_instant(const Event& event) {
   if (raw(event.schema) >= natives_.size()) learn_schemas();
   const NativeEvent& native = natives_[raw(event.schema)];
@@ -206,6 +233,7 @@ bool KernelEvents::add_if_instant(const Event& event) {
   Bundle& bundle = *slot;
   // A record from the side path says nothing of what runs now.
   const bool in_order = event.time >= bundle.last_time;
+  choose_group(bundle, event, native);
   if (native.payload == 0) {
     add_generic(bundle, event);
   } else if (native.payload == ftrace_tag::kSwitch) {
@@ -237,13 +265,14 @@ void KernelEvents::flush(Bundle& bundle) {
   if (bundle.events.empty() && bundle.compact.size() == 0) return;
   packets_.add(catalog_.source_of(bundle.lane).machine, [&](Message& body) {
     Message message(body, packet::kFtraceEvents);
-    message.add_fields(bundle.events.view());
+    add_grouped(message, bundle);
     bundle.compact.move_to(message);
     message.add_integer(kCpu, catalog_.lane(bundle.lane).spec.cpu);
     if (std::exchange(bundle.after_gap, false)) message.add_integer(kLostEvents, true);
     if (bundle.error != 0ns) message.add_integer(kOwnField, std::exchange(bundle.error, 0ns).count());
   });
   bundle.events.clear();
+  bundle.runs.clear();
 }
 
 void KernelEvents::flush() {

@@ -31,9 +31,18 @@ class KernelEvents {
  private:
   static constexpr uint32_t kMaxCpus = 1024;
 
+  // The reader sorts a bundle by time, and like events compress better side by side. So each event is put in
+  // one of a few groups, and a bundle is written group by group.
+  static constexpr size_t kGroups = 61;
+  struct Run {
+    uint32_t start;  // In the bundle's events. It ends where the next starts.
+    uint8_t group;
+  };
+
   struct Bundle {
     LaneId lane{};
     ByteBuffer events;
+    std::vector<Run> runs;
     CompactSched compact;
     Nanos error{};  // The largest of its events' bounds.
     bool after_gap = false;
@@ -55,6 +64,8 @@ class KernelEvents {
   void bridge_missing_switch(Bundle& bundle, const Event& event);
   void end_thread(Bundle& bundle, const Event& event);
   uint64_t state_for_viewer(LaneId lane, uint64_t state);
+  static void choose_group(Bundle& bundle, const Event& event, const NativeEvent& native);
+  void add_grouped(Message& message, const Bundle& bundle);
   void flush(Bundle& bundle);
 
   const Catalog& catalog_;
@@ -63,6 +74,7 @@ class KernelEvents {
   std::vector<NativeEvent> natives_;              // By schema.
   std::vector<std::unique_ptr<Bundle>> bundles_;  // By lane; null for one that is no CPU.
   bool has_thread_ends_ = false;                  // The trace has the kernel's own.
+  std::array<ByteBuffer, kGroups> groups_;        // Empty between flushes.
   std::map<MachineId, Nanos> last_markers_;
   std::unordered_map<uint64_t, uint64_t> states_;  // For the viewer, by machine and state.
 };

@@ -32,6 +32,7 @@ constexpr uint64_t kSectorBytes = 512;
 void KernelSlices::add_schema(const Schema& schema) {
   Edge& edge = edges_.emplace_back(Edge{EventRole(schema).block});
   // Perfetto draws a call that has its number.
+  has_raw_calls_ |= schema.category == "raw_syscalls";
   if (schema.category == "syscalls" && schema.find("nr") == 0) return;
   const std::string name = schema.full_name();
   for (const Pair& pair : kKernelPairs) {
@@ -55,6 +56,7 @@ std::string KernelSlices::name_of(const Event& begin, const Pair& pair) const {
 void KernelSlices::add_edge(const Event& event, const Edge& edge) {
   const MachineId machine = catalog_.source_of(event.lane).machine;
   if (edge.block) return add_block(machine, event, *edge.block);
+  if (has_raw_calls_ && edge.pair->name.empty()) return;
   const uint32_t cpu = catalog_.lane(event.lane).spec.cpu;
   const Place place{machine, edge.pair, edge.pair->on_thread ? raw(event.tid) : int64_t{cpu}};
   if (edge.begins) {

@@ -44,6 +44,7 @@ class KernelSlices {
   Tracks& tracks_;
   TrackEvents& events_;
   std::vector<Edge> edges_;  // By schema.
+  bool has_raw_calls_ = false;
   std::map<Place, Open> open_;
   std::map<MachineId, BlockTracker> disks_;
 };

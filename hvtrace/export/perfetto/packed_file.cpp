@@ -7,13 +7,14 @@
 namespace hvtrace::perfetto {
 namespace {
 
-constexpr int kDeflateLevel = 1;
+// The quickest level at which a trace of system calls stays within three times its .hvt.
+constexpr int kDeflateLevel = 5;
 
 }  // namespace
 
-PackedFile::PackedFile(OutputFile file)
-    : file_(std::move(file)),
-      compressor_(::libdeflate_alloc_compressor(kDeflateLevel), ::libdeflate_free_compressor) {
+PackedFile::PackedFile(OutputFile file, bool compress) : file_(std::move(file)) {
+  if (!compress) return;
+  compressor_.reset(::libdeflate_alloc_compressor(kDeflateLevel), ::libdeflate_free_compressor);
   if (!compressor_) throw std::bad_alloc();
 }
 
@@ -31,6 +32,7 @@ void PackedFile::pack() {
 
 void PackedFile::add(std::string_view packets) {
   if (packets.empty()) return;
+  if (!compressor_) return file_.write(packets);
   flush();
   plain_ = packets;
   packing_ = std::async(std::launch::async | std::launch::deferred, [this] { pack(); });

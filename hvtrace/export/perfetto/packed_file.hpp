@@ -16,7 +16,8 @@ class PackedFile {
   // Perfetto wants a compressed packet to stay under 512 KB.
   static constexpr size_t kFullRunBytes = size_t{384} << 10;
 
-  explicit PackedFile(OutputFile file);
+  // Without `compress` it writes the packets as they are.
+  PackedFile(OutputFile file, bool compress);
   ~PackedFile();
 
   // Whole packets, framed as in a file.
@@ -29,7 +30,7 @@ class PackedFile {
   void pack();
 
   OutputFile file_;
-  std::shared_ptr<libdeflate_compressor> compressor_;
+  std::shared_ptr<libdeflate_compressor> compressor_;  // Null if it does not compress.
   // These two belong to the other thread while `packing_` is valid.
   std::string plain_;
   std::string packed_;

@@ -17,7 +17,6 @@ enum EventField : Tag {
   kCounterValue = 30,
   kDoubleCounterValue = 44,
   kFlowId = 47,
-  kCallStackId = 56,
 };
 enum AnnotationField : Tag {
   kKeyIid = 1,
@@ -220,12 +219,10 @@ void TrackEvents::add_derived(Track track, const char* category, std::string_vie
   add_bare_end(track, end);
 }
 
-// Viewers that know no call stacks on events show the argument.
 void TrackEvents::add_stack(Track track, const Event& event, uint64_t stack) {
   emit(track, Type::kInstant, event.time, [&](Message& message) {
     message.add_bytes(kCategory, "hvtrace.stack");
     add_text(message, kName, catalog_.schema(event.schema).name);
-    message.add_integer(kCallStackId, stack);
     Message annotation(message, kAnnotation);
     annotation.add_bytes(kKey, "stack");
     annotation.add_integer(kStringId, stack);

@@ -60,9 +60,12 @@ void read_pieces(Stage& stage, const SalvagedStream& salvaged) {
   ctf::StreamImporter stream(stage);
   for (const ctf::Piece& piece : salvaged.pieces) {
     if (piece.events == 0) {
+      const bool is_read_in_part = &piece != salvaged.pieces.data() && (&piece - 1)->end > piece.begin;
       stage.reject(
           salvaged.path.substr(salvaged.path.rfind('/') + 1) + ", byte " + std::to_string(piece.begin),
-          "something in the " + format_count(piece.end - piece.begin) + " bytes from here is cut or damaged");
+          is_read_in_part ? "the end of the packet that starts here is cut or damaged"
+                          : format_count(piece.end - piece.begin) +
+                                " bytes were skipped, since what they hold is cut or damaged");
       stream.note_damage();
       continue;
     }

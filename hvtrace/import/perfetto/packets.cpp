@@ -224,7 +224,8 @@ void Packets::add_process_tree(Machine& machine, std::string_view tree, Stamp si
     for_each_field(entry.bytes, [&](const MessageField& field) {
       if (field.tag == kCommandLine && !program) program = field.bytes;
     });
-    const std::string_view path = program.value_or("");
+    // Some programs rewrite their whole command line into its first word.
+    const std::string_view path = program.value_or("").substr(0, program.value_or("").find(' '));
     const std::string_view name = path.starts_with('/') ? path.substr(path.rfind('/') + 1) : path;
     thread.pid = Pid{raw(thread.tid)};
     if (const int32_t parent = field_of(entry.bytes, kParent).id(); parent > 0) thread.parent = Pid{parent};
@@ -246,7 +247,8 @@ void Packets::add_sample(Machine& machine, const Sequence& sequence, const Head&
   if (const uint64_t lost = field_of(sample, kLost).number; lost > 0)
     return stage_.lose(stamp, lane, lost, "buffer full");
   const MessageField thread = field_of(sample, kTid);
-  if (thread.tag == 0) return;
+  const int64_t own = stage_.is_own_export ? field_of(sample, hvtrace::perfetto::kOwnField).integer() : 0;
+  if (thread.tag == 0 || own == hvtrace::perfetto::kDerivedSample) return;
 
   const auto [latest, is_new] = machine.sample_counts.try_emplace({head.sequence, cpu});
   if (is_new) stage_.count_name(0);
@@ -258,8 +260,7 @@ void Packets::add_sample(Machine& machine, const Sequence& sequence, const Head&
   draft_.add_text("stack", stack.tag != 0 ? sequence.stack(stack.number) : "");
   if (const int32_t pid = field_of(sample, kPid).id(); pid > 0)
     stage_.learn_thread(machine.id, {Tid{thread.id()}, Pid{pid}, ""}, stamp);
-  const Nanos error = stage_.is_own_export ? Nanos{field_of(sample, hvtrace::perfetto::kOwnField).integer()}
-                                           : machine.clocks.error();
+  const Nanos error = stage_.is_own_export ? Nanos{own} : machine.clocks.error();
   stage_.add({stamp, lane, {}, Tid{thread.id()}, std::clamp(error, 0ns, kNever)}, draft_);
 }
 

@@ -1,4 +1,4 @@
-// What `why` found out about a slow slice, for an export that can show it.
+// What a command may choose about an export to Perfetto.
 #pragma once
 
 #include <string>
@@ -8,6 +8,7 @@
 
 namespace hvtrace {
 
+// What `why` found out about a slow slice.
 struct ExplainedSlice {
   struct Step {
     Nanos start;
@@ -22,6 +23,11 @@ struct ExplainedSlice {
   Nanos start;
   Nanos duration;
   std::vector<Step> steps;  // They tile the slice.
+};
+
+struct PerfettoOptions {
+  std::vector<ExplainedSlice> explained{};
+  bool compress = true;
 };
 
 }  // namespace hvtrace

@@ -100,7 +100,7 @@ class PerfettoSink final : public Consumer {
       auto row =
           std::find_if(rows.begin(), rows.end(), [&](const auto& one) { return one.second <= slice.start; });
       if (row == rows.end())
-        row = rows.emplace(row, tracks_.explanation("Why the slowest were slow"), slice.start);
+        row = rows.emplace(row, tracks_.explanation("Answer: why the slowest were slow"), slice.start);
       row->second = slice.start + slice.duration;
       track_events_.begin_derived(row->first, "hvtrace.why", "slow " + slice.name, slice.start,
                                   {{"thread", slice.thread}});

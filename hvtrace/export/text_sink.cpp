@@ -46,7 +46,7 @@ bool is_device(const Schema& schema, const Field& field) {
 }
 
 bool is_address(const Schema& schema, const Field& field) {
-  if (field.type != FieldType::kUint) return false;
+  if (field.type != FieldType::kUint && field.type != FieldType::kInt) return false;
   return is_among(field.name,
                   "ip parent_ip rip guest_rip vcpu_pc addr address fault_address gpa gva hva call_site "
                   "__probe_ip __probe_ret_ip __probe_func") ||

@@ -189,7 +189,7 @@ class FtraceText::Reader {
     started_ = true;
     Cpu& cpu = cpu_of(head.instance, head.cpu);
     const Stamp stamp = cpu.clock.sorted_in(cpu.lane, head.time.stamp);
-    if (cpu.lost) stage_.lose(stamp, cpu.lane, *std::exchange(cpu.lost, std::nullopt), "buffer full");
+    if (cpu.lost) stage_.lose_before(stamp, cpu.lane, *std::exchange(cpu.lost, std::nullopt), "buffer full");
 
     // This name is the last that the kernel saw, so it only stands in until an event gives one.
     const ThreadName* known = stage_.thread(machine_, head.tid);

@@ -110,6 +110,10 @@ class Stage {
   void mark(Marker marker, Stamp stamp, LaneId lane, std::initializer_list<Value> values);
   // A count of 0 says that it is not known.
   void lose(Stamp stamp, LaneId lane, uint64_t count, std::string_view cause);
+  // For a loss that ended before the record at `next`. A marker would follow the records of its own time.
+  void lose_before(Stamp next, LaneId lane, uint64_t count, std::string_view cause) {
+    lose(Stamp{std::max(raw(next) - 1, -kNever.count())}, lane, count, cause);
+  }
   // Counts a record as malformed. The first few are reported, with `where` they were: "line 12".
   void reject(const std::string& where, const std::string& why, uint64_t count = 1);
 

@@ -137,7 +137,8 @@ class BufferImporter {
       return false;
     const Stamp stamp{static_cast<int64_t>(record.ts)};
     if (record.missed_events != 0) {
-      stage_.lose(stamp, lane, static_cast<uint64_t>(std::max(record.missed_events, 0LL)), "buffer full");
+      stage_.lose_before(stamp, lane, static_cast<uint64_t>(std::max(record.missed_events, 0LL)),
+                         "buffer full");
     }
     if (stamp < previous) stage_.mark(Marker::kRetrograde, previous, lane, {1, raw(stamp)});
     previous = std::max(previous, stamp);

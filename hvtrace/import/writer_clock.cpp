@@ -59,7 +59,8 @@ Stamp WriterClock::sorted_in(LaneId lane, Stamp stamp) {
 
 Stamp WriterClock::after_break(LaneId lane, Stamp stamp, std::string_view cause, int64_t shift) {
   stage_.mark(Marker::kClockBreak, last_, lane, {cause, 0});
-  shift_ = std::clamp(std::max(shift, raw(last_) - raw(stamp)), -kNever.count(), kNever.count());
+  // One tick later, or the record would come before its marker.
+  shift_ = std::clamp(std::max(shift, raw(last_) + 1 - raw(stamp)), -kNever.count(), kNever.count());
   return last_ = std::max(last_, shifted(stamp));
 }
 

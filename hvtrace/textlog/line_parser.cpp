@@ -26,11 +26,11 @@ std::vector<Preset> presets() {
       // Not anchored, because a shell's prompt may stand in front. A thread's name may stand before the
       // module.
       {"zephyr",
-       R"(\[ *(?P<ts>[0-9][0-9:.,TZ -]*)\][ \t]+<(?P<level>err|wrn|inf|dbg)>[ \t]+)"
+       R"(\[ *(?P<ts>-?[0-9][0-9:.,TZ -]*)\][ \t]+<(?P<level>err|wrn|inf|dbg)>[ \t]+)"
        R"((?:\[[^\]]*\] +)?(?:(?P<name>[\w./-]+):(?:[ \t]+|$))?(?P<text>.*))",
        true},
       // The second bracket holds the caller's id.
-      {"kernel", R"(^[ \t]*(?:<(?P<level>\d+)>)?\[ *(?P<ts>\d+\.\d+|[A-Z][a-z]{2} )" + short_date +
+      {"kernel", R"(^[ \t]*(?:<(?P<level>\d+)>)?\[ *(?P<ts>-?\d+\.\d+|[A-Z][a-z]{2} )" + short_date +
                      R"( \d{4})\](?:\[ *[TC]\d+\])?[ \t]*)" + name_and_text},
       {"journal", R"(^[ \t]*(?P<ts>)" + short_date + R"((?:\.\d+)?)[ \t]+(?P<host>\S+)[ \t]+(?:)" + unit +
                       R"((?:\[(?P<pid>\d+)\])?:(?:[ \t]+|$))?(?P<text>.*))"},

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <zlib.h>
 
 #include <fstream>
 #include <protozero/pbf_reader.hpp>
@@ -16,6 +17,49 @@
 
 namespace hvtrace::test {
 namespace {
+
+uint64_t count_in_bundle(protozero::pbf_reader bundle) {
+  enum Field : protozero::pbf_tag_type { kEvent = 2, kCompact = 4, kSwitchTimes = 1, kWakingTimes = 7 };
+  uint64_t events = 0;
+  while (bundle.next()) {
+    if (bundle.tag() != kCompact) {
+      events += bundle.tag() == kEvent ? 1U : 0U;
+      bundle.skip();
+      continue;
+    }
+    for (auto columns = bundle.get_message(); columns.next();) {
+      if (columns.tag() == kSwitchTimes || columns.tag() == kWakingTimes) {
+        events += columns.get_packed_uint64().size();
+      } else {
+        columns.skip();
+      }
+    }
+  }
+  return events;
+}
+
+uint64_t count_in_packet(protozero::pbf_reader packet) {
+  enum Field : protozero::pbf_tag_type { kFtraceBundle = 1, kTrackEvent = 11, kCompressedPackets = 50 };
+  uint64_t events = 0;
+  while (packet.next()) {
+    if (packet.tag() == kFtraceBundle) {
+      events += count_in_bundle(packet.get_message());
+    } else if (packet.tag() == kCompressedPackets) {
+      const protozero::data_view packed = packet.get_view();
+      std::string plain(size_t{2} << 20, '\0');
+      uLongf size = plain.size();
+      require(::uncompress(reinterpret_cast<Bytef*>(plain.data()), &size,
+                           reinterpret_cast<const Bytef*>(packed.data()), packed.size()) == Z_OK,
+              "the export cannot be unpacked");
+      for (protozero::pbf_reader inner(plain.data(), size); inner.next();)
+        events += count_in_packet(inner.get_message());
+    } else {
+      events += packet.tag() == kTrackEvent ? 1U : 0U;
+      packet.skip();
+    }
+  }
+  return events;
+}
 
 Nanos nanos_of(timeval time) { return time.tv_sec * 1s + time.tv_usec * 1us; }
 
@@ -126,7 +170,6 @@ Counts count_records(const std::string& trace) {
 }
 
 uint64_t count_perfetto_events(const std::string& trace) {
-  enum Field : protozero::pbf_tag_type { kFtraceBundle = 1, kFtraceEvent = 2, kTrackEvent = 11 };
   std::filebuf file;
   file.open(trace, std::ios::in);
   uint64_t events = 0;
@@ -137,14 +180,7 @@ uint64_t count_perfetto_events(const std::string& trace) {
       length |= static_cast<size_t>((byte = file.sbumpc()) & 0x7f) << shift;
     body.resize(length);
     file.sgetn(body.data(), std::ssize(body));
-    for (protozero::pbf_reader packet(body); packet.next();) {
-      if (packet.tag() == kFtraceBundle) {
-        for (auto bundle = packet.get_message(); bundle.next(kFtraceEvent); bundle.skip()) ++events;
-      } else {
-        events += packet.tag() == kTrackEvent ? 1U : 0U;
-        packet.skip();
-      }
-    }
+    events += count_in_packet(protozero::pbf_reader(body));
   }
   return events;
 }

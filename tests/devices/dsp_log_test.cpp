@@ -18,7 +18,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 std::string parsed(const std::string& line, const std::string& pattern = {}, Rate rate = {}) {
-  textlog::LineParser parser(pattern, rate);
+  textlog::LineParser parser(pattern, {.rate = rate});
   const textlog::LogLine* found = parser.parse(line);
   if (found == nullptr) return "nothing";
   std::string text = std::to_string(raw(found->time.ticks)).append("|").append(found->name);
@@ -173,6 +173,48 @@ TEST_F(DspLog, ASerialPortIsSetUpAndRestored) {
   EXPECT_EQ(trace.status("host/firmware").clock_breaks, 0U);
   ::tcgetattr(near_end.get(), &mode);
   EXPECT_NE(mode.c_lflag & ECHO, 0U);
+}
+
+TEST_F(DspLog, ASerialPortThatHangsUpIsOpenedAgain) {
+  // As udev does, a link leads to whichever port the board has now.
+  const auto plug_in = [&] {
+    Fd far_end{::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)};
+    EXPECT_EQ(::unlockpt(far_end.get()), 0);
+    EXPECT_EQ(::symlink(::ptsname(far_end.get()), path.c_str()), 0);
+    return far_end;
+  };
+  const auto is_set_up = [](const Fd& port) {
+    termios mode{};
+    return ::tcgetattr(port.get(), &mode) == 0 && ::cfgetispeed(&mode) == B921600;
+  };
+  Fd board = plug_in();
+  Recorder recorder({"--live", "--dsp-log", path + ",name=firmware,baud=921600"});
+  write_all(board.get(), line("before"));
+  ASSERT_TRUE(recorder.shows("before"));
+  ASSERT_EQ(::unlink(path.c_str()), 0);
+  board = Fd{};
+  ASSERT_TRUE(recorder.shows("dsp:hung_up"));
+  board = plug_in();
+  ASSERT_TRUE(eventually([&] { return is_set_up(board); }));
+  origin = continuous_now();
+  write_all(board.get(), "*** Booting Zephyr OS build v4.0.0 ***\r\n" + line("after"));
+  ASSERT_TRUE(recorder.shows("after"));
+  const Trace trace = recorder.stop();
+  EXPECT_THAT(texts_in(trace), ElementsAre("before", "after"));
+  EXPECT_EQ(trace.status("host/firmware").clock_breaks, 1U);
+  EXPECT_THAT(recorder.output(), HasSubstr("hung up"));
+}
+
+TEST_F(DspLog, DroppedLinesAreCountedAndAUnitAndAPeriodApply) {
+  const Fd pipe = open_pipe();
+  Recorder recorder({"--live", "--dsp-log", path + ",name=firmware,unit=ms,wrap=10s"});
+  write_all(pipe.get(), "[9999.5] <inf> audio: one\n--- 37 messages dropped ---\n[0.5] <inf> audio: two\n");
+  ASSERT_TRUE(recorder.shows("two"));
+  const Trace trace = recorder.stop();
+  EXPECT_THAT(texts_in(trace), ElementsAre("one", "two"));
+  EXPECT_EQ(trace.status("host/firmware").ledger.lost, 37U);
+  EXPECT_EQ(trace.status("host/firmware").clock_breaks, 0U);
+  EXPECT_THAT(recorder.output(), testing::Not(HasSubstr("did not parse")));
 }
 
 TEST_F(DspLog, ARemoteprocBufferEndsAtItsNulAndStartsOver) {

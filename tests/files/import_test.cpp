@@ -106,14 +106,14 @@ TEST_F(Import, ATraceDatGuestFollowsItsHostOrIsRefused) {
   put("guest",
       trace_dat_file(option(11, u64({2})) + option(12, u64({1}) + u32({0, 1, 1}) + u64({0, 500, 1}))));
   put("adrift", trace_dat_file(option(11, u64({2}))));
-  put("zlib", padded("\x17\x08\x44tracing7", 13) + "\x08" + u32({4096}) + padded("zlib", 64));
+  put("lzma", padded("\x17\x08\x44tracing7", 13) + "\x08" + u32({4096}) + padded("lzma", 64));
   SKIP_UNLESS(shell("hvtrace merge -o t.hvt --input host").errors.find("built without") == std::string::npos,
               "no libtracecmd");
   const Trace trace = merge("--input host --input guest");
   EXPECT_EQ(trace.find("web/demo:tick").at(0).time, 1600ns);
   EXPECT_EQ(trace.catalog.vcpus().at(0).thread, Tid{117});
   EXPECT_THAT(refusal("hvtrace merge -o t.hvt --input host --input adrift"), HasSubstr("no time shift"));
-  EXPECT_THAT(refusal("hvtrace merge -o t.hvt --input zlib"), HasSubstr("compressed with zlib"));
+  EXPECT_THAT(refusal("hvtrace merge -o t.hvt --input lzma"), HasSubstr("compressed with lzma"));
 }
 
 TEST_F(Import, OptionsAlignAnInputAndNothingIsGuessed) {

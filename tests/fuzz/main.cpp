@@ -16,8 +16,9 @@ const Target* chosen = nullptr;
 
 void choose(const std::vector<std::string>& arguments) {
   std::string names;
-  for (const Target* target : {&kChunks, &kDspRing, &kExpressions, &kImporters, &kPages, &kRequests, &kSlices,
-                               &kStream, &kTraceFile, &kWire}) {
+  for (const Target* target :
+       {&kChunks, &kCsv, &kCutTraceDat, &kDspRing, &kExpressions, &kFtrace, &kImporters, &kPages, &kPerfetto,
+        &kPerfScript, &kRequests, &kSlices, &kStream, &kTraceFile, &kWire}) {
     names.append(" ").append(target->name);
     if (arguments.size() > 2 && arguments[1] == target->name) chosen = target;
   }

@@ -18,8 +18,8 @@ struct Target {
   Seeds (*seeds)();
 };
 
-extern const Target kChunks, kDspRing, kExpressions, kImporters, kPages, kRequests, kSlices, kStream,
-    kTraceFile, kWire;
+extern const Target kChunks, kCsv, kCutTraceDat, kDspRing, kExpressions, kFtrace, kImporters, kPages,
+    kPerfetto, kPerfScript, kRequests, kSlices, kStream, kTraceFile, kWire;
 
 void require(bool holds, const char* promise);
 

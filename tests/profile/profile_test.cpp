@@ -192,12 +192,12 @@ TEST_F(Profile, EveryReaderOfTheFileSeesTheFrames) {
   };
   output({"export", path, "-o", folder / "cut.hvt", "--from", "0s"});
   output({"export", path, "-o", folder / "t.jsonl", "-o", folder / "t.pftrace", "-o", folder / "t.json"});
+  output({"merge", "-o", folder / "perfetto.hvt", "--input", folder / "t.pftrace"});
   output({"merge", "-o", folder / "merged.hvt", "--input", path});
   output({"merge", "-o", folder / "imported.hvt", "--input", folder / "t.jsonl"});
-  for (const char* file : {"cut.hvt", "merged.hvt", "imported.hvt"})
+  for (const char* file : {"cut.hvt", "merged.hvt", "imported.hvt", "perfetto.hvt"})
     EXPECT_EQ(count_with(Trace(folder / file).find("profile:sample"), hot), expected) << file;
-  for (const char* file : {"t.pftrace", "t.json"})
-    EXPECT_THAT(read_file(folder / file).value_or(""), HasSubstr(kHotCallers)) << file;
+  EXPECT_THAT(read_file(folder / "t.json").value_or(""), HasSubstr(kHotCallers));
   EXPECT_THAT(output({"agg", path, "count()", "--by", "stack"}), HasSubstr("planted::hot<int>"));
   EXPECT_EQ(std::ranges::count(output({"dump", path, "--format", "jsonl", "--where",
                                        "args.stack ~ \"" + std::string(kHotCallers) + "*\""}),

@@ -44,7 +44,7 @@ TEST_F(InsideRig, Kvm) {
     guest.shell("until grep -qs 1 /sys/kernel/tracing/instances/*/tracing_on; do sleep 1; done; sleep 8",
                 180s);
   });
-  start(options + Words{"--vm", "g=vsock:7", "-d", "6s", "-o", folder / "t.pftrace"});
+  start(options + Words{"--vm", "g=vsock:7", "-d", "6s"});
   Trace trace = finish();
   quiet.join();
   expect_exact(trace);
@@ -57,6 +57,7 @@ TEST_F(InsideRig, Kvm) {
   ASSERT_NE(work, exits.end());
   ASSERT_EQ(trace.catalog.vcpus().size(), 1U);
   EXPECT_FALSE(trace.catalog.vcpus()[0].emulated);
+  ASSERT_EQ(run_hvtrace({"export", path, "--no-compress", "-o", folder / "t.pftrace"}).status, 0);
   const std::string pftrace = *read_file(folder / "t.pftrace");
   const auto shows = [&](const std::string& state) { return pftrace.find(state) != std::string::npos; };
   for (const std::string& state : Words{"in guest", "hypervisor: " + work->texts.at("exit_reason"), "idle"})

@@ -71,14 +71,23 @@ std::string Tracks::place_of(const Event& event) {
   return lane.kind == LaneKind::kCpu ? "CPU " + std::to_string(lane.cpu) + " of " + source.name : source.name;
 }
 
-Track Tracks::process(const SourceInfo& source) {
-  return find(source.machine, {Kind::kProcess, raw(source.machine), raw(source.pid)}, [&] {
-    return add(source.machine, "", {}, [&](Message& descriptor) {
+Track Tracks::process(MachineId machine, Pid pid, const std::string& name) {
+  return find(machine, {Kind::kProcess, raw(machine), raw(pid)}, [&] {
+    return add(machine, "", {}, [&](Message& descriptor) {
       Message owner(descriptor, kProcess);
-      owner.add_integer(kPid, raw(source.pid));
-      add_text(owner, kProcessName, qualified(source.machine, source.name));
+      owner.add_integer(kPid, raw(pid));
+      if (!name.empty()) add_text(owner, kProcessName, qualified(machine, name));
     });
   });
+}
+
+// Slices made of the kernel's events go beside their thread's own track, where they cannot cross its calls.
+TrackUuid Tracks::add_beside_thread(const Event& event, const SourceInfo& source) {
+  const ThreadName* thread = catalog_.thread(source.machine, event.tid);
+  if (source.role != SourceRole::kKernel || event.tid <= Tid{0} || thread == nullptr || thread->pid <= Pid{0})
+    return add(source.machine, qualified(source.machine, place_of(event)), {}, kNothingMore);
+  return add(source.machine, "slices of " + thread->name + " " + std::to_string(raw(event.tid)),
+             process(source.machine, thread->pid, "").uuid, kNothingMore);
 }
 
 Track Tracks::find_own(const Event& event) {
@@ -88,7 +97,7 @@ Track Tracks::find_own(const Event& event) {
       const bool in_process = source.role == SourceRole::kProcess && source.pid > Pid{0} &&
                               catalog_.lane(event.lane).spec.kind == LaneKind::kThread;
       return in_process ? add(source.machine, place_of(event), process(source).uuid, kNothingMore)
-                        : add(source.machine, qualified(source.machine, place_of(event)), {}, kNothingMore);
+                        : add_beside_thread(event, source);
     });
   }
   const Track track =

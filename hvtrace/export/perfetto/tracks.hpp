@@ -87,7 +87,9 @@ class Tracks {
   TrackUuid add(MachineId machine, std::string name, TrackUuid parent, More more);
   Track deep_row(Track track, size_t depth);
   Rows::Id add_row(Track track);
-  Track process(const SourceInfo& source);
+  Track process(MachineId machine, Pid pid, const std::string& name);
+  Track process(const SourceInfo& source) { return process(source.machine, source.pid, source.name); }
+  TrackUuid add_beside_thread(const Event& event, const SourceInfo& source);
   std::string place_of(const Event& event);
 
   const Catalog& catalog_;

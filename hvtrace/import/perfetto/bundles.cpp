@@ -237,7 +237,7 @@ void Bundles::add(std::string_view bundle, const Sequence& sequence) {
       const Stamp stamp = clocks_.convert(clock, entry.time + to_boot);
       // Our own export has the marker, with its count.
       if (std::exchange(after_gap, false) && !stage_.is_own_export)
-        stage_.lose(stamp, lane, 0, "buffer full");
+        stage_.lose_before(stamp, lane, 0, "buffer full");
       const bool is_plain = entry.form == Entry::Form::kPlain;
       const Tid tid = is_plain ? Tid{field_of(entry.bytes, kEventThread).id()} : cpu.running;
       if (!is_plain) start_compact(entry, cpu);

@@ -72,7 +72,7 @@ TEST_F(Meaning, AGuestWithNoTimeShiftIsPlacedByWhenItsVcpuRan) {
   }
   put("host", host);
   put("guest", guest);
-  const Trace trace = import("host -i guest --machine vm");
+  const Trace trace = import("host -i guest --machine vm --guest-of 500");
   EXPECT_EQ(trace.status("vm/kernel").clock_method, "vCPU run time");
   const std::vector<Record> placed = trace.find("vm/irq:softirq_entry");
   ASSERT_EQ(placed.size(), truth.size());
@@ -86,7 +86,8 @@ TEST_F(Meaning, AGuestWithNoTimeShiftIsPlacedByWhenItsVcpuRan) {
   for (Nanos now = kStart; now < kStart + 2s;)
     guest += ftrace_line(9, now += up_to(2000), "softirq_entry: vec=1 [action=TIMER]");
   put("stranger", guest);
-  EXPECT_EQ(import("host -i stranger --machine vm").status("vm/kernel").clock_method, "wall clock");
+  EXPECT_EQ(import("host -i stranger --machine vm --guest-of 500").status("vm/kernel").clock_method,
+            "wall clock");
   EXPECT_THAT(said, HasSubstr("fit no one place"));
 }
 

@@ -12,6 +12,14 @@ namespace {
 
 constexpr size_t kMostColumns = 1024;
 
+// Whether a number with an exponent has fewer digits than the whole number that it stands for.
+bool lacks_digits(std::string_view cell) {
+  const size_t letter = cell.find_first_of("eE");
+  if (letter == std::string_view::npos || !parse_scaled(cell, 0)) return false;
+  const size_t decimals = letter - std::min(cell.find('.'), letter - 1) - 1;
+  return parse_scaled(cell.substr(letter + 1), 0) > static_cast<int64_t>(decimals);
+}
+
 class CsvImporter {
  public:
   CsvImporter(ByteStream& bytes, Stage& stage) : bytes_(bytes), stage_(stage), records_(stage) {
@@ -87,8 +95,7 @@ class CsvImporter {
     const size_t first = cell.find_first_not_of(' ', 1);
     if (cell.starts_with('\'') && first != std::string_view::npos && cell.find_first_of("=+-@", 1) == first)
       cell.remove_prefix(1);
-    if ((column == "ts" || column == "flow" || column == "dur") &&
-        cell.find_first_of("eE") != std::string_view::npos && parse_scaled(cell, 0)) {
+    if ((column == "ts" || column == "flow" || column == "dur") && lacks_digits(cell)) {
       throw BadLine{"its " + column + " is '" + std::string(cell.substr(0, 40)) +
                     "', which a spreadsheet has rounded; keep that column as text"};
     }

@@ -122,8 +122,8 @@ class FtraceText::Reader {
     if (line.starts_with('#')) return read_comment(line);
     if (const auto head = find_head(line)) return start(*head, number);
     if (read_loss(text) || text.empty()) return;
-    // What stands above the first record is a banner.
-    if (started_) stage_.reject("line " + std::to_string(number), "it is no event of ftrace");
+    if (started_ || has_a_time(line))
+      stage_.reject("line " + std::to_string(number), "it is no event of ftrace");
   }
 
   void finish() {

@@ -26,6 +26,16 @@ std::string InputOptions::stem() const {
   return path == "-" ? "stdin" : parts.empty() ? "input" : std::string(parts.front());
 }
 
+bool has_a_time(std::string_view line) {
+  std::string shape(line.substr(0, 256));
+  std::replace_if(
+      shape.begin(), shape.end(), [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
+  std::erase(shape, ' ');
+  const bool starts_with_clock =
+      (shape.starts_with('0') || shape.starts_with('[')) && shape.find("0:00:00") != std::string::npos;
+  return starts_with_clock || shape.starts_with("[0") || shape.find("0.000000") != std::string::npos;
+}
+
 std::optional<int64_t> parse_scaled(std::string_view text, int shift) {
   const bool negative = text.starts_with('-');
   if (negative || text.starts_with('+')) text.remove_prefix(1);

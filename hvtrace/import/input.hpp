@@ -54,6 +54,10 @@ SyncPoint parse_sync(std::string_view text);
 // detour through a double. Empty if it is no number, or beyond kNever.
 std::optional<int64_t> parse_scaled(std::string_view text, int shift);
 
+// What stands above a text's first record is a banner, and is passed over. But a line with a time is no
+// banner.
+bool has_a_time(std::string_view line);
+
 using Warn = std::function<void(const std::string&)>;
 
 // Reads forward only, so a pipe will do. Gzip is undone on the way.

@@ -85,13 +85,16 @@ void RecordLines::read_draft() {
     draft_.set_duration(*duration);
   }
   constexpr std::string_view kPrefix = "args.";
+  // A counter's first argument is a number, even in quotes.
+  bool needs_level = kind == EventKind::kCounter;
   for (const JsonObject::Member& member : object_->members()) {
     // Keys that mean nothing here are kept as arguments.
     const bool is_argument = member.key.starts_with(kPrefix);
     if (!is_argument && std::find(kOwnKeys.begin(), kOwnKeys.end(), member.key) != kOwnKeys.end()) continue;
     const std::string_view name = std::string_view(member.key).substr(is_argument ? kPrefix.size() : 0);
-    member.type == JsonObject::Type::kString ? add_text_or_symbol(draft_, name, member.text)
-                                             : member.add_to(draft_, name);
+    const bool is_level = std::exchange(needs_level, false);
+    member.type == JsonObject::Type::kString && !is_level ? add_text_or_symbol(draft_, name, member.text)
+                                                          : member.add_to(draft_, name);
   }
   if (const std::string_view flow = object_->text("flow"); !flow.empty()) {
     draft_.add("flow", FieldType::kFlow, parse_id(flow).value_or(std::hash<std::string_view>()(flow)));

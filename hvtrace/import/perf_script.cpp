@@ -107,8 +107,7 @@ class PerfScriptImporter {
         held_ && line.find_first_of(" \t") == 0 ? function_in(without_blanks(line)) : std::nullopt;
     if (function) return stack_.add(*function);
     add_held();
-    // What stands above the first record is a banner.
-    if (!stage_.empty())
+    if (!stage_.empty() || has_a_time(line))
       stage_.reject("line " + std::to_string(bytes_.line_number()), "it is no event of perf");
   }
 

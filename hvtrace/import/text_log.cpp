@@ -43,7 +43,7 @@ class LogImporter {
   void read() {
     while (const auto text = bytes_.next_line()) {
       const LogLine* line = parser_.parse(*text);
-      line != nullptr ? take(*line) : take(parser_.notice());
+      line != nullptr ? take(*line) : take(parser_.notice(), *text);
     }
     add_held();
     if (stage_.empty())
@@ -63,7 +63,7 @@ class LogImporter {
 
   std::string where() const { return "line " + std::to_string(bytes_.line_number()); }
 
-  void take(const Notice& notice) {
+  void take(const Notice& notice, std::string_view line) {
     if (notice.kind == Notice::Kind::kBoot) {
       booted_ = true;
     } else if (notice.kind == Notice::Kind::kDropped) {
@@ -74,8 +74,7 @@ class LogImporter {
                held_->field_names->back() == "text") {
       std::string& text = held_->fields.back();
       if (text.size() <= kMaxStringBytes) text.append("\n").append(notice.text);
-    } else if (notice.kind != Notice::Kind::kDecoration && started_) {
-      // What stands above the first record is a banner.
+    } else if (notice.kind != Notice::Kind::kDecoration && (started_ || has_a_time(line))) {
       add_held();
       stage_.reject(where(), "it does not match the pattern, or its time is no time");
     }

@@ -78,7 +78,8 @@ TEST_F(Meaning, AGuestWithNoTimeShiftIsPlacedByWhenItsVcpuRan) {
   ASSERT_EQ(placed.size(), truth.size());
   for (size_t i = 0; i < placed.size(); ++i) {
     ASSERT_LE(std::chrono::abs(placed[i].time - truth[i]), placed[i].error) << i;
-    ASSERT_LT(placed[i].error, 500us) << i;
+    ASSERT_LT(placed[i].error, 1ms) << i
+                                    << ": evidence comes every 200 ms, and 750 ppm of drift is allowed for";
   }
 
   // Another machine's events fit into no vCPU's runs, and that is told.

@@ -72,8 +72,15 @@ TEST_F(TextForms, CsvReadsAlikeAsSpreadsheetsSaveIt) {
   EXPECT_THAT(expected, HasSubstr(R"("s":"x,y")"));
   EXPECT_EQ(lines_of("\xEF\xBB\xBFMy trace;;\r\n\"Name\";TS;err;machine;source;kind;pid;tid;dur;args;\r\n"
                      "a:b;1000;5;vm;app;span;1;2;30;\"{\"\"s\"\":\"\"x,y\"\"}\";\r\n;;;;;;;;;;\r\n"
-                     "c;2000;0;host;app;instant;1;2;;;"),
+                     "c;2.000E+03;0;host;app;instant;1;2;;;"),
             expected);
+}
+
+TEST_F(TextForms, ACountersLevelMayBeInQuotes) {
+  const Trace trace =
+      import_text(R"({"ts":"1","name":"a","kind":"counter","args":{"value":"200","note":"7"}})");
+  EXPECT_EQ(trace.find("a", EventKind::kCounter).at(0).numbers.at("value"), 200);
+  EXPECT_EQ(trace.records.at(0).texts.at("note"), "7");
 }
 
 TEST_F(TextForms, ABadLineIsCountedAndNamed) {
@@ -90,6 +97,16 @@ TEST_F(TextForms, ABadLineIsCountedAndNamed) {
     EXPECT_EQ(trace.records.size(), whole) << line;
     EXPECT_EQ(malformed_in(trace), 1U) << line;
     EXPECT_THAT(said, HasSubstr(cause));
+  }
+}
+
+TEST_F(TextForms, ABadFirstLineIsNoBanner) {
+  const std::string events = std::string(kFtraceText).substr(std::string(kFtraceText).find("  "));
+  for (const std::string& text : {"00] d..2. 99.000100: sched_waking: comm=a\n" + events,
+                                  "99.000000100: 250000 cpu-clock:\n" + std::string(kPerfScript),
+                                  std::string("2024-01-01T00:00:05Z\u00a0a\n2024-01-01T00:00:06Z b\n")}) {
+    EXPECT_EQ(malformed_in(import_text("Script started on 2024-01-01 00:00:00\n" + text)), 1U) << text;
+    EXPECT_THAT(said, HasSubstr("line 2"));
   }
 }
 

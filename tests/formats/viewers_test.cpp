@@ -22,7 +22,7 @@ TEST_F(Viewers, PerfettoDrawsTheKernelsWork) {
                 "left join thread_track t on t.id = k.id left join thread h using (utid) order by s.ts"),
             "sys_read\t14\t0\t71\n"
             "mm_vmscan_memcg_reclaim\t2\t1\t71\n"
-            "read 4.00 KiB\t5\t0\tdisk 254,0\n"
+            "read 4.00 KiB\t5\t0\twork of disk 254,0\n"
             "flush_things\t6\t0\t30\n"
             "hrtimer tick_sched_timer\t1\t0\ttimers of CPU 0\n");
   EXPECT_EQ(ask("a.pftrace", "select ts from thread_state where irq_context = 1"), "1011000000\n");

@@ -61,6 +61,8 @@ TEST_F(Demo, PerfettoFindsTheSameSlicesAndTheArrows) {
   for (const auto& [name, count] : slices) expected += name + "\t" + std::to_string(count) + "\n";
   for (const std::string& path : {folder / "demo.pftrace", folder / "export.pftrace"}) {
     EXPECT_EQ(ask_perfetto(path), "");
+    EXPECT_LE(read_file(path)->size(), 3 * read_file(folder / "demo.hvt")->size());
+    EXPECT_EQ(ask_perfetto(path, "select count(*) > 0 from slice where category = 'hvtrace.why'"), "1\n");
     EXPECT_EQ(ask_perfetto(
                   path,
                   "select category || ':' || name as n, count(*) from slice where dur >= 0 and category in "

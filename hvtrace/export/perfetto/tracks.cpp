@@ -170,9 +170,10 @@ Track Tracks::disk(MachineId machine, DiskId disk) {
     const std::vector<DiskName>& disks = catalog_.machine(machine).system.disks;
     const auto named =
         std::find_if(disks.begin(), disks.end(), [&](const DiskName& one) { return one.disk == disk; });
-    return add(machine,
-               qualified(machine, "disk " + (named != disks.end() ? named->name : format_disk(disk))), {},
-               kNothingMore);
+    // Perfetto sorts tracks by name. A deep queue makes this one tall, so its name puts it last.
+    std::string name = "work of disk " + (named != disks.end() ? named->name : format_disk(disk));
+    if (machine != kHostMachine) name += " on " + catalog_.machine(machine).name;
+    return add(machine, name, {}, kNothingMore);
   });
 }
 

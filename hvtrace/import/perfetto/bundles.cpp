@@ -141,7 +141,8 @@ void Bundles::start_known(const MessageField& payload, const Sequence& sequence)
   size_t repeats = 0;
   for_each_field(payload.bytes, [&](const MessageField& value) {
     if (value.tag > message.fields.size()) return;
-    const auto& [name, type] = message.fields[value.tag - 1];
+    const std::string_view name = message.fields[value.tag - 1].name;
+    const Type type = message.fields[value.tag - 1].type;
     const std::string* symbol =
         type == Type::kSymbol ? sequence.find(Table::kKernelSymbols, value.number) : nullptr;
     if (type == Type::kString || symbol != nullptr) {

@@ -10,6 +10,6 @@ namespace hvtrace {
 
 // Writes a Perfetto trace, in which each guest is a machine of its own. Nothing touches the file before the
 // first events, flush() or finish().
-std::unique_ptr<Sink> make_perfetto_sink(OutputFile file, PerfettoOptions for_perfetto = {});
+std::unique_ptr<Sink> make_perfetto_sink(OutputFile file, PerfettoOptions options = {});
 
 }  // namespace hvtrace

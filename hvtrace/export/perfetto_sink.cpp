@@ -25,6 +25,9 @@ class PerfettoSink final : public Consumer {
                    [&](const MachineInfo& machine) { add_system(machine); },
                    [&](const ThreadInfo& info) { add_thread(info.machine, info.thread); },
                    [&](const SchemaInfo& info) { add_schema(info.schema); },
+                   [&](const LaneInfo& lane) {
+                     if (lane.spec.kind == LaneKind::kCpu) file_.pack_tighter();
+                   },
                    [](const auto&) {},
                },
                definition);

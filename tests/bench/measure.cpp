@@ -19,11 +19,21 @@ namespace hvtrace::test {
 namespace {
 
 uint64_t count_in_bundle(protozero::pbf_reader bundle) {
-  enum Field : protozero::pbf_tag_type { kEvent = 2, kCompact = 4, kSwitchTimes = 1, kWakingTimes = 7 };
+  enum Field : protozero::pbf_tag_type {
+    kEvent = 2,
+    kCompact = 4,
+    kSwitchTimes = 1,
+    kWakingTimes = 7,
+    kProcessFree = 240
+  };
   uint64_t events = 0;
   while (bundle.next()) {
+    if (bundle.tag() == kEvent) {
+      // The export adds these, so that Perfetto ends threads.
+      events += bundle.get_message().next(kProcessFree) ? 0U : 1U;
+      continue;
+    }
     if (bundle.tag() != kCompact) {
-      events += bundle.tag() == kEvent ? 1U : 0U;
       bundle.skip();
       continue;
     }

@@ -227,13 +227,15 @@ BENCHMARK(dump)->Apply(repeated<1>);
 void perfetto(benchmark::State& state) {
   measure(state, [&] {
     const Pair& pair = crowd();
-    const auto checked_rate = [&](const std::string& program) {
+    const auto checked_rate = [&](const std::string& program, const Words& options = {}) {
       const TempFolder folder;
-      const double rate = rate_of({program, "export", pair.hvt, "-o", folder / "t.pftrace"}, pair.events, 1);
+      const double rate =
+          rate_of(Words{program, "export", pair.hvt, "-o", folder / "t.pftrace"} + options, pair.events, 1);
       require(count_perfetto_events(folder / "t.pftrace") == pair.events, "the export lacks events");
       return rate;
     };
     state.counters["hvtrace"] = checked_rate(built("bin/hvtrace"));
+    state.counters["plain"] = checked_rate(built("bin/hvtrace"), {"--no-compress", "--no-why"});
     if (const std::string release = released("bin/hvtrace"); !release.empty()) {
       state.counters["peer"] = checked_rate(release);
     }

@@ -36,7 +36,8 @@ void merge(benchmark::State& state) {
 }
 BENCHMARK(merge)->Name("merge_files")->Apply(repeated<1>);
 
-// The whole export, about 3 GB, goes to /dev/null. That of its first second is kept, and counted.
+// The whole export, about 3 GB before it is compressed, goes to /dev/null. That of its first second is kept,
+// and counted.
 void export_slices(benchmark::State& state) {
   measure(state, [&] {
     const TempFolder folder;
@@ -47,6 +48,9 @@ void export_slices(benchmark::State& state) {
     const Cost cost = run_in_bounded_memory(
         state, {"export", trace_of_slices(kHugeRecords), "-o", folder / "null.pftrace"});
     state.counters["hvtrace"] = millions_a_second(kHugeRecords, cost.cpu);
+    state.counters["plain"] = rate_of({built("bin/hvtrace"), "export", trace_of_slices(kHugeRecords),
+                                       "--no-compress", "--no-why", "-o", folder / "null.pftrace"},
+                                      kHugeRecords, 1);
     if (const std::string release = released("bin/hvtrace"); !release.empty()) {
       state.counters["peer"] = rate_of(
           {release, "export", trace_of_slices(kHugeRecords), "-o", folder / "null.pftrace"}, kHugeRecords, 1);

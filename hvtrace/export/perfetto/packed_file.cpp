@@ -3,19 +3,30 @@
 #include <libdeflate.h>
 
 #include <protozero/pbf_writer.hpp>
+#include <utility>
 
 namespace hvtrace::perfetto {
 namespace {
 
+constexpr int kQuickLevel = 1;
 // The quickest level at which a trace of system calls stays within three times its .hvt.
-constexpr int kDeflateLevel = 5;
+constexpr int kTightLevel = 5;
+
+std::shared_ptr<libdeflate_compressor> make_compressor(int level) {
+  libdeflate_compressor* compressor = ::libdeflate_alloc_compressor(level);
+  if (compressor == nullptr) throw std::bad_alloc();
+  return {compressor, ::libdeflate_free_compressor};
+}
 
 }  // namespace
 
-PackedFile::PackedFile(OutputFile file, bool compress) : file_(std::move(file)) {
-  if (!compress) return;
-  compressor_.reset(::libdeflate_alloc_compressor(kDeflateLevel), ::libdeflate_free_compressor);
-  if (!compressor_) throw std::bad_alloc();
+PackedFile::PackedFile(OutputFile file, bool compress)
+    : file_(std::move(file)), compressor_(compress ? make_compressor(kQuickLevel) : nullptr) {}
+
+void PackedFile::pack_tighter() {
+  if (!compressor_ || std::exchange(is_tight_, true)) return;
+  flush();
+  compressor_ = make_compressor(kTightLevel);
 }
 
 PackedFile::~PackedFile() = default;

@@ -22,6 +22,8 @@ class PackedFile {
 
   // Whole packets, framed as in a file.
   void add(std::string_view packets);
+  // From now on. It takes twice the time, and saves a fifth on the kernel's events but little on others.
+  void pack_tighter();
   // Returns once all is written.
   void flush();
   const std::string& path() const { return file_.path(); }
@@ -31,6 +33,7 @@ class PackedFile {
 
   OutputFile file_;
   std::shared_ptr<libdeflate_compressor> compressor_;  // Null if it does not compress.
+  bool is_tight_ = false;
   // These two belong to the other thread while `packing_` is valid.
   std::string plain_;
   std::string packed_;

@@ -10,9 +10,9 @@
 namespace hvtrace::import {
 namespace {
 
-//   x14:   bash-6110   (  6110) [000] d..2.  11354.428293:     the instance, the process and the flags may be
-//   absent
-//          bash-6110     0d..2.  11354428293us :               the latency format
+// The instance, the process and the flags may be absent. The second line is of the latency format.
+//   audio:  bash-6110  (  6110) [000] d..2.  11354.428293:
+//           bash-6110    0d..2.  11354428293us :
 struct EventHead {
   TimedLine time{};
   std::string_view instance{};

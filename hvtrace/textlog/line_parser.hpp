@@ -41,9 +41,9 @@ class LineParser {
  public:
   // `pattern` is one of:
   //   "zephyr"   [00:00:12.345,678] <inf> module: text     also [   12.345678], [0000123456] and dates
-  //   "kernel"   <6>[   12.345678] driver: text            the level and the name may be absent; also dmesg
-  //   -T "journal"  Jan 01 00:00:05.123456 host unit[7]: text   also with an ISO date "iso"      2024-01-01
-  //   00:00:05,123 INFO name: text   the level and the name may be absent
+  //   "kernel"   <6>[   12.345678] driver: text            the level and name may be absent; also dmesg -T
+  //   "journal"  Jan 01 00:00:05.123456 host unit[7]: text also with an ISO date
+  //   "iso"      2024-01-01 00:00:05,123 INFO name: text   the level and name may be absent
   //   ""         any of those, line by line.
   //   an RE2 expression, searched for in the line, with a group `ts` and perhaps `name`. Every other group is
   //   a field; one with no name is called `groupN`.

@@ -133,21 +133,33 @@ TEST_F(TextForms, AFormatThatIsNotReadIsNamedWithItsRemedy) {
 // Babeltrace reads CTF 2 from version 2.1 on, which Debian 13 has.
 TEST_F(TextForms, Ctf2IsReadOrNamed) {
   NEEDS_PROGRAM("babeltrace2");
-  const std::string number =
-      R"({"type":"fixed-length-unsigned-integer","length":64,"byte-order":"little-endian")";
+  using Json = nlohmann::json;
+  // Fields of 64 bits with these roles. The payload's, n, has none.
+  const auto structure = [](const Words& roles) {
+    Json members = Json::array();
+    for (const std::string& role : roles) {
+      Json number{{"type", "fixed-length-unsigned-integer"}, {"length", 64}, {"byte-order", "little-endian"}};
+      if (role != "n") number["roles"] = Json::array({role});
+      members.push_back(
+          {{"name", role == "n" ? role : "f" + std::to_string(members.size())}, {"field-class", number}});
+    }
+    return Json{{"type", "structure"}, {"member-classes", members}};
+  };
+  std::string metadata;
+  for (const Json& fragment :
+       {Json{{"type", "preamble"}, {"version", 2}},
+        Json{{"type", "clock-class"}, {"id", "c"}, {"name", "c"}, {"frequency", 1000}},
+        Json{{"type", "data-stream-class"},
+             {"default-clock-class-id", "c"},
+             {"packet-context-field-class",
+              structure({"packet-total-length", "packet-content-length", "default-clock-timestamp",
+                         "packet-end-default-clock-timestamp"})},
+             {"event-record-header-field-class", structure({"default-clock-timestamp"})}},
+        Json{{"type", "event-record-class"}, {"name", "tick"}, {"payload-field-class", structure({"n"})}}})
+    metadata.append("\x1e").append(fragment.dump()).append("\n");
   output("mkdir two");
-  put("two/metadata",
-      "\x1e{\"type\":\"preamble\",\"version\":2}\n"
-      "\x1e{\"type\":\"clock-class\",\"id\":\"c\",\"name\":\"c\",\"frequency\":1000}\n"
-      "\x1e{\"type\":\"data-stream-class\",\"default-clock-class-id\":\"c\",\"event-record-header-field-"
-      "class\":"
-      "{\"type\":\"structure\",\"member-classes\":[{\"name\":\"t\",\"field-class\":" +
-          number +
-          ",\"roles\":[\"default-clock-timestamp\"]}}]}}\n"
-          "\x1e{\"type\":\"event-record-class\",\"name\":\"tick\",\"payload-field-class\":"
-          "{\"type\":\"structure\",\"member-classes\":[{\"name\":\"n\",\"field-class\":" +
-          number + "}}]}}\n");
-  put("two/stream", u64({5, 50, 7, 70}));
+  put("two/metadata", metadata);
+  put("two/stream", u64({512, 512, 5, 7, 5, 50, 7, 70}));
   if (shell("babeltrace2 two").status != 0) {
     EXPECT_THAT(output("babeltrace2 --version"), HasSubstr("Babeltrace 2.0"));
     EXPECT_THAT(refusal("hvtrace merge -o t.hvt -i two"), HasSubstr("CTF 2"));

@@ -55,7 +55,11 @@ TEST_F(Lttng, ReportAndWhyWorkOnAHostAndItsGuest) {
   ASSERT_EQ(trace.catalog.vcpus().size(), 1U);
   EXPECT_EQ(trace.status("inner/kernel").clock_method, "vCPU run time");
   EXPECT_EQ(trace.find("outer/kvm:kvm_entry").at(0).tid, trace.catalog.vcpus()[0].thread);
-  EXPECT_THAT(output("hvtrace report t.hvt --json"), HasSubstr(R"("outside":0)"));
+  // A fitted clock may put an event outside its vCPU's run, but never by more than the event's bound.
+  const auto placed = nlohmann::json::parse(output("hvtrace report t.hvt --json"))["guest_events"][0];
+  EXPECT_GT(placed["checked"], 1000);
+  EXPECT_EQ(placed["beyond_bound"], 0);
+  EXPECT_LT(trace.status("inner/kernel").median_error, 1ms);
 
   const auto answer = nlohmann::json::parse(
       output("hvtrace why t.hvt --json --slowest 1 --slice 'inner/round=event:sys_exit_chdir..sys_enter_*'"));

@@ -1,11 +1,14 @@
 // What the tests of other tools' formats share.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "files/scratch.hpp"
 #include "support/requests.hpp"
 
 namespace hvtrace::test {
 
+using Json = nlohmann::json;
 using testing::ElementsAre;
 using testing::Not;
 

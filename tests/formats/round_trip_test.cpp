@@ -8,8 +8,6 @@
 namespace hvtrace::test {
 namespace {
 
-using Json = nlohmann::json;
-
 // Makes JSON lines: a host and a guest, each with a kernel, two threads and a device.
 class RandomTrace {
  public:

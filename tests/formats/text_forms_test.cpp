@@ -133,7 +133,6 @@ TEST_F(TextForms, AFormatThatIsNotReadIsNamedWithItsRemedy) {
 // Babeltrace reads CTF 2 from version 2.1 on, which Debian 13 has.
 TEST_F(TextForms, Ctf2IsReadOrNamed) {
   NEEDS_PROGRAM("babeltrace2");
-  using Json = nlohmann::json;
   // Fields of 64 bits with these roles. The payload's, n, has none.
   const auto structure = [](const Words& roles) {
     Json members = Json::array();

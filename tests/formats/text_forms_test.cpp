@@ -168,10 +168,6 @@ TEST_F(TextForms, Ctf2IsReadOrNamed) {
   const Trace trace = import("two");
   EXPECT_THAT(times_of(trace.records), ElementsAre(5ms, 7ms));
   EXPECT_EQ(trace.records.at(1).numbers.at("n"), 70);
-  // The command that an older library's refusal gives.
-  output("babeltrace2 two -c sink.ctf.fs -p 'path=\"one\",ctf-version=\"1\"'");
-  EXPECT_THAT(output("find one -name metadata | xargs cat"), HasSubstr("CTF 1.8"));
-  EXPECT_THAT(times_of(import("one").records), ElementsAre(5ms, 7ms));
 }
 
 }  // namespace

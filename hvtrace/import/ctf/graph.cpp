@@ -117,9 +117,8 @@ Outcome read_folders(const std::vector<std::string>& folders,
 void check_metadata(const std::string& folder) {
   if (is_ctf_2(folder) && bt_get_maximal_mip_version() == 0) {
     throw Error(
-        "it is CTF 2, which needs libbabeltrace2 2.1; convert it with an hvtrace that has that, as on Debian "
-        "13: "
-        "`hvtrace merge -o NEW.hvt -i FOLDER`");
+        "it is CTF 2, which needs libbabeltrace2 2.1; run `hvtrace merge -o NEW.hvt -i FOLDER` where "
+        "hvtrace has that, as on Debian 13, or record with `lttng create --trace-format=ctf-1.8`");
   }
   // The library reads on for ever in a packet of metadata that is cut short. The limits of its child would
   // end that too, but only after seconds.

@@ -239,12 +239,19 @@ void Packets::add_process_tree(Machine& machine, std::string_view tree, Stamp si
 }
 
 void Packets::add_sample(Machine& machine, const Sequence& sequence, const Head& head, Stamp stamp) {
-  enum SampleField : uint32_t { kCpu = 1, kPid = 2, kTid = 3, kStack = 4, kCount = 6, kLost = 17 };
+  enum SampleField : uint32_t {
+    kSampleCpu = 1,
+    kPid = 2,
+    kTid = 3,
+    kStack = 4,
+    kCount = 6,
+    kSamplesLost = 17
+  };
   const std::string_view sample = head.payload.bytes;
-  const auto cpu = static_cast<uint16_t>(field_of(sample, kCpu).number);
+  const auto cpu = static_cast<uint16_t>(field_of(sample, kSampleCpu).number);
   const LaneId lane =
       stage_.lane(stage_.source(machine.id, kProfileSource, SourceRole::kProcess), {LaneKind::kCpu, "", cpu});
-  if (const uint64_t lost = field_of(sample, kLost).number; lost > 0)
+  if (const uint64_t lost = field_of(sample, kSamplesLost).number; lost > 0)
     return stage_.lose(stamp, lane, lost, "buffer full");
   const MessageField thread = field_of(sample, kTid);
   const int64_t own = stage_.is_own_export ? field_of(sample, hvtrace::perfetto::kOwnField).integer() : 0;

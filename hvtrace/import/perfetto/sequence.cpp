@@ -38,11 +38,16 @@ void Sequence::add_interned(std::string_view message) {
 }
 
 void Sequence::set_defaults(std::string_view message) {
-  enum DefaultsField : uint32_t { kTrackEvent = 11, kTrack = 11, kSamples = 12, kClock = 58 };
+  enum DefaultsField : uint32_t {
+    kOfTrackEvents = 11,
+    kDefaultTrack = 11,
+    kSamples = 12,
+    kDefaultClock = 58
+  };
   enum TimebaseField : uint32_t { kTimebase = 1, kTracepoint = 3, kCounter = 4, kRawEvent = 5 };
   constexpr uint64_t kCpuClock = 1;
-  default_clock = field_of(message, kClock).number;
-  default_track = field_of(field_of(message, kTrackEvent).bytes, kTrack).number;
+  default_clock = field_of(message, kDefaultClock).number;
+  default_track = field_of(field_of(message, kOfTrackEvents).bytes, kDefaultTrack).number;
   const std::string_view timebase = field_of(field_of(message, kSamples).bytes, kTimebase).bytes;
   samples_count_time = field_of(timebase, kCounter).number <= kCpuClock &&
                        field_of(timebase, kTracepoint).tag == 0 && field_of(timebase, kRawEvent).tag == 0;

@@ -49,6 +49,23 @@ if(HVTRACE_HAS_CUDA)
     ${HVTRACE_CUDA_HEADERS} ${HVTRACE_CUPTI_HEADERS} ${HVTRACE_NVTX_HEADERS})
 endif()
 
+# Debian 12 and 13 have no Apache Arrow. `./run` fetches conda-forge's into build-tools/.
+find_path(HVTRACE_PARQUET_HEADERS parquet/arrow/writer.h HINTS ${PROJECT_SOURCE_DIR}/build-tools/arrow/include)
+find_library(HVTRACE_LIBPARQUET parquet HINTS ${HVTRACE_PARQUET_HEADERS}/../lib)
+find_library(HVTRACE_LIBARROW arrow HINTS ${HVTRACE_PARQUET_HEADERS}/../lib)
+if(CMAKE_CROSSCOMPILING OR HVTRACE_SANITIZED)
+  set(HVTRACE_LIBPARQUET FALSE)
+endif()
+hvtrace_feature(PARQUET "the Parquet export" "libparquet-dev, or conda-forge's libparquet"
+  HVTRACE_PARQUET_HEADERS HVTRACE_LIBPARQUET HVTRACE_LIBARROW)
+if(HVTRACE_HAS_PARQUET)
+  add_library(parquet INTERFACE)
+  target_include_directories(parquet SYSTEM INTERFACE ${HVTRACE_PARQUET_HEADERS})
+  # conda-forge's needs the newer C++ library that lies beside it, and the linker would look in the system's.
+  target_link_libraries(parquet INTERFACE ${HVTRACE_LIBPARQUET} ${HVTRACE_LIBARROW})
+  target_link_options(parquet INTERFACE LINKER:--allow-shlib-undefined)
+endif()
+
 pkg_check_modules(babeltrace2 QUIET IMPORTED_TARGET babeltrace2)
 hvtrace_feature(BABELTRACE "the CTF importer" "libbabeltrace2-dev" babeltrace2_FOUND)
 

@@ -10,7 +10,7 @@ constexpr std::string_view kRule = R"file(@rule@)file";
 ]])
 set_source_files_properties(install.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-add_executable(hvtrace-agent agent.cpp boot.cpp host_clock.cpp install.cpp listeners.cpp main.cpp memory_lock.cpp
-  no_plugins.cpp)
+add_executable(hvtrace-agent agent.cpp boot.cpp host_clock.cpp install.cpp introductions.cpp listeners.cpp main.cpp
+  memory_lock.cpp no_plugins.cpp outbox.cpp)
 target_link_libraries(hvtrace-agent PRIVATE hvtrace_collector)
 target_link_options(hvtrace-agent PRIVATE -static LINKER:--gc-sections,--wrap=dlopen $<$<CONFIG:Release>:-s>)

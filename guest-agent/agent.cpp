@@ -26,15 +26,6 @@ constexpr size_t kMaxConnections = 16;
 // Reports wait for the end of the loop's turn, or until there are this many, and then leave together.
 constexpr size_t kSendBytes = size_t{48} << 10;
 
-void defer(Chunk& chunk) {
-  for (size_t at = 0; at + kHeaderWords <= chunk.words.size();) {
-    RecordHeader header = RecordHeader::unpack(chunk.words[at + 1]);
-    header.deferred = true;
-    chunk.words[at + 1] = header.pack();
-    at += std::max(header.words, kHeaderWords);
-  }
-}
-
 // The first reading after a wake-up runs from cold caches, which puts its two cycle counts far apart.
 CycleReading closest_reading() {
   const auto width = [](const CycleReading& reading) { return raw(reading.after) - raw(reading.before); };
@@ -128,7 +119,7 @@ void Agent::greet(Connection& from, wire::LinkId id, const wire::Hello& hello) {
     if (link_->connection != nullptr && link_->connection != &from && now - link_->heard < kTakeOverAfter) {
       return send_unnumbered(*from.channel, id, wire::Greeting{.busy = true});
     }
-    end_link();
+    hello.takes_over && link_->started && !link_->stopped ? hand_over(id) : end_link();
   }
   if (!link_) {
     link_ = Link{id, wire::AgentId{wire::random_id()}};
@@ -139,13 +130,24 @@ void Agent::greet(Connection& from, wire::LinkId id, const wire::Hello& hello) {
   collector_.limit_programs(hello.most_programs);
   if (hello.agent == link_->agent) acknowledge(hello.received);
   send_unnumbered(*from.channel, id,
-                  wire::Greeting{.agent = link_->agent, .system = this_system(), .hello_sent = hello.sent});
+                  wire::Greeting{.agent = link_->agent,
+                                 .system = this_system(),
+                                 .hello_sent = hello.sent,
+                                 .inherited = link_->inherited});
   const bool moved = std::exchange(link_->connection, &from) != &from;
   if (moved || (now - link_->rewound > kRewindPause && from.channel->unsent_bytes() == 0)) {
     link_->rewound = now;
     link_->outbox.rewind();
     link_->outbox.send(*from.channel, id);
   }
+}
+
+// The collector goes on as it is, so nothing is missed until the new host says what it wants.
+void Agent::hand_over(wire::LinkId id) {
+  link_ = Link{.id = id,
+               .agent = wire::AgentId{wire::random_id()},
+               .outbox = link_->outbox.for_next_host(link_->agent),
+               .inherited = link_->agent};
 }
 
 void Agent::record_boot(const wire::Start& request) {
@@ -199,7 +201,7 @@ void Agent::report(wire::Report report) {
     }
   }
   if (auto* records = std::get_if<wire::Records>(&report); records != nullptr && link_->deferring)
-    defer(records->chunk);
+    records->chunk.defer();
   link_->outbox.push(report);
   if (const wire::ThreadNames withdrawn = reaper_.observe(report); !withdrawn.threads.empty())
     link_->outbox.push(withdrawn);

@@ -36,6 +36,7 @@ class Agent {
     wire::AgentId agent{};
     Connection* connection = nullptr;
     Outbox outbox{};
+    wire::AgentId inherited{};  // Its `agent` in the link that it took over.
     Nanos heard{};
     Nanos rewound{};
     uint64_t serial = 0;       // Of the latest Start.
@@ -49,6 +50,7 @@ class Agent {
 
   void handle(Connection& from, wire::LinkId id, const wire::Request& request);
   void greet(Connection& from, wire::LinkId id, const wire::Hello& hello);
+  void hand_over(wire::LinkId id);
   void report(wire::Report report);
   void send_reports();
   void start(const wire::Start& request);

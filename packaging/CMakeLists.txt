@@ -45,6 +45,11 @@ install(DIRECTORY ${HVTRACE_PARTS_DIR}/vm-images DESTINATION lib/hvtrace COMPONE
 install(FILES systemd/hvtrace.service DESTINATION lib/systemd/system COMPONENT hvtrace)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/hvtrace COMPONENT hvtrace)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/hvtrace COMPONENT hvtrace)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/fleet DESTINATION share/hvtrace COMPONENT hvtrace)
+# It loads Apache Arrow from where it was built, so it is in no package.
+if(HVTRACE_HAS_PARQUET)
+  install(TARGETS hvtrace-parquet DESTINATION lib/hvtrace COMPONENT parquet)
+endif()
 # Outside the prefix, so only the package has it.
 install(FILES debian/default DESTINATION /etc/default RENAME hvtrace COMPONENT settings EXCLUDE_FROM_ALL)
 

@@ -71,7 +71,7 @@ int main(int argc, char** argv) {
       .example("hvtrace-dsp --dsp-log /dev/ttyUSB0,baud=115200")
       .option("--dsp", "PATH[@OFFSET]", arguments.ring, "Memory that a firmware with <hvtrace/dsp.h> writes")
       .option("--dsp-log", "PATH[,KEY=VALUE]", arguments.log,
-              "Timestamped text; the keys are name, rate, bits, baud, via and pattern")
+              "Timestamped text; the keys are name, rate, bits, unit, wrap, baud, via and pattern")
       .flag("--check", arguments.check, "Only see whether it can be read")
       .run([&] { return hvtrace::dsp::run(arguments); });
   return line.main(argc, argv);

@@ -1,3 +1,4 @@
+#include "analysis/periods.hpp"
 #include "base/error.hpp"
 #include "base/output_file.hpp"
 #include "base/text.hpp"
@@ -20,6 +21,7 @@ struct AggArguments {
   bool json = false;
   bool live = false;
   bool no_kernel = false;
+  std::optional<Nanos> every;
   RecordCommand record_command;
 };
 
@@ -36,24 +38,72 @@ std::vector<std::string> unknown_arguments(const analysis::Aggregation& aggregat
   return all;
 }
 
-void show(const analysis::Aggregator& aggregator, bool json) {
+void warn_of_doubts(const analysis::Aggregator& aggregator) {
   if (const auto& where = aggregator.aggregation().where) {
     for (const std::string& sentence : where->unknown_arguments(aggregator.catalog())) warn(sentence);
   }
   if (aggregator.turned_away() > 0) warn(turned_away_note(aggregator.turned_away()));
-  if (aggregator.groups().empty()) warn("no record that was chosen has such a value");
-  OutputFile("-").write(json ? aggregates_as_json(aggregator) : aggregates_as_text(aggregator));
+}
+
+// Takes the stream, and prints the aggregates: of each period as it ends, or of the whole at the end.
+class AggPrinter {
+ public:
+  AggPrinter(const AggArguments& arguments, analysis::Aggregator& aggregator)
+      : json_(arguments.json), aggregator_(aggregator) {
+    if (!arguments.every) return;
+    periods_.emplace(
+        aggregator, *arguments.every, arguments.part.from.value_or(0ns), [this](Nanos from, Nanos to) {
+          try {
+            if (!reader_gone_)
+              OutputFile("-").write((json_ ? period_as_json : period_as_text)(aggregator_, from, to));
+          } catch (const OutputFile::ReaderGone&) {
+            reader_gone_ = true;
+          }
+        });
+  }
+
+  Sink& sink() { return periods_ ? static_cast<Sink&>(*periods_) : aggregator_; }
+  // For any thread.
+  bool reader_gone() const { return reader_gone_; }
+
+  void show_whole() const {
+    warn_of_doubts(aggregator_);
+    if (periods_) return;
+    if (aggregator_.groups().empty()) warn("no record that was chosen has such a value");
+    OutputFile("-").write(json_ ? aggregates_as_json(aggregator_) : aggregates_as_text(aggregator_));
+  }
+
+ private:
+  bool json_;
+  analysis::Aggregator& aggregator_;
+  std::optional<analysis::Periods> periods_;
+  std::atomic<bool> reader_gone_ = false;
+};
+
+// No source has the waits themselves, so it is asked for the events that they are made of.
+std::vector<std::string> patterns_to_record(const TracePart& part) {
+  std::vector<std::string> patterns = part.patterns;
+  if (!part.waits.any() || patterns.empty()) return patterns;
+  std::erase_if(patterns,
+                [](const std::string& text) { return query::WaitKinds().add_named(Pattern(text).event); });
+  for (std::string& needed : part.waits.patterns()) patterns.push_back(std::move(needed));
+  return patterns;
 }
 
 int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
   if (arguments.part.from || arguments.part.to) {
     throw UsageError("--from and --to are for files; give -d to end a live aggregation");
   }
+  AggPrinter printer(arguments, aggregator);
   // Markers pass every filter at the source.
-  FilterSink filter(arguments.part.patterns, true, aggregator);
+  FilterSink filter(arguments.part.patterns, true, printer.sink());
+  std::optional<query::WaitSink> waits;
+  if (arguments.part.waits.any()) waits.emplace(arguments.part.waits, filter);
   RecordCommand& record_command = arguments.record_command;
-  record_command.extra_sink = &filter;
-  record_command.recording.session.sources.patterns = arguments.part.patterns;
+  record_command.extra_sink = waits ? static_cast<Sink*>(&*waits) : &filter;
+  record_command.extra_reader_gone = [&] { return printer.reader_gone(); };
+  record_command.prints_meanwhile = arguments.every.has_value();
+  record_command.recording.session.sources.patterns = patterns_to_record(arguments.part);
   record_command.recording.session.sources.slices = arguments.part.slices;
   record_command.recording.session.sources.kernel = !arguments.no_kernel;
   EventLoop loop;
@@ -61,7 +111,7 @@ int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
   const int status = record(loop, interruption, record_command);
   for (const std::string& sentence : unknown_arguments(aggregator.aggregation(), aggregator.catalog()))
     warn(sentence);
-  show(aggregator, arguments.json);
+  printer.show_whole();
   return status;
 }
 
@@ -80,8 +130,9 @@ int aggregate_file(const AggArguments& arguments, analysis::Aggregator& aggregat
       !unknown.empty()) {
     throw UsageError(unknown.front());
   }
-  play(trace, arguments.part, Purpose::kAnalysis, aggregator);
-  show(aggregator, arguments.json);
+  AggPrinter printer(arguments, aggregator);
+  play(trace, arguments.part, Purpose::kAnalysis, printer.sink());
+  printer.show_whole();
   check_whole(trace);
   return 0;
 }
@@ -90,6 +141,11 @@ int aggregate(AggArguments& arguments) {
   if (arguments.first.empty() || arguments.live != arguments.second.empty()) {
     throw UsageError(
         "give a file or --live, then what to compute, as in `hvtrace agg trace.hvt 'hist(dur)'`");
+  }
+  TracePart& part = arguments.part;
+  if (part.where) part.waits.add(*part.where);
+  for (const std::string& text : part.patterns) {
+    if (const Pattern pattern(text); !pattern.excludes) part.waits.add_named(pattern.event);
   }
   // The aggregator applies the condition itself, to whole slices.
   analysis::Aggregator aggregator(
@@ -106,15 +162,21 @@ void add_agg(Command program) {
   const auto add_groupings = [&by = arguments->by](const std::string& text) {
     for (analysis::Grouping& grouping : analysis::parse_groupings(text)) by.push_back(std::move(grouping));
   };
+  const auto set_period = [&every = arguments->every](const std::string& text) {
+    every = parse_duration(text);
+    if (*every < 1ms) throw UsageError("'" + text + "' is too short; give at least 1ms");
+  };
   Command command = program.subcommand("agg", "Count, sum and draw histograms over a trace, or live");
   command.example("hvtrace agg demo.hvt 'hist(dur)' -e 'demo:request' --by machine")
       .example("hvtrace agg demo.hvt 'count(), avg(dur), p99(dur)' --by machine,name")
       .example("sudo hvtrace agg --live 'count()' -e kvm:kvm_exit --by exit_reason -d 5s")
+      .example("sudo hvtrace agg --live 'p99(dur)' --vm '*' -e vcpu:wait --by machine --every 10s")
       .argument("FILE", arguments->first, "A .hvt file; left out with --live")
       .argument("EXPR", arguments->second,
                 "count(), or sum, min, max, avg, stddev, p99, hist, lhist or llhist of a value")
       .option("--by", "FIELD,...", add_groupings, "Group by these, as in machine,args.id")
       .repeatable()
+      .option("--every", "DURATION", set_period, "Print the aggregates of each such period, as it ends")
       .flag("--json", arguments->json, "Print JSON");
   add_part_options(command, arguments->part)
       .group("Live")

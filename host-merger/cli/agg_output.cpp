@@ -143,4 +143,21 @@ std::string aggregates_as_json(const Aggregator& aggregator) {
   return json + "\n]\n";
 }
 
+std::string period_as_text(const Aggregator& aggregator, Nanos from, Nanos to) {
+  const auto seconds = [](Nanos time) { return std::chrono::duration<double>(time).count(); };
+  return fmt::format("{}== {:.3f} s to {:.3f} s\n", from > 0ns ? "\n" : "", seconds(from), seconds(to)) +
+         aggregates_as_text(aggregator);
+}
+
+std::string period_as_json(const Aggregator& aggregator, Nanos from, Nanos to) {
+  std::string groups = aggregates_as_json(aggregator);
+  std::erase(groups, '\n');
+  const TraceInfo& trace = aggregator.catalog().trace();
+  const std::string wall =
+      trace.wall_clock_at_start > 0ns ? std::to_string((trace.wall_clock_at_start + from).count()) : "null";
+  return fmt::format(R"({{"from_ns":{},"to_ns":{},"wall_ns":{},"groups":{}}})", from.count(), to.count(),
+                     wall, groups) +
+         "\n";
+}
+
 }  // namespace hvtrace::cli

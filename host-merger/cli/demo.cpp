@@ -123,7 +123,7 @@ void explain_requests(const std::string& path, const std::string& for_perfetto,
     }
     const why::Explanation explanation = why::explain(why::Trace(file), {.patterns = {"demo:request"}});
     // The recording wrote it before the steps were known.
-    Outputs again({for_perfetto}, OldOutput::kOverwrite, {explained_in(explanation)});
+    Outputs again({for_perfetto}, OldOutput::kOverwrite, {{explained_in(explanation)}});
     file.replay(again.sink());
     inform("`hvtrace why " + path + "` says this, and with --html it makes a page:");
     OutputFile("-").write("\n" + to_text(explanation));

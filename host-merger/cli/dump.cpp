@@ -1,4 +1,5 @@
 // dump and export: the same part of a trace, to standard output or to files.
+#include "analysis/tables/tables.hpp"
 #include "base/error.hpp"
 #include "cli/commands.hpp"
 #include "cli/explained.hpp"
@@ -14,6 +15,8 @@ namespace {
 struct DumpArguments {
   std::string input;
   std::vector<std::string> outputs;
+  std::string tables;
+  std::string host;
   std::string format = "text";
   bool wall_clock = false;
   bool no_why = false;
@@ -67,16 +70,38 @@ std::vector<ExplainedSlice> explain_for_export(TraceFile& trace, const DumpArgum
   }
 }
 
+void check_export(const DumpArguments& arguments) {
+  const bool has_tables = !arguments.tables.empty();
+  if (arguments.outputs.empty() && !has_tables)
+    throw UsageError("say where to write; give -o OUT or --tables DIR");
+  if (has_tables && (!arguments.part.patterns.empty() || arguments.part.where))
+    throw UsageError("the tables are made of all events; leave out -e and --where, and filter in SQL");
+  const auto is_parquet = [](const std::string& path) { return path.ends_with(".parquet"); };
+  if (!arguments.host.empty() && !has_tables && std::ranges::none_of(arguments.outputs, is_parquet))
+    throw UsageError("--host is for Parquet; add -o OUT.parquet or --tables DIR");
+}
+
+void export_tables(TraceFile& trace, const DumpArguments& arguments) {
+  const TracePart& part = arguments.part;
+  trace.verify();
+  const size_t files = analysis::write_tables(
+      trace_with_slices(trace, part),
+      {arguments.tables, arguments.host, trace.window(part.from, part.to), trace.complete()});
+  inform("wrote " + std::to_string(files) + " files in " + arguments.tables);
+}
+
 int export_to_files(const DumpArguments& arguments) {
+  check_export(arguments);
   keep_freed_tables();
   TraceFile trace(arguments.input);
   protect_input(arguments.input, arguments.outputs);
+  if (!arguments.tables.empty()) export_tables(trace, arguments);
   if (arguments.part.by_time_alone() && arguments.outputs.size() == 1 &&
       arguments.outputs[0].ends_with(".hvt")) {
     cut(trace, arguments.part, arguments.outputs[0]);
-  } else {
+  } else if (!arguments.outputs.empty()) {
     Outputs outputs(arguments.outputs, OldOutput::kOverwrite,
-                    {explain_for_export(trace, arguments), !arguments.no_compress});
+                    {{explain_for_export(trace, arguments), !arguments.no_compress}, arguments.host});
     play(trace, arguments.part, Purpose::kExport, outputs.sink());
   }
   check_whole(trace);
@@ -97,9 +122,12 @@ void add_file_commands(Command program) {
   Command exporting = program.subcommand("export", "Write a trace, or a part of it, in another format");
   add_input(exporting, *arguments)
       .example("hvtrace export demo.hvt -o demo.pftrace --from 1s --to 1.5s")
+      .example("hvtrace export demo.hvt -o demo.parquet --tables tables")
       .option("-o,--output", "OUT", arguments->outputs,
-              "The extension is the format: .pftrace .json .fxt .ctf .hvt .jsonl .csv .txt")
-      .required()
+              "The extension is the format: .pftrace .json .fxt .ctf .hvt .parquet .jsonl .csv .txt .folded")
+      .option("--tables", "DIR", arguments->tables,
+              "Add Parquet tables of slices, vCPU states, requests and causes to this folder")
+      .option("--host", "NAME", arguments->host, "For Parquet: the host's name [the one in the trace]")
       .flag("--no-why", arguments->no_why,
             "For Perfetto: do not explain the slowest slices, which takes one more reading")
       .flag("--no-compress", arguments->no_compress, "For Perfetto: write a larger file, sooner")

@@ -79,21 +79,25 @@ std::string json_at_depth(const Json& value, size_t depth) {
 // The sources are written a few at a time, since there can be tens of thousands.
 void write_json(const TraceFile& trace, const Catalog& catalog, OutputFile& out) {
   const TraceInfo& info = catalog.trace();
-  Json all{{"complete", trace.complete()},
-           {"format_version", trace.file().version()},
-           {"bytes", trace.file().size()},
-           {"damaged_blocks", trace.damaged_blocks()},
-           {"clock", info.absolute_clock ? "absolute" : "continuous"},
-           {"start_ns", info.start.count()},
-           {"end_ns", trace.last_time().count()},
-           {"wall_clock_at_start_ns", info.wall_clock_at_start.count()},
-           {"machines", Json::array()},
-           {"sources", Json::array()}};
+  Json all{
+      {"complete", trace.complete()},
+      {"format_version", trace.file().version()},
+      {"bytes", trace.file().size()},
+      {"damaged_blocks", trace.damaged_blocks()},
+      {"clock", info.absolute_clock ? "absolute" : "continuous"},
+      {"start_ns", info.start.count()},
+      {"end_ns", trace.last_time().count()},
+      {"wall_clock_at_start_ns", info.wall_clock_at_start.count()},
+      {"wall_clock_err_ns", is_unknown(info.wall_clock_error) ? Json() : Json(info.wall_clock_error.count())},
+      {"machines", Json::array()},
+      {"sources", Json::array()}};
   for (const MachineInfo& machine : catalog.machines()) {
     all["machines"].push_back({{"name", machine.name},
                                {"kernel", machine.system.release},
                                {"architecture", machine.system.architecture},
-                               {"cpus", machine.system.cpus}});
+                               {"cpus", machine.system.cpus},
+                               {"hostname", machine.system.hostname},
+                               {"uuid", machine.uuid}});
   }
   std::string text = json_at_depth(all, 0);
   text.resize(text.rfind(']'));
@@ -116,13 +120,19 @@ std::string as_text(const TraceFile& trace, const Catalog& catalog) {
                            format_size(trace.file().size()), trace.file().version(), state)},
       {"length", fmt::format("{}, on the host's {} clock", format_duration(trace.last_time() - info.start),
                              info.absolute_clock ? "absolute" : "continuous")}};
+  if (info.wall_clock_at_start > 0ns) {
+    facts.push_back({"dates", is_unknown(info.wall_clock_error)
+                                  ? "by the wall clock, whose error is unknown"
+                                  : "by the wall clock, within " + format_duration(info.wall_clock_error)});
+  }
   for (const MachineInfo& machine : catalog.machines()) {
     const SystemInfo& system = machine.system;
     const std::string about =
         system.release.empty() ? ""
                                : fmt::format(": Linux {}, {}, {} CPU{}", system.release, system.architecture,
                                              system.cpus, system.cpus == 1 ? "" : "s");
-    facts.push_back({"machine", printable(machine.name + about)});
+    const std::string hostname = system.hostname.empty() ? "" : ", host name " + system.hostname;
+    facts.push_back({"machine", printable(machine.name + about + hostname)});
   }
 
   Ledger total;

@@ -175,7 +175,7 @@ void add_merge(Command program) {
       "A reading of its clock and the trace's time then; repeat it to follow drift");
   per_input(
       "--pattern", "REGEX", [](auto& input, auto& text) { input.pattern = text; },
-      "For a log: groups ts and name, and any others as fields");
+      "For a log: zephyr, kernel, journal, iso, or groups ts, name and any fields");
   command.run([arguments] { return merge(*arguments); });
 }
 

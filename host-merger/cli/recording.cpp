@@ -148,12 +148,12 @@ int record(EventLoop& loop, Interruption& interruption, RecordCommand command) {
   if (command.live)
     others.add(live.emplace(command.live_format == "text" ? TextFormat::kText : TextFormat::kJsonLines));
   if (command.extra_sink != nullptr) others.add(*command.extra_sink);
-  const auto reader_gone = [&] { return live && live->reader_gone(); };
+  const auto reader_gone = [&] { return (live && live->reader_gone()) || command.extra_reader_gone(); };
   Recording recording(loop, command.recording, &others);
   loop.run(interruption.guard(service::start_in_foreground(loop, recording, options)));
 
   std::optional<StatusLine> status_line;
-  if (!live) status_line.emplace(loop, recording.storage());
+  if (!live && !command.prints_meanwhile) status_line.emplace(loop, recording.storage());
   const int status =
       loop.run(service::run_in_foreground(loop, recording, options, interruption, reader_gone));
   status_line.reset();

@@ -13,6 +13,8 @@ struct RecordCommand {
   bool live = false;
   std::string live_format = "text";
   Sink* extra_sink = nullptr;  // Also gets the stream, on the storage's thread.
+  std::function<bool()> extra_reader_gone = [] { return false; };  // If so, the recording ends.
+  bool prints_meanwhile = false;  // That sink does, so there is no status line.
 };
 
 // Returns the exit status.

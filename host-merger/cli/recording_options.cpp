@@ -64,8 +64,7 @@ wire::DeviceSpec parse_device(const std::string& text) {
 }  // namespace
 
 Command& add_gpu_option(Command& command, bool& gpu) {
-  return command.flag("--gpu", gpu,
-                      "Kernels' GPU jobs, and all of a command's GPU APIs; never yet run on a real GPU");
+  return command.flag("--gpu", gpu, "Kernels' GPU jobs, and all GPU APIs of a command that it runs");
 }
 
 void RecordingOptions::add_to(Command& command) {
@@ -87,7 +86,7 @@ void RecordingOptions::add_to(Command& command) {
       .option("--dsp", "PATH[@OFFSET]", config_.dsp.rings,
               "A DSP's trace ring: a file, UIO device or PCI resource")
       .option("--dsp-log", "PATH[,KEY=VALUE]", config_.dsp.logs,
-              "A DSP's text log; the keys are name, rate, bits, baud, via and pattern");
+              "A DSP's text log; the keys are name, rate, bits, unit, wrap, baud, via and pattern");
   command.group("Events")
       .option("-e,--event", "PATTERN", config_.session.sources.patterns,
               "A glob over [machine/]category:name; ! excludes [default]")

@@ -1,5 +1,8 @@
 #include "cli/storage_options.hpp"
 
+#include <iomanip>
+#include <sstream>
+
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -16,6 +19,17 @@ uint64_t parse_storage_size(const std::string& text) {
 
 void require(bool holds, const char* message) {
   if (!holds) throw UsageError(message);
+}
+
+std::vector<std::string> parse_command(const std::string& text) {
+  std::vector<std::string> words;
+  std::istringstream in(text);
+  for (std::string word; in >> std::ws && !in.eof();) {
+    require(static_cast<bool>(in >> std::quoted(word)), "it has a quote that is not closed");
+    words.push_back(word);
+  }
+  require(!words.empty(), "give a program, and any arguments that come before the paths");
+  return words;
 }
 
 }  // namespace
@@ -40,7 +54,8 @@ void StorageOptions::add_to(Command& command) {
   };
   command.option("--where", "EXPR", config_.where, "Keep only the events for which this holds")
       .group("What is kept")
-      .choice("--mode", "stream|fill|ring", mode_, "All; up to --size; or the newest --size [stream]")
+      .choice("--mode", "stream|fill|ring", mode_,
+              "All; up to --size; or the newest --size [stream; ring for start with no -o]")
       .option("--size", "SIZE", parse_limit, "For fill and ring [256MiB]")
       .option(
           "--rotate", "SIZE|DURATION", [this](auto& text) { parse_rotation(text); },
@@ -51,7 +66,13 @@ void StorageOptions::add_to(Command& command) {
               "Write the ring to a numbered file at each, as on SIGUSR1")
       .option(
           "--after", "DURATION", [this](auto& text) { config_.after = parse_duration(text); },
-          "Go on this long first [0]");
+          "Go on this long first [0]")
+      .option(
+          "--on-snapshot", "COMMAND", [this](auto& text) { config_.on_snapshot = parse_command(text); },
+          "Run this with each snapshot's paths as further arguments, and no shell")
+      .option(
+          "--keep", "SIZE", [this](auto& text) { keep_ = parse_storage_size(text); },
+          "Remove the oldest of its own snapshots or rotated files beyond this");
 }
 
 StorageConfig StorageOptions::config(StorageMode usual, bool has_outputs) const {
@@ -68,6 +89,13 @@ StorageConfig StorageOptions::config(StorageMode usual, bool has_outputs) const 
           "--after needs a trigger; add --stop-on or --snapshot-on");
   require(has_outputs || (config.mode == usual && !config.rotates()),
           "--mode and --rotate need a file; add -o FILE");
+  require(ring || config.on_snapshot.empty(), "--on-snapshot needs a ring; add --snapshot-on or --mode ring");
+  if (!keep_) return config;
+  require(ring || config.rotates(),
+          "--keep is for snapshots and rotated files; add --snapshot-on or --rotate");
+  require(config.rotate_bytes == UINT64_MAX || config.rotate_bytes <= *keep_,
+          "--keep is less than one file of --rotate; raise it");
+  config.kept = std::make_shared<KeptFiles>(*keep_);
   return config;
 }
 

@@ -18,6 +18,7 @@ class StorageOptions {
   StorageConfig config_;
   std::string mode_;
   bool has_size_ = false;
+  std::optional<uint64_t> keep_;
 };
 
 }  // namespace hvtrace::cli

@@ -14,7 +14,9 @@ size_t width_of(const std::string& text) {
       std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
 }
 
-std::string bound_of(Nanos error) { return error == 0ns ? "exact" : "±" + format_duration(error); }
+std::string bound_of(Nanos error) {
+  return error == 0ns ? "exact" : is_unknown(error) ? "unknown" : "±" + format_duration(error);
+}
 
 std::string clock_of(const SourceStatus& status) {
   std::string text = printable(status.clock_method);

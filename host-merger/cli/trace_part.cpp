@@ -75,7 +75,10 @@ void play_sliced(TraceFile& trace, const std::vector<std::string>& specs, const 
 
 void play_matching(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {
   FilterSink filter(part.patterns, purpose != Purpose::kExport, sink);
-  play_sliced(trace, part.slices, window_of(trace, part, purpose), purpose, filter);
+  std::optional<query::WaitSink> waits;
+  if (part.waits.any()) waits.emplace(part.waits, filter);
+  play_sliced(trace, part.slices, window_of(trace, part, purpose), purpose,
+              waits ? static_cast<Sink&>(*waits) : filter);
 }
 
 // Whether `path` is `folder`, or lies below it.
@@ -127,7 +130,10 @@ std::vector<query::SliceSpec> slices_of_events(const TracePart& part) {
 }
 
 Catalog catalog_of(const TraceFile& trace, const TracePart& part) {
-  return query::with_slice_schemas(trace.catalog(), slices_of_events(part));
+  Catalog catalog = query::with_slice_schemas(trace.catalog(), slices_of_events(part));
+  for (const Schema& schema : part.waits.schemas())
+    catalog.apply(SchemaInfo{static_cast<SchemaId>(catalog.schemas().size()), schema});
+  return catalog;
 }
 
 void play(TraceFile& trace, const TracePart& part, Purpose purpose, Sink& sink) {

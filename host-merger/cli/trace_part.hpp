@@ -7,6 +7,7 @@
 #include "file/trace_file.hpp"
 #include "query/expression.hpp"
 #include "query/slice_spec.hpp"
+#include "query/wait_sink.hpp"
 #include "why/explain.hpp"
 
 namespace hvtrace::cli {
@@ -17,6 +18,7 @@ struct TracePart {
   std::optional<Nanos> from{};
   std::optional<Nanos> to{};
   std::vector<std::string> slices{};  // As for --slice. The patterns and the condition see them.
+  query::WaitKinds waits{};           // Likewise.
 
   bool by_time_alone() const { return (from || to) && patterns.empty() && !where && slices.empty(); }
 };

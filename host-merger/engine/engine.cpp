@@ -28,7 +28,8 @@ size_t count_before(const ReadyRun& run, Nanos horizon) {
 
 }  // namespace
 
-MergeEngine::MergeEngine(const MergeOptions& options, Sink& sink, HostTime start, Nanos wall_clock)
+MergeEngine::MergeEngine(const MergeOptions& options, Sink& sink, HostTime start, Nanos wall_clock,
+                         Nanos wall_clock_error)
     : options_(options),
       to_absolute_(options.absolute_clock ? std::make_unique<AbsoluteClockSink>(sleeps_, sink) : nullptr),
       out_(to_absolute_ ? *to_absolute_ : sink),
@@ -37,7 +38,7 @@ MergeEngine::MergeEngine(const MergeOptions& options, Sink& sink, HostTime start
       shapes_(kShapeBudget) {
   if (options.reuse_ids) out_.allow_reuse();
   observe(start);
-  out_.define(TraceInfo{options.absolute_clock, start.now, wall_clock});
+  out_.define(TraceInfo{options.absolute_clock, start.now, wall_clock, wall_clock_error});
   for (const Schema& marker : marker_schemas()) intern(marker);
   out_.send();
 }
@@ -63,7 +64,25 @@ MachineId MergeEngine::add_machine(const std::string& name) {
 }
 
 void MergeEngine::describe_machine(MachineId machine, const SystemInfo& system) {
-  out_.define(MachineInfo{machine, catalog().machine(machine).name, system});
+  MachineInfo info = catalog().machine(machine);
+  info.system = system;
+  out_.define(info);
+}
+
+void MergeEngine::identify_machine(MachineId machine, const std::string& uuid) {
+  MachineInfo info = catalog().machine(machine);
+  if (std::exchange(info.uuid, uuid) != uuid) out_.define(info);
+}
+
+void MergeEngine::note_migration(MachineId machine, const Migration& migration) {
+  MachineInfo info = catalog().machine(machine);
+  std::vector<Migration>& known = info.migrations;
+  if (!known.empty() && known.back().direction == migration.direction &&
+      known.back().ended == migration.ended)
+    known.pop_back();
+  if (known.size() == kMostMigrations) known.erase(known.begin());
+  known.push_back(migration);
+  out_.define(info);
 }
 
 void MergeEngine::name_thread(MachineId machine, const ThreadName& thread) {
@@ -71,8 +90,9 @@ void MergeEngine::name_thread(MachineId machine, const ThreadName& thread) {
   if (known == nullptr || *known != thread) out_.define(ThreadInfo{machine, thread});
 }
 
-void MergeEngine::map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated, Nanos from) {
-  const VcpuInfo info{machine, index, host_thread, emulated, from};
+void MergeEngine::map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated, Nanos from,
+                           MachineId host) {
+  const VcpuInfo info{machine, index, host_thread, emulated, from, host};
   if (std::find(catalog().vcpus().begin(), catalog().vcpus().end(), info) == catalog().vcpus().end())
     out_.define(info);
 }
@@ -201,14 +221,16 @@ void MergeEngine::submit(LaneId lane, Chunk chunk, Nanos now, Nanos error) {
   }
 }
 
-void MergeEngine::submit_placed(SourceId source, Run run) {
+void MergeEngine::submit_placed(LaneId queue, Run run) {
   std::erase_if(run.events, [&](const Event& event) {
     const bool marker = is_marker(catalog().schema(event.schema));
     if (marker) markers_.add(event);
     return marker;
   });
-  state_of(source).status.ledger.produced += run.events.size();
-  state_of(source).lanes.front().ready.emplace_back(std::move(run));
+  const LaneAddress& address = lanes_[raw(queue)];
+  SourceState& source = state_of(address.source);
+  source.status.ledger.produced += run.events.size();
+  source.lanes[address.index].ready.emplace_back(std::move(run));
 }
 
 void MergeEngine::count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now) {

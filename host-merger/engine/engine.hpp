@@ -37,15 +37,19 @@ struct HostTime {
 // markers last.
 class MergeEngine {
  public:
-  MergeEngine(const MergeOptions& options, Sink& sink, HostTime start, Nanos wall_clock = 0ns);
+  MergeEngine(const MergeOptions& options, Sink& sink, HostTime start, Nanos wall_clock = 0ns,
+              Nanos wall_clock_error = kNever);
   ~MergeEngine();
 
   // The first machine is the host.
   MachineId add_machine(const std::string& name);
   void describe_machine(MachineId machine, const SystemInfo& system);
+  void identify_machine(MachineId machine, const std::string& uuid);
+  // One with the direction and the end of the machine's last migration replaces that.
+  void note_migration(MachineId machine, const Migration& migration);
   void name_thread(MachineId machine, const ThreadName& thread);
   void map_vcpu(MachineId machine, uint32_t index, Tid host_thread, bool emulated = false,
-                Nanos from = -kNever);
+                Nanos from = -kNever, MachineId host = kHostMachine);
   // The hypervisor says that the machine stands still: its sources hold nothing up until they answer again.
   void machine_paused(MachineId machine, Nanos when);
 
@@ -68,8 +72,9 @@ class MergeEngine {
   void submit(LaneId lane, Chunk chunk, Nanos now, Nanos error = {});
   // For records from files, which bring their own bounds and markers. The events are checked, in order, on
   // the trace's clock, not before the source's watermark, and on any of its lanes. Their schemas are from
-  // intern(). They are outside the budget, so `run.bytes` is 0.
-  void submit_placed(SourceId source, Run run);
+  // intern(). They are outside the budget, so `run.bytes` is 0. They wait in `queue`, a lane of their source,
+  // and only the runs of one queue need be in order.
+  void submit_placed(LaneId queue, Run run);
   SchemaId intern(const Schema& schema);
   // For records that the source dropped before they reached any lane.
   void count_lost(SourceId source, uint64_t count, std::string_view cause, Nanos now);

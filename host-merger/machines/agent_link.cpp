@@ -7,8 +7,8 @@ namespace hvtrace {
 namespace {
 
 constexpr Nanos kCheckPeriod = 100ms;
-// Rounds come every 100 ms, so this much silence means that something was lost, or that the guest is paused.
-constexpr Nanos kLinkSilence = 500ms;
+// Beyond the time between two answers.
+constexpr Nanos kLinkSilence = 400ms;
 // A vsock stream can stay open, and dead, after its guest was restored. A new one costs nothing.
 constexpr Nanos kDeadStream = 10s;
 // Hellos get rarer while there is no answer, so that they do not bury a guest that is only slow.
@@ -79,7 +79,8 @@ void AgentLink::say_hello() {
                          .received = received_,
                          .sent = continuous_now(),
                          .takes_pages = true,
-                         .most_programs = most_programs_});
+                         .most_programs = most_programs_,
+                         .takes_over = takes_over_});
 }
 
 void AgentLink::restart() {
@@ -117,7 +118,9 @@ void AgentLink::nudge() {
 void AgentLink::check() {
   const Nanos now = absolute_now();
   if (channel_ && now - std::max(heard_, dialled_) > kDeadStream) on_closed();
-  if (!channel_ || ((!greeted_ || now - heard_ > kLinkSilence) && now - hello_sent_ > hello_pause_)) nudge();
+  if (!channel_ ||
+      ((!greeted_ || now - heard_ > answer_period_ + kLinkSilence) && now - hello_sent_ > hello_pause_))
+    nudge();
 }
 
 void AgentLink::on_closed() {

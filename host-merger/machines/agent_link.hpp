@@ -41,6 +41,10 @@ class AgentLink {
   void let_go();
   // Forgets the agent and greets it again at once, even after it has broken the protocol.
   void start_anew();
+  // Whether its hellos ask for the recording that the guest had under way on another host.
+  void take_over(bool wanted) { takes_over_ = wanted; }
+  // A silence that is much longer than this means that something was lost, or that the guest is paused.
+  void expect_answers_every(Nanos period) { answer_period_ = period; }
   // Dials or greets now, instead of at the next check.
   void nudge();
 
@@ -48,6 +52,9 @@ class AgentLink {
   bool has_agent() const;
   // When an agent last answered, or else when the link was made. On the absolute clock.
   Nanos heard() const { return heard_; }
+  // The agent that has answered, and the last of its frames that has arrived in order.
+  wire::AgentId agent() const { return agent_; }
+  uint64_t received() const { return received_; }
   bool has_stream() const { return channel_.has_value(); }
   // Why no agent has answered, if more is known than silence.
   const std::string& problem() const { return problem_; }
@@ -71,6 +78,7 @@ class AgentLink {
   wire::AgentId agent_{};
   bool greeted_ = false;  // On the present stream.
   bool expelled_ = false;
+  bool takes_over_ = false;
   // Each new agent costs the trace a source and a clock, so a hello lets in only one.
   bool expects_new_agent_ = false;
   uint64_t received_ = 0;
@@ -81,6 +89,7 @@ class AgentLink {
   Nanos hello_sent_ = -kNever;
   Nanos let_go_ = -kNever;  // Unless something has happened to the agent or its stream since.
   Nanos hello_pause_;
+  Nanos answer_period_ = 100ms;
   std::string problem_;
   EventLoop::Handle timer_;
   Task<> dialing_;

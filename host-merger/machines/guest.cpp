@@ -105,6 +105,9 @@ void Guest::attach(const wire::Greeting& greeting) {
   context_.engine.describe_machine(machine_, bounded(greeting.system));
   attachment_.emplace(*this, now);
   attachment_->version = greeting.version;
+  inherited_ = greeting.inherited;
+  if (inherited_ != AgentId{}) attachment_->feed.expect_backlog();
+  link_.take_over(false);
   context_.engine.mark(attachment_->feed.collector(), Marker::kAttach, now);
   paused_ = false;
   enter(Phase::kSynchronizing);
@@ -134,6 +137,7 @@ void Guest::send_request() {
 void Guest::want() {
   if (!idle()) return;
   demand_ = Demand::kAttach;
+  link_.take_over(arriving_);
   if (!attached()) link_.start_anew();
 }
 
@@ -237,6 +241,12 @@ void Guest::begin_burst() {
 
 void Guest::on_burst_ended() {
   if (phase_ == Phase::kSynchronizing) {
+    if (std::optional<Migration> arrival = std::exchange(arrival_, std::nullopt)) {
+      arrival->sample = attachment_->clock.best_sample();
+      arrival->link = inherited_;
+      context_.engine.note_migration(machine_, *arrival);
+    }
+    facts_.running_since.reset();
     enter(Phase::kReady);
     if (demand_ == Demand::kRecord) enter(Phase::kStarting);
     send_request();
@@ -281,6 +291,7 @@ void Guest::on_report(wire::Report& report, Nanos arrival) {
 
 void Guest::stop() {
   demand_ = Demand::kNone;
+  link_.take_over(false);
   if (phase_ < Phase::kStarting) return detach(Ending::kStopped, {});
   if (phase_ < Phase::kStopping) enter(Phase::kStopping);
   send_request();
@@ -308,12 +319,43 @@ void Guest::on_broken(Ending ending, const std::string& cause) {
 }
 
 void Guest::gone(const std::string& cause) {
-  paused_ = false;
+  paused_ = arriving_ = facts_.has_migrated = false;
+  arrival_.reset();
+  facts_.running_since.reset();
+  link_.take_over(false);
   on_broken(Ending::kVanished, cause);
 }
 
 void Guest::paused(Nanos when) {
-  if (!std::exchange(paused_, true)) context_.engine.machine_paused(machine_, when);
+  facts_.running_since.reset();
+  if (std::exchange(paused_, true)) return;
+  paused_at_ = when;
+  context_.engine.machine_paused(machine_, when);
+}
+
+// A host that does not record the guest must not keep its recording alive.
+void Guest::arriving() {
+  arriving_ = facts_.has_migrated = true;
+  link_.take_over(!idle());
+}
+
+void Guest::arrived(Nanos when, bool is_live) {
+  arriving_ = false;
+  facts_.running_since = when;
+  arrival_ = Migration{.direction = Migration::Direction::kIn, .ended = when, .is_live = is_live};
+  context_.engine.note_migration(machine_, *arrival_);
+}
+
+void Guest::left(Nanos when) {
+  Migration migration{
+      .direction = Migration::Direction::kOut, .ended = when, .paused = paused_ ? paused_at_ : -kNever};
+  if (attached()) {
+    migration.sample = attachment_->clock.best_sample();
+    migration.link = link_.agent();
+    migration.received = link_.received();
+  }
+  context_.engine.note_migration(machine_, migration);
+  gone("it migrated to another host");
 }
 
 void Guest::resumed() {

@@ -96,6 +96,13 @@ class Guest final : private AgentLink::Listener {
   void resumed();
   // It was shut down, killed or reset. The next agent that answers is a new one.
   void gone(const std::string& cause);
+  // It is being migrated to this host, and does not run yet.
+  void arriving();
+  bool is_arriving() const { return arriving_; }
+  // It has resumed here. `is_live` is as in Migration.
+  void arrived(Nanos when, bool is_live);
+  // It has migrated to another host, and taken its agent along.
+  void left(Nanos when);
   ClockFacts& clock_facts() { return facts_; }
   bool is_paused() const { return paused_; }
 
@@ -157,6 +164,10 @@ class Guest final : private AgentLink::Listener {
   Demand demand_ = Demand::kNone;
   Phase phase_ = Phase::kAbsent;
   bool paused_ = false;
+  Nanos paused_at_{};
+  bool arriving_ = false;
+  std::optional<Migration> arrival_;  // Until the first burst of pings has completed it.
+  AgentId inherited_{};               // As the present agent said in its greeting.
   wire::Start request_;
   Nanos asked_at_ = -kNever;
   Nanos expected_until_ = -kNever;

@@ -23,6 +23,20 @@ bool kept_time(const ClockMap& map, const ClockSample& exact) {
   return exact.before - kSteadyError <= expected && expected <= exact.after + kSteadyError;
 }
 
+bool is_tighter(const ClockSample& a, const ClockSample& b) {
+  return a.after - a.before < b.after - b.before;
+}
+
+// What the clock read at an earlier time, from which on it has run without a stop. Without this, nothing
+// would say how early the records from before the first sample can be.
+std::optional<ClockSample> run_back(const ClockSample& sample, Nanos time) {
+  const Nanos distance = sample.before - time;
+  if (distance <= 0ns || as_ticks(distance) >= sample.reading) return std::nullopt;
+  const Nanos drift = distance / 1'000'000 * kDefaultMaxDriftPpm + 1us;
+  return ClockSample{time - drift, Ticks{raw(sample.reading) - raw(as_ticks(distance))},
+                     sample.after - distance + drift};
+}
+
 }  // namespace
 
 Int128 TscRule::host_cycles_since(Ticks near, Ticks guest) const {
@@ -37,7 +51,7 @@ GuestClock::GuestClock(MergeEngine& engine, MachineId machine, const ClockFacts&
       facts_(facts),
       may_be_exact_(may_be_exact),
       id_(engine.add_clock({}, kHostClock)) {
-  if (facts.process_started) engine.clock_map(id_)->set_birth(*facts.process_started);
+  if (facts.process_started && !facts.has_migrated) engine.clock_map(id_)->set_birth(*facts.process_started);
 }
 
 void GuestClock::add(const CycleReading& sent, const wire::Pong& pong, Nanos arrival) {
@@ -129,10 +143,7 @@ std::optional<ClockSample> GuestClock::fit_to_run_time(std::span<const ClockSamp
 }
 
 void GuestClock::compare(const ClockMap& measured, std::span<const ClockSample> exact) {
-  const auto tighter = [](const ClockSample& a, const ClockSample& b) {
-    return a.after - a.before < b.after - b.before;
-  };
-  const ClockSample& best = *std::min_element(exact.begin(), exact.end(), tighter);
+  const ClockSample& best = *std::ranges::min_element(exact, is_tighter);
   const Nanos truth = best.before + (best.after - best.before) / 2;
   measuring_errors_.add(std::max(1ns, std::chrono::abs(measured.convert(best.reading).time - truth)));
 }
@@ -182,7 +193,12 @@ void GuestClock::end_round() {
     map->hint_sample(*fitted);
   }
   if (use_exact && map != nullptr) map->expect_steady();
-  engine_.add_samples(id_, use_exact ? exact : measured);
+  std::vector<ClockSample> used = use_exact ? exact : measured;
+  best_sample_ = *std::ranges::min_element(used, is_tighter);
+  if (rounds_ == 0 && facts_.running_since) {
+    if (const auto earlier = run_back(best_sample_, *facts_.running_since)) used.push_back(*earlier);
+  }
+  engine_.add_samples(id_, used);
   is_steady_ = map != nullptr && map->steady_error() < kSteadyError;
   if (!use_exact && !exact.empty() && map != nullptr) compare(*map, exact);
 

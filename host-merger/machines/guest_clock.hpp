@@ -29,6 +29,8 @@ struct ClockFacts {
   // As VcpuActivity::fit.
   std::function<std::optional<Offsets>(std::span<const CpuReading>, Offsets)> fit_to_run_time;
   std::optional<Nanos> process_started;
+  bool has_migrated = false;           // Its clock began in another process, on another host.
+  std::optional<Nanos> running_since;  // After a migration, while it has not paused again.
 };
 
 // Each answer is a sample as wide as its round trip. Under KVM it can also give an exact one, in two ways:
@@ -45,6 +47,8 @@ class GuestClock {
   bool needs_more_samples() const { return is_exact_ && !is_steady_; }
   // Whether pings should ask for a reading of ptp_kvm, which costs the guest a hypercall.
   bool wants_clock_pair() const { return may_be_exact_ && !has_rules_ && runs_on_our_kvm(); }
+  // The narrowest of the last round.
+  const ClockSample& best_sample() const { return best_sample_; }
   // Takes the guest's reports, for the times of its kernel's records.
   void observe(const wire::Report& report);
   void add(const ClockSample& sample) { loose_.push_back(sample); }
@@ -82,6 +86,7 @@ class GuestClock {
   bool is_exact_ = false;
   bool is_steady_ = false;
   ClockSample last_sample_;
+  ClockSample best_sample_;
   uint64_t rounds_ = 0;
   uint64_t exact_rounds_ = 0;
   ErrorTally measuring_errors_;

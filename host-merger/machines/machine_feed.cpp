@@ -40,6 +40,7 @@ SystemInfo bounded(const SystemInfo& system) {
   SystemInfo kept{shortened(system.release), shortened(system.architecture), system.cpus};
   for (const DiskName& disk : std::span(system.disks).first(std::min(system.disks.size(), kMaxDisks)))
     kept.disks.push_back({disk.disk, disk.name.substr(0, kMaxDiskNameBytes)});
+  kept.hostname = shortened(system.hostname);
   return kept;
 }
 
@@ -129,11 +130,21 @@ void MachineFeed::name_threads(std::vector<ThreadName>& threads, Nanos now) {
   }
 }
 
+LaneId MachineFeed::lane_for_resent(Source& owner, LaneId lane, Nanos now) {
+  LaneSpec spec = engine_.catalog().lane(lane).spec;
+  charge(owner, kLaneBytes + spec.name.size(), now);
+  spec.resent_link = resent_->agent;
+  spec.resent_frame = resent_->frame;
+  return engine_.add_lane(owner.id, spec);
+}
+
 void MachineFeed::submit(wire::Records& records, Nanos now) {
-  const Source& owner = source(records.source);
-  const auto lane = owner.lanes.find(records.lane);
-  if (lane != owner.lanes.end())
-    return engine_.submit(lane->second, std::move(records.chunk), now, records.error);
+  Source& owner = source(records.source);
+  if (const auto lane = owner.lanes.find(records.lane); lane != owner.lanes.end()) {
+    if (in_backlog_) records.chunk.defer();
+    return engine_.submit(in_backlog_ && resent_ ? lane_for_resent(owner, lane->second, now) : lane->second,
+                          std::move(records.chunk), now, records.error);
+  }
   require(machine_ == kHostMachine, "it named a lane that it had not added");
   engine_.count_lost(owner.id, records.chunk.count + records.chunk.lost, "too many lanes", now);
 }
@@ -170,6 +181,10 @@ bool MachineFeed::is_turned_away(wire::Report& report, Nanos now) {
 }
 
 void MachineFeed::handle(wire::Report& report, Nanos now) {
+  if (const auto* resent = std::get_if<wire::Resent>(&report)) {
+    resent_ = resent_.value_or(*resent);
+    return;
+  }
   if (auto* samples = std::get_if<wire::Samples>(&report)) report = samples_.decode(*samples, now);
   if (is_turned_away(report, now)) return;
   std::visit(Overloaded{
@@ -197,10 +212,12 @@ void MachineFeed::handle(wire::Report& report, Nanos now) {
                  [&](wire::SourceEnded& ended) { end_source(ended, now); },
                  [&](wire::Flushed& flushed) {
                    engine_.set_watermark(collector_, {clock_, as_ticks(std::max(0ns, flushed.watermark))});
+                   if (flushed.watermark > 0ns) in_backlog_ = false;
                  },
                  [](auto&) {},
              },
              report);
+  resent_.reset();
 }
 
 void MachineFeed::end(Ending ending, Nanos now) {

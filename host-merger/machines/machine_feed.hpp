@@ -22,6 +22,9 @@ class MachineFeed {
 
   // Ignores reports that are not about sources. Throws ProtocolError.
   void handle(wire::Report& report, Nanos now);
+  // The agent has brought a recording along from another host. Until it has answered a flush, its records are
+  // from before it attached, and so are deferred.
+  void expect_backlog() { in_backlog_ = true; }
   // Ends the sources that are left. No call follows this one.
   void end(Ending ending, Nanos now);
 
@@ -46,6 +49,7 @@ class MachineFeed {
   void add_schema(const wire::SchemaAdded& added, Nanos now);
   void add_lane(const wire::LaneAdded& added, Nanos now);
   void name_threads(std::vector<ThreadName>& threads, Nanos now);
+  LaneId lane_for_resent(Source& owner, LaneId lane, Nanos now);
   void submit(wire::Records& records, Nanos now);
   void end_source(const wire::SourceEnded& ended, Nanos now);
   void release(const Source& source, Ending ending, Nanos now);
@@ -58,6 +62,8 @@ class MachineFeed {
   ClockId clock_;
   SourceId collector_;
   SampleDecoder samples_;
+  bool in_backlog_ = false;
+  std::optional<wire::Resent> resent_;  // About the report that is being handled.
   std::map<LocalSourceId, Source> sources_;
   std::set<LocalSourceId> turned_away_;  // Programs of the host whose user has no allowance left.
 };

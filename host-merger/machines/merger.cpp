@@ -11,6 +11,7 @@ namespace hvtrace {
 namespace {
 
 constexpr Nanos kRoundPeriod = 100ms;
+constexpr int kUnhurriedFactor = 10;
 // How often it looks whether a round is due.
 constexpr Nanos kTickPeriod = 10ms;
 // Merging waits this long for the round's answers, so that it does not delay their clock samples.
@@ -164,7 +165,14 @@ Task<> Merger::start_host() {
   sink_.flush();
   if (next_round_) co_return;
   begin_round();
-  next_round_ = loop_.every(kTickPeriod, [this] { tick(); });
+  next_round_ = loop_.every(slowed(kTickPeriod), [this] { tick(); });
+}
+
+Nanos Merger::slowed(Nanos period) const { return unhurried_ ? period * kUnhurriedFactor : period; }
+
+void Merger::set_unhurried(bool unhurried) {
+  if (std::exchange(unhurried_, unhurried) != unhurried && next_round_)
+    next_round_ = loop_.every(slowed(kTickPeriod), [this] { tick(); });
 }
 
 Task<std::vector<wire::Listing>> Merger::list(std::string machine, std::string file) {
@@ -191,9 +199,9 @@ void Merger::tick() {
   collector_.hold(behind);
   if (behind || round_deadline_) return;
   const Nanos since = absolute_now() - round_began_;
-  if (since >= kRoundPeriod - 5ms || engine_.filling()) {
+  if (since >= slowed(kRoundPeriod - 5ms) || engine_.filling()) {
     begin_round();
-  } else if (since >= kRoundPeriod / 2 && !std::exchange(sampled_between_, true)) {
+  } else if (!unhurried_ && since >= kRoundPeriod / 2 && !std::exchange(sampled_between_, true)) {
     // A bound grows with the distance to the nearest samples, and this halves it.
     for (Guest& guest : guests_) guest.sample_clock();
   }
@@ -207,7 +215,10 @@ void Merger::begin_round() {
   host_flushing_ = true;
   context_.attached =
       static_cast<size_t>(std::count_if(guests_.begin(), guests_.end(), std::mem_fn(&Guest::attached)));
-  for (Guest& guest : guests_) guest.flush(round_);
+  for (Guest& guest : guests_) {
+    guest.link().expect_answers_every(slowed(kRoundPeriod));
+    guest.flush(round_);
+  }
   collector_.flush(round_);
 }
 

@@ -32,6 +32,9 @@ class Merger {
   // taken.
   Guest& add_guest(const std::string& name, Dialer dial);
   void remove_guest(const Guest& guest);
+  void identify(const Guest& guest, const std::string& uuid) {
+    engine_.identify_machine(guest.machine(), uuid);
+  }
   void map_vcpu(const Guest& guest, uint32_t index, Tid thread, bool emulated, Nanos from = -kNever);
   FactSource& facts() { return collector_.facts(); }
 
@@ -48,6 +51,9 @@ class Merger {
   Task<> pause();
 
   void set_max_delay(Nanos delay) { engine_.set_max_delay(delay); }
+  // Rounds then come a tenth as often, which costs a guest less, and widens its bounds.
+  void set_unhurried(bool unhurried);
+  bool is_unhurried() const { return unhurried_; }
   void set_precise_sync(bool precise) { context_.precise_sync = precise; }
   void set_own_processes(std::vector<Pid> processes) { collector_.set_own_processes(std::move(processes)); }
   // What a machine can record. Throws Error if a guest's agent does not answer.
@@ -72,6 +78,7 @@ class Merger {
   void limit_kvm_events();
   Task<> collect_rest();
 
+  Nanos slowed(Nanos period) const;
   void tick();
   void begin_round();
   void end_round_if_done();
@@ -95,6 +102,7 @@ class Merger {
   Turns listing_{loop_};
   bool host_flushing_ = false;
   bool host_stopped_ = false;
+  bool unhurried_ = false;
   bool sampled_between_ = false;
   uint64_t round_ = 0;
   Nanos round_began_{};

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "engine/engine.hpp"
 #include "import/staged_slices.hpp"
+#include "record/status_sum.hpp"
 
 namespace hvtrace::import {
 namespace {
@@ -17,8 +18,13 @@ constexpr size_t kRoundBytesOfSource = 128;
 class Provenance final : public Sink {
  public:
   struct Origin {
-    const Stage::Source* source;
-    const Aligned* input;
+    struct Part {
+      const Stage::Source* source;
+      const Aligned* input;
+    };
+
+    std::vector<Part> parts;  // One, or one for each host that its guest was on.
+    size_t handovers = 0;     // Each ended a part as vanished, and lost nothing.
     ErrorTally errors{};
     Nanos max_error{};
   };
@@ -42,9 +48,35 @@ class Provenance final : public Sink {
   std::vector<Origin> origins;  // By source.
 
  private:
+  static SourceStatus status_of(const Origin::Part& part) {
+    SourceStatus status = part.source->status;
+    status.drift_ppb += part.input->drift_ppb;
+    if (status.clock_method.empty()) {
+      status.clock_method = part.input->method;
+    } else if (!part.input->is_reference) {
+      status.clock_method += ", then " + part.input->method;
+    }
+    return status;
+  }
+
+  static SourceStatus status_of(const Origin& origin) {
+    if (origin.parts.size() == 1) return status_of(origin.parts.front());
+    SourceStatus sum;
+    size_t handovers = origin.handovers;
+    for (const Origin::Part& part : origin.parts) {
+      SourceStatus status = status_of(part);
+      if (status.ending == Ending::kVanished && handovers > 0) {
+        --handovers;
+        status.ending = Ending::kStopped;
+      }
+      add_status(sum, status);
+    }
+    return sum;
+  }
+
   void amend(SourceStatus& status) const {
     const Origin& origin = origins[raw(status.source)];
-    const SourceStatus counted = std::exchange(status, origin.source->status);
+    const SourceStatus counted = std::exchange(status, status_of(origin));
     status.source = counted.source;
     status.ledger.written = counted.ledger.written;
     status.ledger.produced = counted.ledger.produced;
@@ -52,12 +84,6 @@ class Provenance final : public Sink {
     if (counted.ending == Ending::kRunning) status.ending = Ending::kRunning;
     status.max_error = origin.max_error;
     status.median_error = std::min(origin.errors.median(), origin.max_error);
-    status.drift_ppb += origin.input->drift_ppb;
-    if (status.clock_method.empty()) {
-      status.clock_method = origin.input->method;
-    } else if (!origin.input->is_reference) {
-      status.clock_method += ", then " + origin.input->method;
-    }
   }
 
   bool absolute_clock_;
@@ -77,29 +103,26 @@ const std::string& name_of(const Stage& stage, const MachineInfo& machine) {
   return own && !stage.options().machine.empty() ? stage.options().machine : machine.name;
 }
 
+// The sources and lanes of guests that took their recordings along. Each is one on all hosts, so that a slice
+// can begin on one host and end on the next.
+struct MigratedSources {
+  const std::map<std::string, size_t>& handovers;  // As in Alignment.
+  std::map<std::tuple<MachineId, SourceRole, Pid, std::string>, std::pair<SourceId, LaneId>> sources{};
+  std::map<std::tuple<SourceId, LaneKind, uint32_t, std::string>, LaneId> lanes{};
+};
+
 // One input's way into the engine: maps its ids and times.
 class Feed {
  public:
-  Feed(const Aligned& input, MergeEngine& engine, Provenance& provenance)
+  Feed(const Aligned& input, MergeEngine& engine, Provenance& provenance, MigratedSources& migrated)
       : stage_(*input.stage), map_(input.map), engine_(engine), provenance_(provenance) {
     for (const MachineInfo& machine : stage_.machines) {
       machines_.push_back(machine_named(engine, name_of(stage_, machine)));
       if (!machine.system.release.empty()) engine.describe_machine(machines_.back(), machine.system);
+      if (!machine.uuid.empty()) engine.identify_machine(machines_.back(), machine.uuid);
     }
-    for (const Stage::Source& source : stage_.sources) {
-      SourceInfo info = source.info;
-      info.machine = machines_[raw(info.machine)];
-      provenance.origins.push_back({&source, &input});
-      sources_.push_back(engine.add_source(info, kHostClock, engine.horizon()));
-      markers_.push_back(engine.catalog().lanes().back().id);
-      // No source holds the horizon: the merge moves it to the earliest record that is still to come.
-      engine.set_watermark(sources_.back(), {kHostClock, as_ticks(kNever)});
-    }
-    for (const LaneInfo& lane : stage_.lanes) {
-      const bool markers = lane.spec.kind == LaneKind::kMarkers;
-      lanes_.push_back(markers ? markers_[raw(lane.source)]
-                               : engine.add_lane(sources_[raw(lane.source)], lane.spec));
-    }
+    for (const Stage::Source& source : stage_.sources) add_source(source, input, migrated);
+    for (const LaneInfo& lane : stage_.lanes) lanes_.push_back(lane_for(lane, migrated));
     for (const Schema& schema : stage_.schemas) {
       shapes_.push_back(Shape::of(engine.intern(schema), schema));
       names_ends_ |= schema.kind == EventKind::kEnd && schema.name == Stage::kUnnamed;
@@ -144,13 +167,46 @@ class Feed {
   }
 
  private:
-  void map_vcpus() {
-    if (!stage_.vcpus.empty() && machines_.front() != kHostMachine) {
-      return stage_.warn("a trace has one host, so `report` will not show the vCPUs of this second one");
+  void add_source(const Stage::Source& source, const Aligned& input, MigratedSources& migrated) {
+    SourceInfo info = source.info;
+    info.machine = machines_[raw(info.machine)];
+    const auto handovers = migrated.handovers.find(engine_.catalog().machine(info.machine).name);
+    const std::tuple key{info.machine, info.role, info.pid, info.name};
+    if (const auto known = migrated.sources.find(key); known != migrated.sources.end()) {
+      sources_.push_back(known->second.first);
+      markers_.push_back(known->second.second);
+      queues_.push_back(engine_.add_lane(sources_.back(), {}));
+      provenance_.origins[raw(sources_.back())].parts.push_back({&source, &input});
+      provenance_.origins[raw(sources_.back())].handovers = handovers->second;
+      return;
     }
+    provenance_.origins.push_back({{{&source, &input}}});
+    sources_.push_back(engine_.add_source(info, kHostClock, engine_.horizon()));
+    markers_.push_back(engine_.catalog().lanes().back().id);
+    queues_.push_back(markers_.back());
+    // No source holds the horizon: the merge moves it to the earliest record that is still to come.
+    engine_.set_watermark(sources_.back(), {kHostClock, as_ticks(kNever)});
+    if (handovers != migrated.handovers.end()) migrated.sources[key] = {sources_.back(), markers_.back()};
+  }
+
+  LaneId lane_for(const LaneInfo& lane, MigratedSources& migrated) {
+    const LaneSpec& spec = lane.spec;
+    const SourceId source = sources_[raw(lane.source)];
+    if (spec.kind == LaneKind::kMarkers) return markers_[raw(lane.source)];
+    const Catalog& catalog = engine_.catalog();
+    if (migrated.sources.empty() ||
+        !migrated.handovers.contains(catalog.machine(catalog.source(source).machine).name))
+      return engine_.add_lane(source, spec);
+    const auto [known, is_new] = migrated.lanes.try_emplace({source, spec.kind, spec.cpu, spec.name});
+    if (is_new) known->second = engine_.add_lane(source, {spec.kind, spec.name, spec.cpu});
+    return known->second;
+  }
+
+  void map_vcpus() {
     for (const VcpuInfo& vcpu : stage_.vcpus) {
       const Nanos from = vcpu.from == -kNever ? -kNever : map_.time_of(Stamp{vcpu.from.count()});
-      engine_.map_vcpu(machines_[raw(vcpu.machine)], vcpu.index, vcpu.thread, vcpu.emulated, from);
+      engine_.map_vcpu(machines_[raw(vcpu.machine)], vcpu.index, vcpu.thread, vcpu.emulated, from,
+                       machines_[raw(vcpu.host)]);
     }
   }
 
@@ -224,7 +280,7 @@ class Feed {
       copy_payloads(run);
       place(run, shift, provenance_.origins[raw(sources_[raw(source)])]);
       bytes += run.events.size() * sizeof(Event) + run.words.size() * sizeof(Word);
-      engine_.submit_placed(sources_[raw(source)], std::move(run));
+      engine_.submit_placed(queues_[raw(source)], std::move(run));
     }
     return bytes;
   }
@@ -290,10 +346,11 @@ class Feed {
   const TimeMap& map_;
   MergeEngine& engine_;
   Provenance& provenance_;
-  // These six go by the stage's ids.
+  // These seven go by the stage's ids.
   std::vector<MachineId> machines_;
   std::vector<SourceId> sources_;
   std::vector<LaneId> markers_;
+  std::vector<LaneId> queues_;  // Where each source's records wait in the engine.
   std::vector<LaneId> lanes_;
   std::vector<Shape> shapes_;
   std::vector<Run> runs_;  // Empty between steps.
@@ -344,10 +401,12 @@ Catalog merge_files(const Alignment& alignment, Sink& sink,
   };
   Provenance provenance(std::any_of(alignment.inputs.begin(), alignment.inputs.end(), is_absolute), sink);
   const Nanos start = start_of(alignment);
-  MergeEngine engine({}, provenance, {start}, alignment.wall_clock ? *alignment.wall_clock + start : 0ns);
+  MergeEngine engine({}, provenance, {start}, alignment.wall_clock ? *alignment.wall_clock + start : 0ns,
+                     alignment.wall_clock_error);
   add_host(alignment, engine);
   std::list<Feed> feeds;
-  for (const Aligned& input : alignment.inputs) feeds.emplace_back(input, engine, provenance);
+  MigratedSources migrated{alignment.handovers};
+  for (const Aligned& input : alignment.inputs) feeds.emplace_back(input, engine, provenance, migrated);
 
   const auto earliest = [&]() -> Feed& {
     return *std::min_element(feeds.begin(), feeds.end(),

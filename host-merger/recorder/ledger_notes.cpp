@@ -101,7 +101,11 @@ std::vector<std::string> ledger_notes(const Catalog& catalog) {
         notes.push_back(fmt::format("{}: {} records {}", who, format_count(count), fate.explanation));
     }
     if (group.status.ending >= Ending::kVanished && group.first->role != SourceRole::kCollector) {
-      notes.push_back(who + ": how many records it had not yet delivered cannot be known");
+      const std::vector<Migration>& migrations = catalog.machine(group.first->machine).migrations;
+      const bool has_left = !migrations.empty() && migrations.back().direction == Migration::Direction::kOut;
+      notes.push_back(who + (has_left ? ": it migrated with the records that it had not yet delivered; the "
+                                        "next host's trace has them, if that host records it"
+                                      : ": how many records it had not yet delivered cannot be known"));
     }
     if (group.one_sided) {
       notes.push_back(who +

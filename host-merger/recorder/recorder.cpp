@@ -6,6 +6,7 @@
 #include "base/command_line.hpp"
 #include "base/error.hpp"
 #include "base/machine_clock.hpp"
+#include "clock/wall_offset.hpp"
 #include "sources/kernel/slice_request.hpp"
 
 namespace hvtrace {
@@ -25,6 +26,7 @@ constexpr size_t kStandaloneAllowanceBytes = size_t{64} << 20;
 // The host starts once its guests have answered, or after this. By then it knows their vCPUs, and can leave
 // out the KVM events of other VMs from the first.
 constexpr Nanos kGuestsHeadStart = 500ms;
+constexpr Nanos kHurryPatience = 1s;
 // Sources never start or stop at one instant. If they all start within the first of these, the trace has all
 // that they recorded; and it has what they record until the second after its end.
 constexpr Nanos kStartSlack = 1s;
@@ -95,7 +97,7 @@ class Recorder::Start {
     session.output_->begin_run();
     session.window_.hold(recorder_.options_.standalone ? kStandaloneWaitingBytes : kServiceWaitingBytes);
     session.view_.begin(*session.from_guests_, config.drop_late,
-                        {session.to_absolute_.has_value(), start, wall_clock},
+                        {session.to_absolute_.has_value(), start, wall_clock, wall_clock_error()},
                         recorder_.merger_.engine().sent_catalog());
     recorder_.running_.push_back(session_);
     recorder_.share_backlogs();
@@ -175,8 +177,20 @@ void Recorder::share_options() {
   merger_.set_precise_sync(precise_sync);
 }
 
+void Recorder::set_pace() {
+  merger_.set_unhurried(starts_.empty() && !options_.precise_sync && !running_.empty() &&
+                        std::ranges::all_of(running_, std::mem_fn(&Session::unhurried)));
+}
+
 Task<> Recorder::begin(std::shared_ptr<Session> session, SessionConfig config) {
   Start start(*this, session, std::move(config));
+  // The session's trace would begin with the wide bounds of slow rounds, and its --max-delay may be shorter
+  // than they are.
+  if (merger_.is_unhurried()) {
+    set_pace();
+    const Nanos hurried = continuous_now();
+    co_await loop_.until([&] { return merger_.horizon() > hurried; }, kHurryPatience);
+  }
   const bool attaches = !start.is_change() && start.config.privileged();
   if (attaches) co_await pool_.add(start.config);
   start.guests = guests_of(start.config);
@@ -321,6 +335,7 @@ void Recorder::on_round() {
     session->settle(horizon);
     if (session->choked_ || horizon > session->end_at_) close(*session);
   }
+  set_pace();
 }
 
 Task<Recorder::Listings> Recorder::list(std::vector<std::string> vms, Uid user, std::string file) {

@@ -68,6 +68,7 @@ class Recorder final : private Sink {
   Task<> start_host(Session& session);
   void open_window(Session& session, RollCall roll_call, Nanos began, Nanos ready);
   void share_options();
+  void set_pace();
   void share_backlogs();
   void on_round();
   void close(Session& session);

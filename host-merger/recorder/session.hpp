@@ -28,7 +28,8 @@ class Session {
 
   // Called with each new report. The last comes before the output is finished.
   std::function<void(const StartReport&)> on_start_report = [](const StartReport&) {};
-  Pid reader = kNoPid;  // The process that takes its stream, if that is another one.
+  Pid reader = kNoPid;     // The process that takes its stream, if that is another one.
+  bool unhurried = false;  // Nobody waits for its records, so it has no need of frequent rounds.
 
  private:
   friend class Recorder;

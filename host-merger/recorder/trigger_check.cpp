@@ -7,6 +7,7 @@
 #include "model/stacks.hpp"
 #include "query/outlook.hpp"
 #include "query/slice_spec.hpp"
+#include "query/wait_sink.hpp"
 #include "record/markers.hpp"
 #include "sources/kernel/event_sets.hpp"
 #include "sources/kernel/probe_spec.hpp"
@@ -113,12 +114,20 @@ class TriggerCheck {
     });
   }
 
+  void add_wait(const std::string& name, const query::WaitKinds& kinds) {
+    const std::string needed = kinds.vcpus ? "sched:sched_switch" : "block:block_rq_complete";
+    if (is_enabled(needed)) return prospects_.push_back({name});
+    causes_.push_back("'" + name + "' is made of " + needed + ", which is not recorded; " +
+                      (request_.kernel ? "add -e default" : "leave out --no-kernel"));
+  }
+
   void add_named(const std::string& name) {
     std::vector<std::string> made;
     for (const query::Prospect& prospect : prospects_) {
       if (prospect.name == name) return;
       made.push_back(prospect.name);
     }
+    if (query::WaitKinds kinds; kinds.add_named(name)) return add_wait(name, kinds);
     const bool is_slice = name.starts_with(std::string(kSliceCategory) + ":");
     const std::string shown = "'" + printable(name) + "'";
     const auto in_full =

@@ -63,11 +63,16 @@ bool View::has_all_threads() const {
   return filter().request().kernel || filter().request().profile_hz > 0 || filter().passes_all();
 }
 
+void View::define_machine(MachineInfo machine) {
+  machine.id = machines_.at(machine.id);
+  out_.define(machine);
+}
+
 MachineId View::introduce(const MachineInfo& machine) {
   const auto [known, is_new] =
       machines_.try_emplace(machine.id, MachineId{static_cast<uint32_t>(machines_.size())});
   const MachineId id = known->second;
-  if (is_new) out_.define(MachineInfo{id, machine.name, machine.system});
+  if (is_new) define_machine(machine);
   if (std::find(with_threads_.begin(), with_threads_.end(), machine.id) != with_threads_.end()) return id;
   with_threads_.push_back(machine.id);
   for (const VcpuInfo& vcpu : all_.vcpus()) {
@@ -246,8 +251,7 @@ void View::take_loss(SourceId source, uint64_t count) {
 void View::define(const Definition& definition, Room room) {
   std::visit(Overloaded{
                  [&](const MachineInfo& machine) {
-                   if (machines_.contains(machine.id))
-                     out_.define(MachineInfo{machines_[machine.id], machine.name, machine.system});
+                   if (machines_.contains(machine.id)) define_machine(machine);
                    if (filter().shows(machine.name)) introduce(machine);
                  },
                  [&](const SourceInfo& source) {

@@ -98,6 +98,7 @@ class View {
   void define_lane(const LaneInfo& lane);
   void define(const Definition& definition, Room room);
   std::span<const Event> choose(std::span<const Event> events, bool side, Room room);
+  void define_machine(MachineInfo machine);
   void define_vcpu(VcpuInfo vcpu);
   bool has_all_threads() const;
   MachineId introduce(const MachineInfo& machine);

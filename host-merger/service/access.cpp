@@ -53,7 +53,7 @@ SessionConfig permit(SessionConfig config, const Peer& peer, const std::string& 
   // Each of these would have the service open, or run, something of the peer's choosing.
   if (peer.rank != Rank::kOwner && (!config.libvirt_uri.empty() || config.install_agent ||
                                     std::any_of(config.vms.begin(), config.vms.end(), is_address))) {
-    throw Forbidden("the service takes --connect, --install-agent and socket addresses from root alone");
+    throw Forbidden("the service takes --connect, --install-agent and VMs by socket or pid from root alone");
   }
   if (config.max_delay < 0ns) throw UsageError("--max-delay cannot be negative");
   config.duration = std::max(config.duration, 0ns);

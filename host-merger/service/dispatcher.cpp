@@ -321,6 +321,8 @@ Task<> Dispatcher::list(Client& client, Job& job) {
   job.stream = std::move(stream.second);
 }
 
+Status Dispatcher::whole_status() { return status_for({.user = Uid{::geteuid()}, .rank = Rank::kOwner}); }
+
 Status Dispatcher::status_for(const Peer& asker) {
   Status status{Pid{::getpid()}, absolute_now() - started_};
   for (const auto& [number, client] : clients_) {

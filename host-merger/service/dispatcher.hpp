@@ -29,6 +29,9 @@ class Dispatcher {
   // To be called once in each period. Every time limit counts these calls.
   void sweep();
 
+  // As the owner of the service sees it.
+  Status whole_status();
+
   // Cancels the starts and lists that are under way, and refuses further ones.
   Task<> stop_working();
   // Once all sessions have ended: waits for their readers, for as long as those make progress.

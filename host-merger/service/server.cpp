@@ -36,6 +36,10 @@ Server::Server(EventLoop& loop, const std::string& folder, const std::string& gr
   ::chmod(recorder_.socket_path().c_str(), ::geteuid() == 0 ? 0666 : 0600);
 }
 
+Task<> Server::start_metrics(const MetricsConfig& config) {
+  return metrics_.emplace(loop_, recorder_, config, [this] { return dispatcher_.whole_status(); }).start();
+}
+
 void Server::listen() {
   try {
     accepting_ = loop_.on_readable(listener_.socket.get(), [this] { accept(); });
@@ -74,6 +78,7 @@ Task<> Server::run(std::function<bool()> interrupted) {
   listen();
   sweeping_ = loop_.every(Dispatcher::kSweepPeriod, [this] { dispatcher_.sweep(); });
   co_await loop_.until(interrupted);
+  metrics_.reset();
   co_await dispatcher_.stop_working();
   co_await recorder_.shut_down();
   co_await dispatcher_.await_readers();

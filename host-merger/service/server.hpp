@@ -3,6 +3,7 @@
 
 #include "base/worker.hpp"
 #include "service/dispatcher.hpp"
+#include "service/metrics_file.hpp"
 #include "service/recorder_backend.hpp"
 
 namespace hvtrace::service {
@@ -16,6 +17,8 @@ class Server {
   Task<> add_own_vms(const VmConfig& vms, bool install_agent) {
     return recorder_.add_own_vms(vms, install_agent);
   }
+  // After add_own_vms(). Throws Error.
+  Task<> start_metrics(const MetricsConfig& config);
   // Serves clients until `interrupted` holds. Then it ends every session in good order.
   Task<> run(std::function<bool()> interrupted);
 
@@ -46,6 +49,7 @@ class Server {
   Recorder recorder_;
   RecorderBackend backend_{loop_, recorder_};
   Dispatcher dispatcher_;
+  std::optional<MetricsFile> metrics_;
   std::list<Newcomer> newcomers_;
   EventLoop::Handle accepting_;
   EventLoop::Handle sweeping_;

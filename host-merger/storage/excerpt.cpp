@@ -1,13 +1,28 @@
 #include "storage/excerpt.hpp"
 
+#include "clock/wall_offset.hpp"
 #include "record/markers.hpp"
 
 namespace hvtrace {
+namespace {
+
+// A recording can last for weeks, so the bound from its start is out of date. Its dates still follow from the
+// wall clock of that time, which may have been set since.
+Nanos present_wall_clock_error(const TraceInfo& trace) {
+  const Nanos error = wall_clock_error();
+  if (error == kNever) return kNever;
+  const Nanos now = trace.absolute_clock ? absolute_now() : continuous_now();
+  const Nanos moved = read_clock(CLOCK_REALTIME) - (trace.wall_clock_at_start + now - trace.start);
+  return error + abs(moved) + abs(now - trace.start) / 1'000'000 * kDefaultMaxDriftPpm;
+}
+
+}  // namespace
 
 void Excerpt::begin(const Catalog& catalog, Nanos start) {
   TraceInfo trace = catalog.trace();
   if (trace.wall_clock_at_start != 0ns) trace.wall_clock_at_start += start - trace.start;
   trace.start = start;
+  trace.wall_clock_error = present_wall_clock_error(trace);
   trim_.begin(catalog, trace);
   Batch earlier;
   earlier.catalog = catalog;

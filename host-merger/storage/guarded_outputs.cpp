@@ -30,6 +30,12 @@ void GuardedOutputs::each(Call call) {
   }
 }
 
+uint64_t GuardedOutputs::size() {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < paths_.size(); ++i) bytes += outputs_[i].size();
+  return bytes;
+}
+
 bool GuardedOutputs::has_reached(uint64_t bytes) {
   each([&](Sink& sink) { sink.catch_up_near(bytes); });
   return outputs_[0].size() >= bytes;

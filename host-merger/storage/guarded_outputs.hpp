@@ -18,6 +18,8 @@ class GuardedOutputs final : public Sink {
   bool is_whole(size_t output) const { return healthy_[output]; }
   // As in OutputFile.
   std::string content_path(size_t output) { return outputs_[output].content_path(); }
+  // Of all outputs together.
+  uint64_t size();
   // Whether the first output has this size, with all its full blocks.
   bool has_reached(uint64_t bytes);
 

@@ -45,11 +45,12 @@ std::optional<Nanos> last_written(const std::vector<std::string>& paths) {
   return last;
 }
 
-std::vector<std::string> first_free(const std::vector<std::string>& paths) {
+std::vector<std::string> first_free(const std::vector<std::string>& paths, uint32_t* number) {
   const CallerRights rights;
   const auto is_pattern = [](const std::string& path) { return !numbers_in_use(path).empty(); };
-  for (uint32_t number = 1;; ++number) {
-    std::vector<std::string> candidates = numbered(paths, number);
+  uint32_t from_one = 1;
+  for (uint32_t& tried = number != nullptr ? *number : from_one;; ++tried) {
+    std::vector<std::string> candidates = numbered(paths, tried);
     if (!last_written(candidates) && std::none_of(candidates.begin(), candidates.end(), is_pattern))
       return candidates;
   }

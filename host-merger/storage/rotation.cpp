@@ -18,8 +18,8 @@ Nanos file_clock_now() {
 
 }  // namespace
 
-Rotation::Rotation(std::vector<std::string> paths, RotationLimit limit)
-    : paths_(std::move(paths)), limit_(limit), began_(file_clock_now()) {
+Rotation::Rotation(std::vector<std::string> paths, RotationLimit limit, std::shared_ptr<KeptFiles> kept)
+    : paths_(std::move(paths)), limit_(limit), kept_(std::move(kept)), began_(file_clock_now()) {
   part_ = std::make_unique<Part>(numbered(paths_, number_), OldOutput::kOverwrite);
   refuse_other_writers();
 }
@@ -63,7 +63,28 @@ std::string Rotation::losses() const {
   return joined_problems(joined_problems(first_losses_, further), part_->outputs.losses());
 }
 
+// A file that was replaced while it was being written is somebody else's.
+void Rotation::keep_part(uint32_t number) {
+  if (kept_ && part_->outputs.losses().empty()) kept_->add(numbered(paths_, number));
+}
+
+void Rotation::make_room() {
+  if (kept_) kept_->trim(std::max<uint64_t>(part_->outputs.size(), 1));
+}
+
+void Rotation::flush() {
+  part_->excerpt.flush();
+  make_room();
+}
+
+void Rotation::finish() {
+  part_->excerpt.finish();
+  keep_part(number_);
+  if (kept_) kept_->trim();
+}
+
 void Rotation::rotate(Nanos start) {
+  const uint32_t finished = number_;
   std::unique_ptr<Part> next;
   try {
     if (failure().empty()) next = open_next_part();
@@ -75,6 +96,7 @@ void Rotation::rotate(Nanos start) {
     return;
   }
   part_->excerpt.finish();
+  keep_part(finished);
   failure_ = part_->outputs.failure();
   if (const std::string& lost = part_->outputs.losses(); !lost.empty()) {
     warn(lost);
@@ -109,6 +131,7 @@ void Rotation::write(const SharedBatch& batch) {
     open_.update(part);
     events = events.subspan(part.size());
   }
+  make_room();
 }
 
 bool FillLimit::has_room() {

@@ -6,6 +6,7 @@
 #include "file/open_state.hpp"
 #include "storage/excerpt.hpp"
 #include "storage/guarded_outputs.hpp"
+#include "storage/kept_files.hpp"
 
 namespace hvtrace {
 
@@ -19,10 +20,11 @@ struct RotationLimit {
 // does.
 class Rotation final : public Sink {
  public:
-  // Throws as Outputs does, also if any file of the series is being written.
-  Rotation(std::vector<std::string> paths, RotationLimit limit);
+  // Throws as Outputs does, also if any file of the series is being written. `kept` may be null.
+  Rotation(std::vector<std::string> paths, RotationLimit limit, std::shared_ptr<KeptFiles> kept);
 
   uint32_t parts() const { return number_; }
+  uint64_t removed() const { return kept_ ? kept_->removed() : 0; }
   // Once there is one, it stays with the part that it has.
   const std::string& failure() const { return failure_.empty() ? part_->outputs.failure() : failure_; }
   // As in GuardedOutputs, of all parts. The loss of one part is no reason to give up the next.
@@ -30,8 +32,8 @@ class Rotation final : public Sink {
   GuardedOutputs& present_part() { return part_->outputs; }
 
   void write(const SharedBatch& batch) override;
-  void flush() override { part_->excerpt.flush(); }
-  void finish() override { part_->excerpt.finish(); }
+  void flush() override;
+  void finish() override;
 
  private:
   struct Part {
@@ -45,9 +47,12 @@ class Rotation final : public Sink {
   void refuse_other_writers() const;
   std::unique_ptr<Part> open_next_part();
   void rotate(Nanos start);
+  void keep_part(uint32_t number);
+  void make_room();
 
   std::vector<std::string> paths_;
   RotationLimit limit_;
+  std::shared_ptr<KeptFiles> kept_;
   Catalog catalog_;
   OpenState open_{catalog_};
   uint32_t number_ = 1;

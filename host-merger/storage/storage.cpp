@@ -7,23 +7,28 @@
 
 namespace hvtrace {
 
+query::WaitKinds waits_named_by(const StorageConfig& config) {
+  query::WaitKinds kinds;
+  for (const std::string& condition : {config.stop_on, config.snapshot_on}) {
+    if (!condition.empty()) kinds.add(query::Expression(condition));
+  }
+  return kinds;
+}
+
 Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& config,
                  const std::vector<std::string>& slices, Sink& also)
     : paths_(paths),
-      snapshot_paths_(paths.empty() ? std::vector{config.snapshot_path} : paths),
+      snapshots_(paths.empty() ? std::vector{config.snapshot_path} : paths, config),
       size_(config.size) {
   if (!slices.empty()) slices_.emplace(query::parse_slices(slices), entry_);
   if (config.gpu_jobs) gpu_jobs_.emplace(after_gpu_jobs());
   if (!config.where.empty()) where_.emplace(query::Expression(config.where), false, kept_);
   entry_.add(where_ ? static_cast<Sink&>(*where_) : kept_);
-  const query::SliceSink* maker = slices_ ? &*slices_ : nullptr;
-  if (!config.stop_on.empty()) entry_.add(stop_trigger_.emplace(config.stop_on, config.after, maker));
-  if (!config.snapshot_on.empty())
-    entry_.add(snapshot_trigger_.emplace(config.snapshot_on, config.after, maker));
+  add_triggers(config);
 
   kept_.add(also);
   if (config.rotates()) {
-    kept_.add(rotation_.emplace(paths, RotationLimit{config.rotate_bytes, config.rotate_time}));
+    kept_.add(rotation_.emplace(paths, RotationLimit{config.rotate_bytes, config.rotate_time}, config.kept));
     return;
   }
   GuardedOutputs& files = outputs_.emplace(paths);
@@ -40,26 +45,16 @@ Storage::Storage(const std::vector<std::string>& paths, const StorageConfig& con
   }
 }
 
-// A snapshot that cannot be written does not end the recording.
-void Storage::reap_snapshot() {
-  try {
-    if (writing_.valid()) inform(writing_.get());
-  } catch (const Error& error) {
-    warn(std::string("no snapshot: ") + error.what());
-  }
-}
-
-// One at a time. Requests that come meanwhile become one more.
-void Storage::advance_snapshots() {
-  if (writing_.valid() && writing_.wait_for(0s) != std::future_status::ready) return;
-  reap_snapshot();
-  const std::optional<std::string> cause = std::exchange(wanted_snapshot_, std::nullopt);
-  if (!cause || !ring_) return;
-  writing_ = std::async(std::launch::async,
-                        [snapshot = ring_->snapshot(), paths = snapshot_paths_, cause]() mutable {
-                          snapshot.play(open_first_free<Outputs>(paths)->sink());
-                          return "wrote " + paths.front() + ", on " + *cause;
-                        });
+// The spans of waits are for the triggers alone, so the outputs are the same with and without them.
+void Storage::add_triggers(const StorageConfig& config) {
+  if (const query::WaitKinds kinds = waits_named_by(config); kinds.any()) waits_.emplace(kinds, triggers_);
+  entry_.add(waits_ ? static_cast<Sink&>(*waits_) : triggers_);
+  const query::SliceSink* slices = slices_ ? &*slices_ : nullptr;
+  query::WaitSink* waits = waits_ ? &*waits_ : nullptr;
+  if (!config.stop_on.empty())
+    triggers_.add(stop_trigger_.emplace(config.stop_on, config.after, slices, waits));
+  if (!config.snapshot_on.empty())
+    triggers_.add(snapshot_trigger_.emplace(config.snapshot_on, config.after, slices, waits));
 }
 
 const std::string& Storage::failure() const { return rotation_ ? rotation_->failure() : outputs_->failure(); }
@@ -89,20 +84,18 @@ Storage::Player Storage::contents() {
 
 bool Storage::poll(Nanos horizon) {
   if (const auto match = snapshot_trigger_ ? snapshot_trigger_->take_if_due(horizon) : std::nullopt)
-    request_snapshot(*match);
-  advance_snapshots();
+    snapshots_.request(*match);
+  if (ring_) snapshots_.advance(*ring_);
   const auto match = stop_trigger_ ? stop_trigger_->take_if_due(horizon) : std::nullopt;
-  if (match) inform("stopping, on " + *match);
+  if (match) inform("stopping, on " + match->text);
   return match || (fill_ && fill_->full()) || (!closed_ && !failure().empty());
 }
 
 void Storage::close() {
   // A trigger whose time was cut short still gets its snapshot.
   if (const auto match = snapshot_trigger_ ? snapshot_trigger_->take_last() : std::nullopt)
-    request_snapshot(*match);
-  reap_snapshot();
-  advance_snapshots();
-  reap_snapshot();
+    snapshots_.request(*match);
+  if (ring_) snapshots_.advance(*ring_, true);
   if (std::exchange(closed_, true) && !paths_.empty()) return write_ring_again();
   if (ring_ && !paths_.empty()) ring_->snapshot().play(*outputs_);
   if (fill_ && fill_->full()) inform("stopped because the output reached --size " + format_size(size_));
@@ -112,6 +105,8 @@ void Storage::close() {
     if (rotation_ && losses.empty())
       inform("wrote " + numbered(paths_, 1)[i] + " to " + numbered(paths_, rotation_->parts())[i]);
   }
+  if (rotation_ && rotation_->removed() > 0)
+    inform("--keep has removed the oldest " + format_count(rotation_->removed()));
   if (const std::string problems = joined_problems(failure(), losses); !problems.empty())
     throw Error(problems);
 }

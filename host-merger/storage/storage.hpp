@@ -1,17 +1,18 @@
 // Where a recording's stream is kept: written as it comes, up to a size, or in a ring; and its triggers.
 #pragma once
 
-#include <future>
 #include <optional>
 
 #include "query/gpu_job_sink.hpp"
 #include "query/slice_sink.hpp"
 #include "storage/flight_recorder.hpp"
 #include "storage/rotation.hpp"
-#include "storage/storage_config.hpp"
-#include "storage/trigger.hpp"
+#include "storage/snapshots.hpp"
 
 namespace hvtrace {
+
+// Those that its triggers name.
+query::WaitKinds waits_named_by(const StorageConfig& config);
 
 class Storage {
  public:
@@ -32,7 +33,7 @@ class Storage {
   // Acts on triggers that are due. Returns whether the recording should end.
   bool poll(Nanos horizon);
   // In ring mode: writes the ring to the next numbered files, on a thread of its own.
-  void request_snapshot(const std::string& cause) { wanted_snapshot_ = cause; }
+  void request_snapshot(const std::string& cause) { snapshots_.request({cause}); }
   // What it has now. Throws Error if that is neither in a ring nor in a .hvt file.
   Player contents();
   // Empties the ring.
@@ -44,12 +45,11 @@ class Storage {
  private:
   Sink& after_gpu_jobs() { return slices_ ? static_cast<Sink&>(*slices_) : entry_; }
   const std::string& failure() const;
-  void advance_snapshots();
-  void reap_snapshot();
+  void add_triggers(const StorageConfig& config);
   void write_ring_again();
 
   std::vector<std::string> paths_;
-  std::vector<std::string> snapshot_paths_;
+  Snapshots snapshots_;
   uint64_t size_;
   std::optional<GuardedOutputs> outputs_;
   // A stream whose service was killed ends with records that its last ledgers do not count. This counts them.
@@ -61,13 +61,12 @@ class Storage {
   std::optional<query::WhereSink> where_;
   std::optional<Trigger> stop_trigger_;
   std::optional<Trigger> snapshot_trigger_;
+  Fanout triggers_;
+  std::optional<query::WaitSink> waits_;
   Fanout entry_;
   std::optional<query::SliceSink> slices_;
   std::optional<query::GpuJobSink> gpu_jobs_;
   bool closed_ = false;
-
-  std::optional<std::string> wanted_snapshot_;
-  std::future<std::string> writing_;  // Gives the line that tells of it.
 };
 
 }  // namespace hvtrace

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string>
+#include <vector>
 
-#include "base/units.hpp"
+#include "storage/kept_files.hpp"
 
 namespace hvtrace {
 
@@ -22,8 +24,11 @@ struct StorageConfig {
   std::string stop_on;
   std::string snapshot_on;
   Nanos after{};
-  std::string snapshot_path;  // For a ring with no outputs.
-  bool gpu_jobs = false;      // Kernels' GPU events are recorded, and made into spans.
+  std::string snapshot_path;               // For a ring with no outputs.
+  bool gpu_jobs = false;                   // Kernels' GPU events are recorded, and made into spans.
+  std::vector<std::string> on_snapshot{};  // A command, or nothing.
+  // Null for no limit. Copies share it, so that it spans the runs of a session.
+  std::shared_ptr<KeptFiles> kept{};
 
   bool rotates() const { return rotate_bytes != UINT64_MAX || rotate_time != kNever; }
 };

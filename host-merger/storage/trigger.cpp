@@ -11,13 +11,32 @@ constexpr Nanos kSearchPeriod = 50ms;
 
 }  // namespace
 
-Trigger::Trigger(const std::string& condition, Nanos after, const query::SliceSink* slices)
-    : condition_(condition), judge_(condition_, catalog()), after_(after), slices_(slices) {}
+Trigger::Trigger(const std::string& condition, Nanos after, const query::SliceSink* slices,
+                 query::WaitSink* waits)
+    : condition_(condition), judge_(condition_, catalog()), after_(after), slices_(slices), waits_(waits) {}
+
+// The ring may still hold slower slices, which earlier snapshots have explained.
+why::Question Trigger::question_about(const Event& event) const {
+  const Schema& schema = catalog().schema(event.schema);
+  const MachineId machine = catalog().source_of(event.lane).machine;
+  why::Question question;
+  if (query::is_wait(catalog(), event)) {
+    why::Wait& wait = question.wait.emplace(why::Wait{machine, event.time, event.duration()});
+    if (const auto vcpu = schema.find("vcpu")) wait.vcpu = static_cast<uint32_t>(event.payload[*vcpu]);
+    if (const auto disk = schema.find("dev")) wait.disk = DiskId{static_cast<uint32_t>(event.payload[*disk])};
+    wait.submitter = event.tid;
+  } else if (schema.kind != EventKind::kInstant && schema.kind != EventKind::kCounter) {
+    question.patterns = {catalog().machine(machine).name + "/" + schema.full_name()};
+    question.slowest_from = event.time;
+  }
+  return question;
+}
 
 void Trigger::note_match(const Event& event, Nanos when, const char* remark) {
   if (match_) return;
-  match_ = catalog().machine(catalog().source_of(event.lane).machine).name + "/" +
-           catalog().schema(event.schema).full_name() + remark;
+  match_ = {catalog().machine(catalog().source_of(event.lane).machine).name + "/" +
+                catalog().schema(event.schema).full_name() + remark,
+            question_about(event)};
   due_ = when + after_;
 }
 
@@ -34,8 +53,8 @@ void Trigger::consume(std::span<const Event> events) {
 void Trigger::find_overdue(Nanos now) {
   if (!condition_.uses(query::Property::Key::kDur)) return;
   // One that passes at any length has no limit to be past.
-  const auto is_overdue = [&](const Event& begin) {
-    return begin.time < now && query::is_sure_to_hold(condition_, {catalog(), begin}, now - begin.time) &&
+  const auto is_overdue = [&](const Event& begin, Nanos until) {
+    return begin.time < until && query::is_sure_to_hold(condition_, {catalog(), begin}, until - begin.time) &&
            !query::is_sure_to_hold(condition_, {catalog(), begin}, -1ns);
   };
   // A program that has gone is not slow, whatever it left open.
@@ -46,26 +65,31 @@ void Trigger::find_overdue(Nanos now) {
   std::set<uint64_t> slices;
   judge_.for_each_open([&](const Event& begin, uint64_t number) {
     if (!fired_slices_.contains(number)) {
-      if (!is_overdue(begin)) return;
+      if (!is_overdue(begin, now)) return;
       fire(begin);
     }
     slices.insert(number);
   });
   fired_slices_ = std::move(slices);
-  if (slices_ == nullptr) return;
   std::set<SliceKey> spans;
-  slices_->for_each_open_span([&](const Event& begin) {
+  const auto look_at = [&](const Event& begin, Nanos until) {
     const SliceKey key{begin.time, begin.lane, begin.tid};
     if (!fired_spans_.contains(key)) {
-      if (!is_overdue(begin)) return;
+      if (!is_overdue(begin, until)) return;
       fire(begin);
     }
     spans.insert(key);
-  });
+  };
+  if (slices_ != nullptr)
+    slices_->for_each_open_span(
+        [&](const Event& begin) { look_at(waits_ != nullptr ? waits_->renumbered(begin) : begin, now); });
+  if (waits_ != nullptr)
+    waits_->for_each_open(
+        [&](const Event& wait) { look_at(wait, wait.time + wait.duration() - kTimeToEnd); });
   fired_spans_ = std::move(spans);
 }
 
-std::optional<std::string> Trigger::take_if_due(Nanos horizon) {
+std::optional<Trigger::Match> Trigger::take_if_due(Nanos horizon) {
   if (horizon > -kNever && horizon >= next_search_) {
     next_search_ = horizon + kSearchPeriod;
     find_overdue(horizon - kTimeToEnd);
@@ -74,6 +98,6 @@ std::optional<std::string> Trigger::take_if_due(Nanos horizon) {
   return take_last();
 }
 
-std::optional<std::string> Trigger::take_last() { return std::exchange(match_, std::nullopt); }
+std::optional<Trigger::Match> Trigger::take_last() { return std::exchange(match_, std::nullopt); }
 
 }  // namespace hvtrace

@@ -68,6 +68,7 @@ bool VmAttachments::add(Vm& vm) {
   vm.on_lifecycle = [this, &attachment](Lifecycle event, Nanos time) {
     on_lifecycle(attachment, event, time);
   };
+  merger_->identify(*attachment.guest, vm.uuid());
   attachment.inspecting = loop_.spawn(inspect(attachment));
   attachment.asking_if_paused = loop_.spawn(ask_if_paused(attachment));
   return true;
@@ -132,14 +133,35 @@ Task<> VmAttachments::describe(Attachment& attachment, VmDescription description
 Task<> VmAttachments::ask_if_paused(Attachment& attachment) {
   const bool paused = co_await attachment.vm.paused();
   merger_->facts().set_paused(attachment.vm.name(), paused, continuous_now());
-  if (!paused) attachment.guest->resumed();
+  if (!paused) co_return attachment.guest->resumed();
+  const bool migrating = co_await attachment.vm.migrating();
+  if (migrating && !attachment.guest->attached()) expect_arrival(attachment);
+}
+
+void VmAttachments::expect_arrival(Attachment& attachment) {
+  attachment.guest->arriving();
+  attachment.vm.adopt_channel();
+}
+
+void VmAttachments::on_resumed(Attachment& attachment, Nanos time, bool by_migration) {
+  const Vm& vm = attachment.vm;
+  merger_->facts().set_paused(vm.name(), false, time);
+  if (attachment.guest->is_arriving()) {
+    merger_->facts().note_migration(vm.name(), vm.uuid(), Migration::Direction::kIn, time);
+    attachment.guest->arrived(time, by_migration);
+  }
+  attachment.guest->resumed();
 }
 
 void VmAttachments::on_lifecycle(Attachment& attachment, Lifecycle event, Nanos time) {
   // This event is newer than any answer that is on its way.
   if (event != Lifecycle::kReset) attachment.asking_if_paused = {};
   switch (event) {
+    case Lifecycle::kArriving:
+      expect_arrival(attachment);
+      [[fallthrough]];
     case Lifecycle::kStarted:
+      merger_->identify(*attachment.guest, attachment.vm.uuid());
       attachment.process = kNoPid;
       attachment.describing = {};
       attachment.inspecting = loop_.spawn(inspect(attachment));
@@ -150,8 +172,8 @@ void VmAttachments::on_lifecycle(Attachment& attachment, Lifecycle event, Nanos 
       attachment.guest->paused(time);
       break;
     case Lifecycle::kResumed:
-      merger_->facts().set_paused(attachment.vm.name(), false, time);
-      attachment.guest->resumed();
+    case Lifecycle::kAfterMigration:
+      on_resumed(attachment, time, event == Lifecycle::kAfterMigration);
       break;
     case Lifecycle::kReset:
       attachment.guest->gone("it was reset");
@@ -160,6 +182,13 @@ void VmAttachments::on_lifecycle(Attachment& attachment, Lifecycle event, Nanos 
       attachment.describing = {};
       merger_->facts().end_vm(attachment.vm.name());
       attachment.guest->gone("its VM ended");
+      break;
+    case Lifecycle::kLeft:
+      attachment.describing = {};
+      merger_->facts().note_migration(attachment.vm.name(), attachment.vm.uuid(), Migration::Direction::kOut,
+                                      time);
+      merger_->facts().end_vm(attachment.vm.name());
+      attachment.guest->left(time);
       break;
   }
 }

@@ -52,6 +52,8 @@ class VmAttachments {
   bool add(Vm& vm);
   void check_all();
   void on_lifecycle(Attachment& attachment, Lifecycle event, Nanos time);
+  static void expect_arrival(Attachment& attachment);
+  void on_resumed(Attachment& attachment, Nanos time, bool by_migration);
   Task<Fd> dial(Attachment& attachment);
   Task<> inspect(Attachment& attachment);
   Task<> describe(Attachment& attachment, VmDescription description);

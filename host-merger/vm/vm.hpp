@@ -9,7 +9,16 @@
 
 namespace hvtrace {
 
-enum class Lifecycle : uint8_t { kStarted, kPaused, kResumed, kReset, kEnded };
+enum class Lifecycle : uint8_t {
+  kStarted,
+  kPaused,
+  kResumed,
+  kReset,
+  kEnded,
+  kArriving,        // As kStarted, for a migration to this host. It is paused until that ends.
+  kAfterMigration,  // As kResumed, at the end of a migration to this host, or of one that was called off.
+  kLeft,            // As kEnded, for a migration to another host.
+};
 
 // Only the loop's thread calls a Vm. Its tasks make their blocking calls on a worker of its own, in the order
 // started, so a VM that hangs delays no other.
@@ -25,6 +34,12 @@ class Vm {
   // The vCPUs' threads in order, where the hypervisor itself has named them.
   virtual std::vector<Tid> known_vcpus() { return {}; }
   virtual Task<bool> paused() = 0;
+  // Whether it is paused for a migration.
+  virtual Task<bool> migrating() { co_return false; }
+  // It came from another host, and so did any channel that hvtrace had added to it there.
+  virtual void adopt_channel() {}
+  // What it is known by on every host. Empty if there is no such thing.
+  virtual std::string uuid() const { return {}; }
   // With the limits that they have now, as far as those can be known. `process` is the hypervisor's.
   virtual Task<std::vector<VmDisk>> disks(Pid process) = 0;
   // What sets its limits, for the user to look there. Empty if that is not known.

@@ -1,5 +1,6 @@
 hvtrace_library(hvtrace_analysis aggregator.cpp device_tables.cpp flame_graph.cpp html.cpp latency_chart.cpp measure.cpp
-  report.cpp report_html.cpp report_json.cpp survey.cpp vcpu_summary.cpp waterfall.cpp
+  periods.cpp report.cpp report_html.cpp report_json.cpp survey.cpp tables/folder.cpp tables/tables.cpp
+  vcpu_summary.cpp waterfall.cpp
   why_page.cpp
   USES hvtrace_export hvtrace_why
-  PRIVATELY fmt::fmt)
+  PRIVATELY fmt::fmt ${HVTRACE_XXHASH})

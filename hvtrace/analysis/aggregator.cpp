@@ -85,6 +85,15 @@ void Aggregator::consume(std::span<const Event> events) {
 
 void Aggregator::finish() {
   open_.finish();
+  end_period();
+}
+
+void Aggregator::begin_period() {
+  groups_.clear();
+  budget_ = {};
+}
+
+void Aggregator::end_period() {
   if (aggregation_.by.empty()) groups_[""].accumulators.resize(aggregation_.measures.size());
 }
 

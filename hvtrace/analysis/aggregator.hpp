@@ -45,6 +45,11 @@ class Aggregator final : public Consumer {
   void consume(std::span<const Event> events) override;
   void finish() override;
 
+  // With no grouping, makes sure that there is the one group.
+  void end_period();
+  // Forgets the values so far. A slice that is open counts when it ends.
+  void begin_period();
+
   const Aggregation& aggregation() const { return aggregation_; }
   // Those that have a value, the largest of the first measure first. With no grouping, always one.
   std::vector<const Group*> groups() const;

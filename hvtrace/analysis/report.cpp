@@ -10,6 +10,7 @@
 #include "analysis/survey.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "model/vm_facts.hpp"
 #include "why/survey.hpp"
 
 namespace hvtrace::analysis {
@@ -131,7 +132,7 @@ class Writer {
     for (const auto& [key, vcpu] : survey_.vcpus.vcpus()) {
       std::vector<Row> rows;
       for (const auto& [who, thief] : vcpu.thieves) {
-        const char* const idle = who.first == kHostMachine ? "(waking an idle CPU)" : "(idle task)";
+        const char* const idle = is_host(catalog_, who.first) ? "(waking an idle CPU)" : "(idle task)";
         rows.push_back({who.second == 0 ? idle : thief.name, id_cell(who.second), name_of(who.first),
                         name_of(key.first), int64_t{key.second}, thief.stolen,
                         percent(thief.stolen, total_of(vcpu)), thief.times});
@@ -294,15 +295,18 @@ std::string extent_of(const Report& report) {
 }
 
 std::string to_text(const Cell& cell) {
-  return std::visit(Overloaded{
-                        [](std::monostate) { return std::string("-"); },
-                        [](const std::string& text) { return printable(text); },
-                        [](int64_t id) { return std::to_string(id); },
-                        [](uint64_t count) { return format_count(count); },
-                        [](double share) { return fmt::format("{:.1f}", share); },
-                        [](Nanos duration) { return duration == 0ns ? "0" : format_duration(duration); },
-                    },
-                    cell);
+  return std::visit(
+      Overloaded{
+          [](std::monostate) { return std::string("-"); },
+          [](const std::string& text) { return printable(text); },
+          [](int64_t id) { return std::to_string(id); },
+          [](uint64_t count) { return format_count(count); },
+          [](double share) { return fmt::format("{:.1f}", share); },
+          [](Nanos duration) {
+            return duration == 0ns ? "0" : is_unknown(duration) ? "unknown" : format_duration(duration);
+          },
+      },
+      cell);
 }
 
 bool is_text_column(const Table& table, size_t column) {

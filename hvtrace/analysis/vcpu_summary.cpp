@@ -3,8 +3,6 @@
 namespace hvtrace::analysis {
 namespace {
 
-// One preemption lasts until the host's next switch on that CPU: far fewer guest switches than this.
-constexpr size_t kMaxTurns = 4096;
 constexpr size_t kMaxUnchecked = size_t{1} << 16;
 
 }  // namespace
@@ -13,8 +11,7 @@ VcpuSummary::VcpuSummary(const Catalog& whole, const Catalog& catalog, Nanos sta
     : catalog_(catalog),
       start_(start),
       slot_length_((end - start_) / int64_t{kTimeSlots} + 1ns),
-      has_kvm_events_(has_kvm_events(whole)),
-      tracker_(catalog, [this](const VcpuInterval& interval) { add_interval(interval); }) {
+      shares_(whole, catalog, [this](const VcpuShare& share) { add_share(share); }) {
   for (const VcpuInfo& info : whole.vcpus()) vcpus_[{info.machine, info.index}];
 }
 
@@ -22,19 +19,10 @@ void VcpuSummary::add(const Event& event, const EventRole& role) {
   if (vcpus_.empty()) return;
   const LaneSpec& lane = catalog_.lane(event.lane).spec;
   const MachineId machine = catalog_.source_of(event.lane).machine;
-  if (role.switches && role.switches->next_name) {
-    comms_[thread_key(machine, role.switches->next_thread(event))] =
-        event.text(catalog_.schema(event.schema), *role.switches->next_name);
-  }
-  tracker_.update({&event, 1});
+  shares_.add(event, role);
   if (lane.kind != LaneKind::kCpu) return;
   const auto found = vcpus_.find({machine, lane.cpu});
   if (found == vcpus_.end() || role.marker) return;
-
-  std::deque<Turn>& turns = turns_[found->first];
-  const Tid running = role.switches ? role.switches->next_thread(event) : event.tid;
-  if (turns.empty() || turns.back().thread != running) turns.push_back({event.time, running});
-  if (turns.size() > kMaxTurns) turns.pop_front();
 
   Vcpu& vcpu = found->second;
   vcpu.unchecked.emplace_back(event.time, event.error);
@@ -67,64 +55,34 @@ void VcpuSummary::add_time(Vcpu& vcpu, VcpuState state, Nanos start, Nanos end) 
   }
 }
 
-void VcpuSummary::charge(Vcpu& vcpu, MachineId machine, Tid thread, Nanos stolen) {
-  const ThreadName* known = catalog_.thread(machine, thread);
-  const int32_t id = known != nullptr && known->pid > Pid{0} ? raw(known->pid) : raw(thread);
-  Thief& thief = vcpu.thieves[{machine, id}];
-  // Names reach the stream ahead of their time, so the scheduler's word goes first.
-  if (const auto comm = comms_.find(thread_key(machine, Tid{id})); comm != comms_.end()) {
-    thief.name = comm->second;
-  } else if (const ThreadName* process = catalog_.thread(machine, Tid{id});
-             process != nullptr || known != nullptr) {
-    thief.name = (process != nullptr ? process : known)->name;
-  }
-  thief.stolen += stolen;
-  ++thief.times;
-}
-
-// Time that went to another vCPU's thread is charged to what that guest ran, as far as it is known.
-void VcpuSummary::blame(Vcpu& vcpu, const VcpuInterval& interval) {
-  Nanos until = interval.end;
-  for (const VcpuInfo& other : catalog_.vcpus()) {
-    if (other.thread != interval.preempted_by) continue;
-    const std::deque<Turn>& turns = turns_[{other.machine, other.index}];
-    for (auto turn = turns.rbegin(); turn != turns.rend() && until > interval.start; ++turn) {
-      if (turn->start >= until) continue;
-      const Nanos from = std::max(turn->start, interval.start);
-      charge(vcpu, other.machine, turn->thread, std::exchange(until, from) - from);
-    }
-  }
-  if (until > interval.start) charge(vcpu, kHostMachine, interval.preempted_by, until - interval.start);
-}
-
-void VcpuSummary::add_interval(const VcpuInterval& interval) {
-  Vcpu& vcpu = vcpus_[{interval.vcpu.machine, interval.vcpu.index}];
-  const bool unsplit = interval.state == VcpuState::kHypervisor && !has_kvm_events_;
-  const VcpuState state = unsplit ? VcpuState::kInGuest : interval.state;
-  add_time(vcpu, basic_state(state), interval.start, interval.end);
-  const Nanos length = interval.end - interval.start;
+void VcpuSummary::add_share(const VcpuShare& share) {
+  Vcpu& vcpu = vcpus_[{share.vcpu.machine, share.vcpu.index}];
+  const VcpuState state = share.state;
+  add_time(vcpu, basic_state(state), share.start, share.end);
+  const Nanos length = share.end - share.start;
   if (state == VcpuState::kBlocked) vcpu.blocked += length;
   if (state == VcpuState::kThrottled) vcpu.throttled += length;
   if (state == VcpuState::kPaused) vcpu.paused += length;
 
-  if (interval.start != vcpu.known_until) {
+  if (share.start != vcpu.known_until) {
     check(vcpu, kNever, vcpu.known_until);
-    vcpu.known_since = interval.start;
+    vcpu.known_since = share.start;
   }
-  vcpu.known_until = interval.end;
+  vcpu.known_until = share.end;
   if (state == VcpuState::kInGuest) {
-    check(vcpu, interval.start, interval.end);
-    vcpu.left_guest = interval.end;
+    check(vcpu, share.start, share.end);
+    vcpu.left_guest = share.end;
+  } else if (share.thief) {
+    Theft& theft = vcpu.thieves[{share.thief->machine, share.thief->id}];
+    if (!share.thief->name.empty()) theft.name = share.thief->name;
+    theft.stolen += length;
+    ++theft.times;
+  } else if (share.begins_exit) {
     end_exit(vcpu);
-  } else if (state == VcpuState::kPreempted) {
-    if (interval.preempted_by != kNoTid) blame(vcpu, interval);
-  } else if (!interval.exit_reason.empty()) {
-    Exits* exits = &exits_[{interval.vcpu.machine, interval.exit_reason}];
-    if (exits != vcpu.exit) end_exit(vcpu);
-    vcpu.exit = exits;
-    // A halt is counted, and costs nothing.
-    if (state == VcpuState::kHypervisor) vcpu.exit_length += length;
+    vcpu.exit = &exits_[{share.vcpu.machine, std::string(share.exit_reason)}];
   }
+  // A halt is counted, and costs nothing.
+  if (state == VcpuState::kHypervisor && !share.exit_reason.empty()) vcpu.exit_length += length;
 }
 
 // An exit costs the time that the vCPU's thread ran for it, however often it was switched out meanwhile.
@@ -137,7 +95,7 @@ void VcpuSummary::end_exit(Vcpu& vcpu) {
 }
 
 void VcpuSummary::finish() {
-  tracker_.finish();
+  shares_.finish();
   for (auto& [key, vcpu] : vcpus_) {
     check(vcpu, kNever, kNever);
     end_exit(vcpu);

@@ -6,8 +6,7 @@
 #include <map>
 
 #include "model/distribution.hpp"
-#include "model/event_roles.hpp"
-#include "model/vcpu_states.hpp"
+#include "model/vcpu_shares.hpp"
 
 namespace hvtrace::analysis {
 
@@ -18,13 +17,12 @@ class VcpuSummary {
  public:
   static constexpr size_t kTimeSlots = 160;
 
-  // A process, or a thread whose process is not known. Id 0 is a machine's idle task.
-  struct Thief {
+  struct Theft {
     std::string name;
     Nanos stolen{};
     uint64_t times = 0;
   };
-  using ThiefKey = std::pair<MachineId, int32_t>;
+  using ThiefKey = std::pair<MachineId, int32_t>;  // As in Thief.
   struct Exits {
     Nanos total{};
     Distribution lengths;
@@ -42,14 +40,14 @@ class VcpuSummary {
     Nanos throttled{};  // of the preempted time,
     Nanos paused{};     // and of the idle time.
     std::vector<StateTimes> slots = std::vector<StateTimes>(kTimeSlots);  // Equal parts of the stream.
-    std::map<ThiefKey, Thief> thieves;
+    std::map<ThiefKey, Theft> thieves;
     Agreement agreement;
     // Times and bounds of records that wait for the next interval in the guest.
     std::deque<std::pair<Nanos, Nanos>> unchecked;
     Nanos known_since = kNever;
     Nanos known_until = -kNever;
     Nanos left_guest = -kNever;
-    Exits* exit = nullptr;  // The one that it is in.
+    Exits* exit = nullptr;  // The latest.
     Nanos exit_length{};
   };
 
@@ -64,27 +62,17 @@ class VcpuSummary {
   const std::map<std::pair<MachineId, std::string>, Exits>& exits() const { return exits_; }
 
  private:
-  struct Turn {
-    Nanos start;
-    Tid thread;
-  };
-
-  void add_interval(const VcpuInterval& interval);
+  void add_share(const VcpuShare& share);
   void add_time(Vcpu& vcpu, VcpuState state, Nanos start, Nanos end) const;
-  void blame(Vcpu& vcpu, const VcpuInterval& interval);
-  void charge(Vcpu& vcpu, MachineId machine, Tid thread, Nanos stolen);
   void end_exit(Vcpu& vcpu);
   static void check(Vcpu& vcpu, Nanos entered, Nanos until);
 
   const Catalog& catalog_;
   Nanos start_;
   Nanos slot_length_;
-  bool has_kvm_events_;
-  VcpuTracker tracker_;
+  VcpuShares shares_;
   std::map<CpuKey, Vcpu> vcpus_;
   std::map<std::pair<MachineId, std::string>, Exits> exits_;
-  std::map<CpuKey, std::deque<Turn>> turns_;         // The latest, on each guest's CPUs.
-  std::unordered_map<uint64_t, std::string> comms_;  // By thread, as the scheduler's events name them.
   SampleBudget budget_;
 };
 

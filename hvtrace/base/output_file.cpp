@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <random>
 #include <vector>
 
 #include "base/caller_rights.hpp"
@@ -51,7 +52,7 @@ bool try_to_lock(const Fd& file) {
 
 struct OutputFile::State {
   ~State() {
-    if (created && !started) place.remove(fd);
+    if (created && (!started || !final_name.empty())) place.remove(fd);
   }
 
   // Whether the file is as long as what we wrote. A network file system is not asked.
@@ -64,6 +65,8 @@ struct OutputFile::State {
 
   OutputPlace place;
   Fd fd;
+  std::string final_name;  // Of a file that is to appear whole, until it has.
+  mode_t final_mode = 0;
   uint64_t size = 0;
   bool regular = false;  // Standard output never counts as that.
   bool created = false;
@@ -95,6 +98,28 @@ OutputFile::OutputFile(const OutputPlace& place, OldOutput old) : state_(std::ma
   state_->fd = std::move(opened.fd);
   state_->created = opened.created;
   ::fcntl(state_->fd.get(), F_SETFL, O_NONBLOCK);
+}
+
+OutputFile OutputFile::whole(const std::string& path, mode_t mode) {
+  const size_t name = path.rfind('/') + 1;
+  // Writers on other hosts may share the folder, so the hidden name is a random one.
+  const OutputPlace place =
+      find_place(path.substr(0, name) + ".hvtrace-" + std::to_string(std::random_device()()) + ".tmp", path);
+  OutputFile file(place, OldOutput::kRefuse);
+  file.state_->final_name = path.substr(name);
+  file.state_->final_mode = mode;
+  return file;
+}
+
+void OutputFile::publish() {
+  State& file = *state_;
+  const CallerRights rights;
+  const int folder = file.place.folder->get();
+  if (::fchmod(file.fd.get(), file.final_mode) != 0 || ::fsync(file.fd.get()) != 0 ||
+      ::renameat(folder, file.place.name.c_str(), folder, file.final_name.c_str()) != 0)
+    throw_errno("cannot write '" + path() + "'", "free some space or choose another output");
+  file.place.name = std::exchange(file.final_name, {});
+  file.started = true;
 }
 
 const std::string& OutputFile::path() const { return state_->place.path; }
@@ -163,6 +188,7 @@ void OutputFile::copy_to(OutputFile copy) const {
 
 void OutputFile::close() {
   release();
+  if (!state_->final_name.empty()) return publish();
   if (is_at(path())) return;
   throw_misplaced(path(), present_path(state_->fd),
                   [this](const std::string& name) { copy_to(OutputFile(name, OldOutput::kRefuse)); });

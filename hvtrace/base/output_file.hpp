@@ -1,6 +1,8 @@
 // A file that a trace or an export is written to.
 #pragma once
 
+#include <sys/types.h>
+
 #include <memory>
 #include <string>
 #include <string_view>
@@ -18,6 +20,10 @@ class OutputFile {
   explicit OutputFile(const std::string& path, OldOutput old = OldOutput::kOverwrite);
   OutputFile(const OutputPlace& place, OldOutput old);
   OutputFile(OutputFile&&) = default;
+
+  // A file that appears whole or not at all. It has a hidden name until close(), which gives it `mode` and
+  // puts it in the place of any file at `path`. Throws Error.
+  static OutputFile whole(const std::string& path, mode_t mode);
 
   // Another handle to the same file, for the one who closes it after a sink has written it.
   OutputFile share() const { return OutputFile(state_); }
@@ -43,6 +49,7 @@ class OutputFile {
   explicit OutputFile(std::shared_ptr<State> state) : state_(std::move(state)) {}
   // The parts of close(). The first and the last may throw Error.
   void release();
+  void publish();
   bool is_at(const std::string& path) const;
   void copy_to(OutputFile copy) const;
 

@@ -54,7 +54,7 @@ bool others_can_write(const struct stat& folder) {
   throw_errno("cannot write '" + path + "'",
               denied_to_caller ? "under sudo, outputs are opened as user " + std::to_string(::geteuid()) +
                                      ", so choose a place that this user can write to, or unset SUDO_UID"
-                               : "give -o a file in a folder that you can write to");
+                               : "choose a file in a folder that you can write to");
 }
 
 [[noreturn]] void refuse_output(const std::string& path, const std::string& cause) {
@@ -128,11 +128,13 @@ void begin_walk(std::string_view path, OutputPlace& place, std::deque<std::strin
 
 }  // namespace
 
-OutputPlace find_place(const std::string& path) {
+OutputPlace find_place(const std::string& path) { return find_place(path, path); }
+
+OutputPlace find_place(const std::string& stand_in, const std::string& path) {
   const CallerRights rights;
   OutputPlace place{path, nullptr, {}};
   std::deque<std::string> left;
-  begin_walk(path, place, left);
+  begin_walk(stand_in, place, left);
   for (int links = 0;;) {
     place.name = std::move(left.front());
     place.is_proc_link = false;

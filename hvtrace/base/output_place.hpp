@@ -43,8 +43,10 @@ struct OpenedOutput {
   bool inherited = false;  // It is one of the descriptors that hvtrace was started with.
 };
 
-// Follows links up to a name that is none. These three throw Error.
+// Follows links up to a name that is none. These four throw Error.
 OutputPlace find_place(const std::string& path);
+// The same for a file that stands in for `path`, whose name the place and its errors then have.
+OutputPlace find_place(const std::string& stand_in, const std::string& path);
 // For writing, with its content as it is. What is new is for its owner alone.
 OpenedOutput open_output_file(const OutputPlace& place, OldOutput old);
 OpenedOutput open_output_folder(const OutputPlace& place, OldOutput old);

@@ -16,6 +16,9 @@ using Nanos = std::chrono::nanoseconds;
 // Beyond every real time, yet any two times in [-kNever, kNever] can be subtracted.
 inline constexpr Nanos kNever{(int64_t{1} << 62) - 1};
 
+// A bound this wide says nothing. It is shown as unknown.
+constexpr bool is_unknown(Nanos bound) { return bound >= kNever / 2; }
+
 // A reading of a source's clock. Only a clock map turns it into Nanos.
 enum class Ticks : uint64_t {};
 
@@ -24,6 +27,9 @@ enum class MachineId : uint32_t {};
 enum class SourceId : uint32_t {};
 enum class LaneId : uint32_t {};
 enum class SchemaId : uint32_t {};
+
+// A random number that names a guest agent's part in one recording.
+enum class AgentId : uint64_t {};
 
 // Ids that a machine's kernel gives out.
 enum class Pid : int32_t {};

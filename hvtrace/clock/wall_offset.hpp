@@ -1,6 +1,8 @@
 // How this machine's wall clock stands to its continuous clock.
 #pragma once
 
+#include <sys/timex.h>
+
 #include <algorithm>
 
 #include "base/machine_clock.hpp"
@@ -34,5 +36,13 @@ struct WallOffset {
     return {std::min(least, other.least), std::max(most, other.most)};
   }
 };
+
+// How far the wall clock can be from the true date, as the time service has told the kernel. kNever if no
+// service keeps the clock.
+inline Nanos wall_clock_error() {
+  timex state{};
+  const int outcome = ::adjtimex(&state);
+  return outcome < 0 || outcome == TIME_ERROR ? kNever : state.maxerror * 1us;
+}
 
 }  // namespace hvtrace

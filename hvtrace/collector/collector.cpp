@@ -27,7 +27,8 @@ constexpr Nanos kHeldPoll = 20ms;
 SystemInfo this_system() {
   utsname names{};
   ::uname(&names);
-  return {names.release, names.machine, static_cast<uint32_t>(::sysconf(_SC_NPROCESSORS_CONF)), list_disks()};
+  return {names.release, names.machine, static_cast<uint32_t>(::sysconf(_SC_NPROCESSORS_CONF)), list_disks(),
+          names.nodename};
 }
 
 Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket_path)

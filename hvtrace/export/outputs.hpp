@@ -12,11 +12,16 @@
 
 namespace hvtrace {
 
+struct OutputOptions {
+  PerfettoOptions perfetto{};
+  std::string host{};  // For Parquet, in place of the name that the trace has.
+};
+
 // One file or folder, and the sink that fills it.
 class Output {
  public:
   // Throws UsageError for an unknown extension, and Error if it cannot be written.
-  Output(const std::string& path, OldOutput old, const PerfettoOptions& for_perfetto);
+  Output(const std::string& path, OldOutput old, const OutputOptions& options);
 
   Sink& sink() { return *sink_; }
   // These three are as in OutputFile. Close it once the sink is finished.
@@ -34,7 +39,7 @@ class Outputs final : private Sink {
  public:
   // Throws as Output does. No file changes until there is something to put in it.
   explicit Outputs(const std::vector<std::string>& paths, OldOutput old = OldOutput::kOverwrite,
-                   const PerfettoOptions& for_perfetto = {});
+                   const OutputOptions& options = {});
 
   // Fills them all. Its finish() also closes them.
   Sink& sink() { return *this; }

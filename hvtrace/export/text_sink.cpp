@@ -55,6 +55,7 @@ bool is_address(const Schema& schema, const Field& field) {
 
 // With three digits, rounded up so that it still holds.
 std::string format_bound(Nanos bound) {
+  if (is_unknown(bound)) return " ±?";
   Nanos step = 1ns;
   while (bound / step >= 1000) step *= 10;
   std::string text = format_duration((bound + step - 1ns) / step * step);
@@ -65,15 +66,17 @@ std::string format_bound(Nanos bound) {
 }  // namespace
 
 // Makes the lines. What is the same for every record of a schema, a lane or a thread is prepared once.
-class TextSink::Lines {
+class TextLines {
  public:
-  Lines(const Catalog& catalog, TextFormat format, TextTimes times)
+  TextLines(const Catalog& catalog, TextFormat format, TextTimes times)
       : catalog_(catalog), format_(format), times_(times) {}
 
   void add_schema(const Schema& schema);
   void add_lane(const LaneInfo& lane);
   void forget_thread(Tid tid) { threads_[static_cast<size_t>(tid) % kRecentThreads].known = false; }
 
+  // Valid until the next call.
+  std::string_view arguments_of(const Event& event);
   // Prints events until the buffer is full, and returns the rest.
   std::span<const Event> print(std::span<const Event> events, ByteBuffer& out) {
     return format_ == TextFormat::kText        ? print_as<TextFormat::kText>(events, out)
@@ -131,7 +134,6 @@ class TextSink::Lines {
   void remember_symbol(const Event& event, size_t index, RecentValue& recent);
   void print_fields(LinePrinter& line, const Event& event, SchemaText& schema);
   void print_arguments(LinePrinter& line, const Event& event, SchemaText& schema);
-  std::string arguments_cell(const Event& event, SchemaText& schema);
 
   const Catalog& catalog_;
   DeviceIds devices_{catalog_};
@@ -147,7 +149,7 @@ class TextSink::Lines {
   std::string value_;
 };
 
-void TextSink::Lines::add_schema(const Schema& schema) {
+void TextLines::add_schema(const Schema& schema) {
   SchemaText& text = schemas_.emplace_back();
   const std::string kind(name_of(schema.kind));
   const std::string name = schema.full_name();
@@ -180,7 +182,7 @@ void TextSink::Lines::add_schema(const Schema& schema) {
   }
 }
 
-void TextSink::Lines::add_lane(const LaneInfo& lane) {
+void TextLines::add_lane(const LaneInfo& lane) {
   const SourceInfo& source = catalog_.source(lane.source);
   const std::string& machine = catalog_.machine(source.machine).name;
   const std::string cpu = lane.spec.kind == LaneKind::kCpu ? std::to_string(lane.spec.cpu) : "";
@@ -201,7 +203,7 @@ void TextSink::Lines::add_lane(const LaneInfo& lane) {
   lanes_.push_back({Snippet(head), Snippet(place), lane.source});
 }
 
-[[gnu::noinline]] std::string TextSink::Lines::describe_thread(const Event& event) const {
+[[gnu::noinline]] std::string TextLines::describe_thread(const Event& event) const {
   std::string text;
   if (format_ == TextFormat::kText) {
     if (event.tid == kNoTid) return text;
@@ -222,7 +224,7 @@ void TextSink::Lines::add_lane(const LaneInfo& lane) {
   return text;
 }
 
-inline const Snippet& TextSink::Lines::thread_text(const Event& event, SourceId source) {
+inline const Snippet& TextLines::thread_text(const Event& event, SourceId source) {
   ThreadText& recent = threads_[static_cast<size_t>(event.tid) % kRecentThreads];
   if (!recent.known || recent.tid != event.tid || recent.source != source) [[unlikely]]
     recent = {true, event.tid, source, Snippet(describe_thread(event))};
@@ -230,20 +232,20 @@ inline const Snippet& TextSink::Lines::thread_text(const Event& event, SourceId 
 }
 
 // Prints any field, slowly. Valid until the next call.
-[[gnu::noinline]] const std::string& TextSink::Lines::general_value(const Event& event, size_t index) {
+[[gnu::noinline]] const std::string& TextLines::general_value(const Event& event, size_t index) {
   value_.clear();
   append_value(value_, event, catalog_.schema(event.schema), index, format_ != TextFormat::kText);
   return value_;
 }
 
 // Valid until the next call.
-[[gnu::noinline]] const std::string& TextSink::Lines::for_people(Word value, Form form) {
+[[gnu::noinline]] const std::string& TextLines::for_people(Word value, Form form) {
   value_ = form == Form::kDevice ? format_disk(DiskId{static_cast<uint32_t>(value)}) : "0x";
   if (form == Form::kAddress) append_number(value_, value, 16);
   return value_;
 }
 
-[[gnu::always_inline]] inline void TextSink::Lines::print_time(LinePrinter& line, const Event& event) {
+[[gnu::always_inline]] inline void TextLines::print_time(LinePrinter& line, const Event& event) {
   if (times_ == TextTimes::kOfTrace) {
     line.seconds(event.time);
   } else {
@@ -263,12 +265,11 @@ inline const Snippet& TextSink::Lines::thread_text(const Event& event, SourceId 
   line << bound_.second;
 }
 
-[[gnu::noinline]] void TextSink::Lines::remember_symbol(const Event& event, size_t index,
-                                                        RecentValue& recent) {
+[[gnu::noinline]] void TextLines::remember_symbol(const Event& event, size_t index, RecentValue& recent) {
   recent = {event.payload[index], Snippet(general_value(event, index))};
 }
 
-inline const Snippet& TextSink::Lines::symbol_text(const Event& event, FieldText& field) {
+inline const Snippet& TextLines::symbol_text(const Event& event, FieldText& field) {
   if (field.recent.empty()) [[unlikely]]
     field.recent.resize(size_t{1} << kRecentValueBits);
   const Word value = event.payload[field.index];
@@ -278,14 +279,13 @@ inline const Snippet& TextSink::Lines::symbol_text(const Event& event, FieldText
   return recent.text;
 }
 
-inline LinePrinter TextSink::Lines::printer_for(ByteBuffer& out, const Event& event,
-                                                const SchemaText& schema) {
+inline LinePrinter TextLines::printer_for(ByteBuffer& out, const Event& event, const SchemaText& schema) {
   return {out, kPiecesOfLine + kPiecesOfField * schema.field_count, event.payload_words * sizeof(Word)};
 }
 
 // As append_value() would, with short cuts for what is common.
-[[gnu::always_inline]] inline void TextSink::Lines::print_fields(LinePrinter& line, const Event& event,
-                                                                 SchemaText& schema) {
+[[gnu::always_inline]] inline void TextLines::print_fields(LinePrinter& line, const Event& event,
+                                                           SchemaText& schema) {
   const Word* const slots = event.payload;
   const Word* tail = slots + schema.field_count;
   for (FieldText& field : schema.fields) {
@@ -311,22 +311,23 @@ inline LinePrinter TextSink::Lines::printer_for(ByteBuffer& out, const Event& ev
 }
 
 // As a JSON object.
-[[gnu::always_inline]] inline void TextSink::Lines::print_arguments(LinePrinter& line, const Event& event,
-                                                                    SchemaText& schema) {
+[[gnu::always_inline]] inline void TextLines::print_arguments(LinePrinter& line, const Event& event,
+                                                              SchemaText& schema) {
   print_fields(line << '{', event, schema);
   line << '}';
 }
 
-std::string TextSink::Lines::arguments_cell(const Event& event, SchemaText& schema) {
+std::string_view TextLines::arguments_of(const Event& event) {
+  SchemaText& schema = schemas_[raw(event.schema)];
   cell_.clear();
   LinePrinter cell = printer_for(cell_, event, schema);
   print_arguments(cell, event, schema);
   cell.done();
-  return csv_cell(cell_.view());
+  return cell_.view();
 }
 
 template <TextFormat Format>
-std::span<const Event> TextSink::Lines::print_as(std::span<const Event> events, ByteBuffer& out) {
+std::span<const Event> TextLines::print_as(std::span<const Event> events, ByteBuffer& out) {
   for (; !events.empty() && out.size() < kFullTextBytes; events = events.subspan(1)) {
     const Event& event = events.front();
     SchemaText& schema = schemas_[raw(event.schema)];
@@ -356,15 +357,26 @@ std::span<const Event> TextSink::Lines::print_as(std::span<const Event> events, 
       if (schema.flow && event.payload[*schema.flow] != 0) line << event.payload[*schema.flow];
       line << ',';
       if (on_side) line.any_text(name_of(event.route));
-      (line << ',').any_text(arguments_cell(event, schema));
+      (line << ',').any_text(csv_cell(arguments_of(event)));
     }
     (line << '\n').done();
   }
   return events;
 }
 
+JsonArguments::JsonArguments(const Catalog& catalog)
+    : catalog_(catalog),
+      lines_(std::make_unique<TextLines>(catalog, TextFormat::kJsonLines, TextTimes::kOfTrace)) {}
+
+JsonArguments::~JsonArguments() = default;
+
+std::string_view JsonArguments::of(const Event& event) {
+  while (schemas_ <= raw(event.schema)) lines_->add_schema(catalog_.schemas()[schemas_++]);
+  return lines_->arguments_of(event);
+}
+
 TextSink::TextSink(OutputFile file, TextFormat format, TextTimes times)
-    : file_(std::move(file)), lines_(std::make_unique<Lines>(catalog(), format, times)) {
+    : file_(std::move(file)), lines_(std::make_unique<TextLines>(catalog(), format, times)) {
   if (format == TextFormat::kCsv) {
     out_ << "ts,err,machine,source,kind,name,cpu,lane,pid,tid,dur,flow,route,args\n";
   }

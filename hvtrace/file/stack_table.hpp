@@ -1,6 +1,5 @@
 // Keeps each stack of a file's samples once, in blocks of their own. In a stored sample, the field `stack`
-// has
-// "#" and the stack's number instead. docs/file-format.md has the details.
+// has "#" and the stack's number instead. docs/file-format.md has the details.
 #pragma once
 
 #include <unordered_map>

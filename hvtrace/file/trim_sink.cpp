@@ -131,7 +131,7 @@ void TrimSink::define(const Definition& definition) {
                  [&](const ClockKnot& knot) { pass_if_defined(knot); },
                  [&](const VcpuInfo& vcpu) {
                    out_.define(vcpu);
-                   need_thread(kHostMachine, vcpu.thread);
+                   need_thread(vcpu.host, vcpu.thread);
                  },
                  [&](const auto& other) { out_.define(other); },
              },

@@ -1,5 +1,6 @@
-hvtrace_library(hvtrace_import alignment.cpp confined.cpp draft.cpp fxt.cpp guest_fit.cpp hvt.cpp importers.cpp
-  input.cpp kdebug.cpp kernel_records.cpp ktrace.cpp matching.cpp nested_ties.cpp places.cpp recognition.cpp
+hvtrace_library(hvtrace_import alignment.cpp confined.cpp draft.cpp fxt.cpp guest_fit.cpp host_fit.cpp hvt.cpp importers.cpp
+  input.cpp kdebug.cpp kernel_records.cpp ktrace.cpp matching.cpp migrations.cpp
+  nested_ties.cpp places.cpp recognition.cpp
   running_threads.cpp spool.cpp stage.cpp stage_relay.cpp systrace.cpp text_log.cpp time_map.cpp writer_clock.cpp
   meaning/lttng_functions.cpp meaning/meaning.cpp meaning/trace_markers.cpp meaning/zephyr.cpp
   perfetto/bundles.cpp perfetto/clocks.cpp perfetto/file.cpp perfetto/packets.cpp perfetto/sequence.cpp

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "import/guest_fit.hpp"
+#include "import/host_fit.hpp"
 #include "import/matching.hpp"
 
 namespace hvtrace::import {
@@ -14,7 +15,7 @@ std::string name_of(const Stage& stage) { return "'" + stage.options().path + "'
 
 class Aligner {
  public:
-  Aligner(std::list<Stage>& stages, const std::string& match) : match_(match) {
+  Aligner(std::list<Stage>& stages, const std::string& match) : match_(match), moves_(find_moves(stages)) {
     for (Stage& stage : stages) inputs_.push_back({&stage});
     for (Input& input : inputs_) input.guests = guests_of(input);
     for (Input& input : inputs_) find_host(input);
@@ -37,16 +38,19 @@ class Aligner {
       reference_ = &*first;
       first->aligned = Aligned{first->stage, own_map(*first), "own clock", 0, true};
       result_.wall_clock = wall_clock_of(*first);
+      result_.wall_clock_error = first->stage->clock.wall_clock_error;
     }
     for (Input& input : inputs_) {
       if (input.stage->options().placed() && !follows_host(input)) input.aligned = place_as_told(input);
     }
     for (const bool guests : {false, true}) {
       for (Input& input : inputs_) {
+        if (match_.empty()) place_other_hosts();
         if (!input.aligned && (input.host != nullptr || input.runs_on != nullptr) == guests)
           input.aligned = place(input);
       }
     }
+    join_guests();
     if (!match_.empty() && !matched_) {
       throw UsageError(
           "--match has nothing to place; it needs two inputs, one of them with no --offset and no --sync");
@@ -105,6 +109,36 @@ class Aligner {
     }
   }
 
+  const Aligned* placed(const Stage* stage) const {
+    const Input& input = *std::ranges::find(inputs_, stage, &Input::stage);
+    return input.aligned ? &*input.aligned : nullptr;
+  }
+
+  // A VM may have gone from host to host, so each that is placed can place another.
+  void place_other_hosts() {
+    for (bool placed_one = !moves_.empty(); std::exchange(placed_one, false);) {
+      for (Input& input : inputs_) {
+        for (const Input& other : inputs_) {
+          if (input.aligned || !other.aligned) continue;
+          input.aligned = fit_host(*input.stage, *other.aligned, moves_);
+          placed_one |= input.aligned.has_value();
+        }
+      }
+    }
+  }
+
+  void join_guests() {
+    std::set<AgentId> counted;
+    for (const Move& move : moves_) {
+      const Nanos resumed = placed(move.destination)->map.time_of(Stamp{move.in.ended.count()});
+      const Nanos stopped = placed(move.source)->map.time_of(Stamp{move.out.ended.count()});
+      join_guest(move,
+                 move.out.ended - move.in.ended + std::clamp(resumed - stopped, -kNever / 2, kNever / 2));
+      if (move.in.link != AgentId{} && move.in.link == move.out.link && counted.insert(move.in.link).second)
+        ++result_.handovers[move.destination->machines[raw(move.guest)].name];
+    }
+  }
+
   static bool is_one_kernel(const Stage& stage) {
     const auto is_switch = [](const Schema& schema) { return schema.full_name() == "sched:sched_switch"; };
     return !stage.is_read_in_place() && stage.machines.size() == 1 &&
@@ -112,7 +146,8 @@ class Aligner {
   }
 
   static std::string machine_of(const Stage& stage) {
-    return stage.options().machine.empty() ? stage.machines.front().name : stage.options().machine;
+    return !stage.options().machine.empty() || stage.machines.empty() ? stage.options().machine
+                                                                      : stage.machines.front().name;
   }
 
   // Without --guest-of, it takes an input for a guest only if there is one host, one VM and one other kernel.
@@ -194,6 +229,7 @@ class Aligner {
     guest.stage->warn(
         "its records fit no one place among its vCPUs' runs, so only its wall clock places it; before you "
         "trust `why`, give --sync or --match");
+    by_wall_clock.leave_unbounded();
     return {guest.stage, std::move(by_wall_clock), "wall clock"};
   }
 
@@ -333,6 +369,9 @@ class Aligner {
     if (const auto own = wall_clock_of(input); own && result_.wall_clock) {
       map.shift(*own - *result_.wall_clock);
       if (input.runs_on != nullptr) return place_by_run_time(input, std::move(map));
+      // The inputs of one machine have read the same clock.
+      if (machine_of(stage) != machine_of(*reference_->stage))
+        bound_by_wall_clocks(map, stage, *reference_->stage);
       return {input.stage, std::move(map), "wall clock"};
     }
     const bool alike = wall_clock_of(input).has_value() == result_.wall_clock.has_value();
@@ -347,6 +386,7 @@ class Aligner {
   }
 
   const std::string& match_;
+  std::vector<Move> moves_;
   std::vector<Input> inputs_;
   const Input* reference_ = nullptr;
   bool matched_ = false;

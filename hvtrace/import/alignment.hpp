@@ -19,12 +19,15 @@ struct Aligned {
 struct Alignment {
   std::vector<Aligned> inputs;      // In the order given.
   std::optional<Nanos> wall_clock;  // Since 1970, at time 0.
+  Nanos wall_clock_error = kNever;  // As in TraceInfo.
+  // By a guest's name: how often its agent took its recording from one of the inputs to another.
+  std::map<std::string, size_t> handovers;
 };
 
 // The trace's clock is that of the first input with no --offset and no --sync. Every other one is placed by
-// those options, or else as trace-cmd's guest of another, or by `match` if that is not empty, or by wall
-// clocks and the runs of its vCPUs. Throws UsageError, naming the option to give, where none of these holds.
-// Names guests and gives hosts their vCPUs.
+// those options, or else as trace-cmd's guest of another, or by `match` if that is not empty, or by a VM that
+// migrated, or by wall clocks and the runs of its vCPUs. Throws UsageError, naming the option to give, where
+// none of these holds. Names guests and gives hosts their vCPUs.
 Alignment align(std::list<Stage>& stages, const std::string& match);
 
 }  // namespace hvtrace::import

@@ -54,6 +54,7 @@ class CatalogStager final : public Consumer {
     stage_.clock.absolute = trace.absolute_clock;
     if (trace.wall_clock_at_start > 0ns) {
       stage_.clock.wall_clock = std::min(trace.wall_clock_at_start, kNever) - start;
+      stage_.clock.wall_clock_error = trace.wall_clock_error < 0ns ? kNever : trace.wall_clock_error;
     }
   }
 

@@ -20,6 +20,29 @@ void require_room(size_t used, size_t limit, const char* what) {
     throw Error("it has more than " + format_count(limit) + " " + what + "; merge a part of it");
 }
 
+class AmendedRecords final : public SortedRecords {
+ public:
+  AmendedRecords(std::unique_ptr<SortedRecords> records, std::function<bool(Event&)> amend)
+      : records_(std::move(records)), amend_(std::move(amend)) {}
+
+  void rewind() override { records_->rewind(); }
+  std::span<const Event> next() override {
+    for (kept_.clear(); kept_.empty();) {
+      const std::span<const Event> piece = records_->next();
+      if (piece.empty()) break;
+      for (Event record : piece) {
+        if (amend_(record)) kept_.push_back(record);
+      }
+    }
+    return kept_;
+  }
+
+ private:
+  std::unique_ptr<SortedRecords> records_;
+  std::function<bool(Event&)> amend_;
+  std::vector<Event> kept_;
+};
+
 }  // namespace
 
 Stage::Stage(InputOptions options, Warn warn)
@@ -55,7 +78,10 @@ LaneId Stage::lane(SourceId source, const LaneSpec& spec, int64_t key) {
   if (is_new) {
     require_room(lanes.size(), kMaxLanes, "threads, CPUs and queues");
     entry->second = static_cast<LaneId>(lanes.size());
-    lanes.push_back({entry->second, source, {spec.kind, spec.name.substr(0, kMaxNameBytes), spec.cpu}});
+    lanes.push_back(
+        {entry->second,
+         source,
+         {spec.kind, spec.name.substr(0, kMaxNameBytes), spec.cpu, spec.resent_link, spec.resent_frame}});
   }
   return entry->second;
 }
@@ -139,6 +165,10 @@ void Stage::add(const Staged& record, std::span<const Word> payload) {
   last_ = std::max(last_, record.stamp);
   if (raw(record.schema) <= raw(Marker::kDetach)) return;
   if (++records_ % 8192 == 0 && on_progress) on_progress();
+}
+
+void Stage::amend_records(std::function<bool(Event&)> amend) {
+  in_place_ = std::make_unique<AmendedRecords>(std::move(in_place_), std::move(amend));
 }
 
 void Stage::expect(uint64_t records, Stamp first, Stamp last) {

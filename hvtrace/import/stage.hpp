@@ -28,6 +28,7 @@ struct FileClock {
   std::optional<Rate> rate = Rate{};  // Empty if it does not say.
   Nanos origin{};                     // The time at stamp 0.
   std::optional<Nanos> wall_clock{};  // Since 1970, at time 0.
+  Nanos wall_clock_error = kNever;    // As in TraceInfo.
   std::optional<Stamp> start{};       // Of the recording, which may be before its first record.
   bool absolute = false;
   bool is_trace_time = false;  // Its format says that its times are on the merged trace's clock.
@@ -133,6 +134,9 @@ class Stage {
   // Replaces the records by those that `visit`, which gets each in order, and then `finish` keep or add.
   void rewrite(const Visit& visit, const std::function<void()>& finish);
   void keep(const Event& record);
+  // For an input that is read in place, before its last reading: `amend` may change each record, or return
+  // false to leave it out.
+  void amend_records(std::function<bool(Event&)> amend);
   bool is_read_in_place() const { return in_place_ != nullptr; }
 
   // Forgets all that was read, but not the options.
@@ -152,8 +156,8 @@ class Stage {
   std::vector<Source> sources;
   std::vector<LaneInfo> lanes;
   std::vector<Schema> schemas;
-  std::vector<Naming> namings;        // In order of time, once sealed.
-  std::vector<VcpuInfo> vcpus;        // Their threads are those of the first machine.
+  std::vector<Naming> namings;  // In order of time, once sealed.
+  std::vector<VcpuInfo> vcpus;
   bool is_own_export = false;         // It already has all that hvtrace derives from records.
   std::function<void()> on_progress;  // Called every few thousand records.
 

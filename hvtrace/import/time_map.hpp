@@ -27,13 +27,16 @@ class TimeMap {
   // come from a ClockMap of those, assuming that the clock strays from this map by no more than `drift_ppm`.
   void bound_by(std::span<const Bracket> evidence, uint32_t drift_ppm);
 
+  // Nothing says how far the map can be off, so every bound is kNever.
+  void leave_unbounded() { unbounded_ = true; }
+
   // Clamped to [-kNever, kNever].
   Nanos time_of(Int128 stamp) const;
   Nanos time_of(Stamp stamp) const { return time_of(Int128{raw(stamp)}); }
   // What time_of() adds to each stamp from `first` to `last`, if that is all it does to them.
   std::optional<Nanos> plain_shift(Stamp first, Stamp last) const;
   // Of a time that time_of() gave; 0 if the map was given, not estimated.
-  Nanos error_at(Nanos time) const { return bounds_ ? estimate_error(time) : 0ns; }
+  Nanos error_at(Nanos time) const { return bounds_ ? estimate_error(time) : unbounded_ ? kNever : 0ns; }
 
   // Nanoseconds a tick, from the first knot to the last.
   double period() const;
@@ -52,6 +55,7 @@ class TimeMap {
   Nanos first_{};
   Nanos last_{};
   uint32_t drift_ppm_ = 0;
+  bool unbounded_ = false;
 };
 
 }  // namespace hvtrace::import

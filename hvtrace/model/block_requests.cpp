@@ -49,6 +49,15 @@ std::optional<size_t> BlockTracker::update(const Catalog& catalog, const Event& 
   return std::nullopt;
 }
 
+void BlockTracker::keep_in_flight(Nanos since) {
+  std::vector<BlockRequest> kept;
+  for (auto* open : {&queued_, &issued_}) {
+    std::erase_if(*open, [&](const auto& entry) { return requests_[entry.second].start < since; });
+    for (auto& [place, index] : *open) kept.push_back(requests_[std::exchange(index, kept.size())]);
+  }
+  requests_ = std::move(kept);
+}
+
 void BlockTracker::forget(Nanos time) {
   for (auto* open : {&queued_, &issued_}) {
     for (const auto& [place, index] : *open) requests_[index].end = time;

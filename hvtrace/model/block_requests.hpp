@@ -20,7 +20,14 @@ struct BlockRequest {
   Operation operation = Operation::kOther;
 };
 
-// Keeps every request of one machine, so it is for a bounded part of a trace.
+constexpr std::string_view name_of(BlockRequest::Operation operation) {
+  constexpr std::string_view kNames[] = {"read", "write", "flush", "other"};
+  return kNames[raw(operation)];
+}
+
+inline uint64_t bytes_of(const BlockRequest& request) { return uint64_t{request.sectors} * 512; }
+
+// Keeps every request of one machine, so it is for a bounded part of a trace. BlockStream is for a whole one.
 class BlockTracker {
  public:
   // Takes the machine's block events in order. For a completion, returns the request's index.
@@ -30,6 +37,14 @@ class BlockTracker {
   // After a loss: those in flight may have been completed unseen, and end here.
   void forget(Nanos time);
 
+  // For a long stream: keeps only the requests in flight that began from `since` on. Indices change.
+  void keep_in_flight(Nanos since);
+
+  // One that is only queued may have been merged into another, and is left out.
+  template <class Visit>
+  void for_each_issued(Visit visit) const {
+    for (const auto& [place, index] : issued_) visit(requests_[index]);
+  }
   bool has_requests_in_flight() const { return !queued_.empty() || !issued_.empty(); }
   // In the order of their first records.
   const std::vector<BlockRequest>& requests() const { return requests_; }

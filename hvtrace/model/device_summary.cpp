@@ -32,11 +32,11 @@ void DeviceSummary::add(std::span<const Event> events) {
 }
 
 // A command with no `queued` time waits from the first record of its flow.
-std::optional<Nanos> DeviceSummary::queued_at(const Event& event, const EventRole& role) const {
-  if (role.queued && event.payload[*role.queued] != 0) {
-    return std::clamp(Nanos{event.integer(*role.queued)}, -kNever, kNever);
-  }
-  return flows_.start_of(role.flow_of(event));
+std::optional<Nanos> DeviceSummary::delay_of(const Event& event, const EventRole& role) const {
+  const std::optional<Nanos> queued = role.queued && event.payload[*role.queued] != 0
+                                          ? std::clamp(Nanos{event.integer(*role.queued)}, -kNever, kNever)
+                                          : flows_.start_of(role.flow_of(event));
+  return queued && !role.is_part ? std::optional(std::max(0ns, event.time - *queued)) : std::nullopt;
 }
 
 void DeviceSummary::count(Use& use, const Event& event, const EventRole& role, Nanos duration) {
@@ -46,8 +46,7 @@ void DeviceSummary::count(Use& use, const Event& event, const EventRole& role, N
   kernel.longest = std::max(kernel.longest, duration);
   if (role.is_part) return;
   ++use.commands;
-  if (const auto queued = queued_at(event, role))
-    use.delays.add(static_cast<double>(std::max(0ns, event.time - *queued).count()), budget_);
+  if (const auto delay = delay_of(event, role)) use.delays.add(static_cast<double>(delay->count()), budget_);
 }
 
 // The time before a process's first command is no gap: nobody was feeding the device.
@@ -81,6 +80,7 @@ void DeviceSummary::add_on_queue(const Event& event, const EventRole& role) {
   }
   const auto count_both = [&](const Event& begin, Nanos length) {
     for (Use* use : {&queue, static_cast<Use*>(&device)}) count(*use, begin, roles_.of(begin), length);
+    if (on_command) on_command(begin, length, delay_of(begin, roles_.of(begin)));
   };
   if (role.kind == EventKind::kSpan) return count_both(event, duration);
 

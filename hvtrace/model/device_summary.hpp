@@ -51,6 +51,10 @@ class DeviceSummary {
   // Takes the whole stream, in order.
   void add(std::span<const Event> events);
 
+  // If set, it is told of each command and each part of one: its first record, its length, and its time in
+  // the queue.
+  std::function<void(const Event&, Nanos, std::optional<Nanos>)> on_command;
+
   const std::map<LaneId, Use>& queues() const { return queues_; }
   const std::map<DeviceId, Device>& devices() const { return devices_; }
 
@@ -58,7 +62,7 @@ class DeviceSummary {
   void add_on_queue(const Event& event, const EventRole& role);
   void note_gap(Device& device, const Event& event, const EventRole& role);
   void count(Use& use, const Event& event, const EventRole& role, Nanos duration);
-  std::optional<Nanos> queued_at(const Event& event, const EventRole& role) const;
+  std::optional<Nanos> delay_of(const Event& event, const EventRole& role) const;
 
   const Catalog& catalog_;
   Nanos from_;

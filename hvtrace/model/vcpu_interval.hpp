@@ -24,6 +24,12 @@ constexpr VcpuState basic_state(VcpuState state) {
                                           : state;
 }
 
+constexpr std::string_view name_of(VcpuState state) {
+  constexpr std::string_view kNames[] = {"guest",   "hypervisor", "preempted", "idle",
+                                         "blocked", "throttled",  "paused"};
+  return kNames[raw(state)];
+}
+
 struct VcpuInterval {
   VcpuInfo vcpu;
   VcpuState state = VcpuState::kIdle;

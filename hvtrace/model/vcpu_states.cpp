@@ -10,6 +10,7 @@ namespace {
 constexpr Nanos kEarlyWaking = 100us;
 // After this many other threads on its CPU, a wait is passed on as it stands, or given up if it is in doubt.
 constexpr size_t kMostWaiting = 4096;
+constexpr Nanos kLongInterval = 500ms;
 
 std::string exit_reason_of(const Schema& schema, const Event& event, size_t index) {
   const Field& field = schema.fields[index];
@@ -33,23 +34,31 @@ void VcpuTracker::follow_catalog(Nanos time) {
   for (; vcpus_seen_ < catalog_.vcpus().size(); ++vcpus_seen_) {
     const VcpuInfo& info = catalog_.vcpus()[vcpus_seen_];
     upcoming_.emplace(info.from, info);
+    hosts_.resize(std::max<size_t>(hosts_.size(), raw(info.host) + 1));
+    hosts_[raw(info.host)].runs_vcpus = true;
   }
   for (; !upcoming_.empty() && upcoming_.begin()->first <= time; upcoming_.erase(upcoming_.begin())) {
     const VcpuInfo& info = upcoming_.begin()->second;
-    const Vcpu* same = vcpu_of(info.thread);
-    if (same != nullptr && same->open.vcpu.machine == info.machine && same->open.vcpu.index == info.index)
-      continue;
-    retire(info.thread, last_time_);
-    vcpus_.try_emplace(info.thread, on_interval_).first->second.open.vcpu = info;
+    const auto is_it = [&](const Vcpu& vcpu) {
+      return vcpu.open.vcpu.machine == info.machine && vcpu.open.vcpu.index == info.index;
+    };
+    const HostThread thread{info.host, info.thread};
+    if (const Vcpu* same = vcpu_of(thread); same != nullptr && is_it(*same)) continue;
+    retire(thread, hosts_[raw(info.host)].last_time);
+    // After a migration, the old thread lives on for a while.
+    const auto left_behind = std::ranges::find_if(
+        vcpus_, [&](const auto& other) { return other.first.first != info.host && is_it(other.second); });
+    if (left_behind != vcpus_.end()) retire(HostThread(left_behind->first), info.from);
+    vcpus_.try_emplace(thread, on_interval_).first->second.open.vcpu = info;
   }
 }
 
-VcpuTracker::Vcpu* VcpuTracker::vcpu_of(Tid thread) {
+VcpuTracker::Vcpu* VcpuTracker::vcpu_of(const HostThread& thread) {
   const auto found = vcpus_.find(thread);
   return found == vcpus_.end() ? nullptr : &found->second;
 }
 
-void VcpuTracker::retire(Tid thread, Nanos time) {
+void VcpuTracker::retire(const HostThread& thread, Nanos time) {
   Vcpu* vcpu = vcpu_of(thread);
   if (vcpu == nullptr) return;
   close(*vcpu, time);
@@ -139,19 +148,24 @@ void VcpuTracker::stop_running(Vcpu& vcpu, const Event& event, const EventRole::
         event.time);
 }
 
-Tid VcpuTracker::running_on(uint32_t cpu) const {
-  const auto found = running_.find(cpu);
-  return found == running_.end() ? kNoTid : found->second;
+Tid VcpuTracker::running_on(const CpuKey& cpu) const {
+  const std::unordered_map<uint32_t, Tid>& running = hosts_[raw(cpu.first)].running;
+  const auto found = running.find(cpu.second);
+  return found == running.end() ? kNoTid : found->second;
 }
 
-void VcpuTracker::on_switch(const Event& event, const EventRole::Switch& fields, uint32_t cpu) {
-  const Tid next = running_[cpu] = fields.next_thread(event);
-  if (const Vcpu* vcpu = vcpu_of(next)) {
+void VcpuTracker::on_switch(const Event& event, const EventRole::Switch& fields, const CpuKey& place) {
+  const auto [host, cpu] = place;
+  const Tid next = hosts_[raw(host)].running[cpu] = fields.next_thread(event);
+  if (const HostThread thread{host, next}; const Vcpu* vcpu = vcpu_of(thread)) {
     // A VM that is restored or started again has new threads, and the end of the old may not be in the trace.
-    Tid& latest = threads_.try_emplace({vcpu->open.vcpu.machine, vcpu->open.vcpu.index}, next).first->second;
-    if (latest != next) retire(std::exchange(latest, next), event.time);
+    HostThread& latest =
+        threads_.try_emplace({vcpu->open.vcpu.machine, vcpu->open.vcpu.index}, thread).first->second;
+    if (latest != thread) retire(std::exchange(latest, thread), event.time);
   }
-  for (auto& [thread, vcpu] : vcpus_) {
+  for (auto& [key, vcpu] : vcpus_) {
+    if (key.first != host) continue;
+    const Tid thread = key.second;
     // It ran, and the kernel did not report its switch in: nobody can be blamed for that time.
     if (thread == event.tid && !vcpu.on_cpu) forget(vcpu, event.time);
     if (vcpu.waiting.size() >= kMostWaiting) {
@@ -169,8 +183,8 @@ void VcpuTracker::on_switch(const Event& event, const EventRole::Switch& fields,
   }
 }
 
-void VcpuTracker::on_waking(const Event& event, const EventRole::Waking& fields) {
-  Vcpu* vcpu = vcpu_of(fields.woken_thread(event));
+void VcpuTracker::on_waking(const Event& event, const EventRole::Waking& fields, MachineId host) {
+  Vcpu* vcpu = vcpu_of({host, fields.woken_thread(event)});
   if (vcpu == nullptr || !vcpu->known) return;
   if (vcpu->on_cpu) {
     vcpu->woken_early = event.time;
@@ -184,13 +198,13 @@ void VcpuTracker::on_waking(const Event& event, const EventRole::Waking& fields)
     if (vcpu->exited && !vcpu->halted) vcpu->open.state = VcpuState::kBlocked;
   }
   if (fields.target_cpu) vcpu->cpu = static_cast<uint32_t>(event.payload[*fields.target_cpu]);
-  enter(*vcpu, VcpuState::kPreempted, event.time, running_on(vcpu->cpu));
+  enter(*vcpu, VcpuState::kPreempted, event.time, running_on({host, vcpu->cpu}));
   vcpu->queue.begin_wait(event.time, false);
   if (vcpu->halted) vcpu->open.exit_reason.clear();
 }
 
-void VcpuTracker::on_entry_or_exit(const Event& event, const EventRole& role) {
-  Vcpu* vcpu = vcpu_of(event.tid);
+void VcpuTracker::on_entry_or_exit(const Event& event, const EventRole& role, MachineId host) {
+  Vcpu* vcpu = vcpu_of({host, event.tid});
   if (vcpu == nullptr) return;
   if (!vcpu->on_cpu) forget(*vcpu, event.time);
   // An exit may follow an exit, where the kernel left out an entry.
@@ -209,31 +223,34 @@ void VcpuTracker::on_entry_or_exit(const Event& event, const EventRole& role) {
         event.time);
 }
 
-void VcpuTracker::on_host_event(const Event& event, const EventRole& role, uint32_t cpu) {
+void VcpuTracker::on_host_event(const Event& event, const EventRole& role, const CpuKey& cpu) {
+  const MachineId host = cpu.first;
+  Nanos& last_time = hosts_[raw(host)].last_time;
   if (role.marks_loss) {
     for (auto& [thread, vcpu] : vcpus_) {
-      close(vcpu, last_time_);
-      if (vcpu.doubt == Doubt::kNone) settle(vcpu, last_time_);
-      forget(vcpu, last_time_);
+      if (thread.first != host) continue;
+      close(vcpu, last_time);
+      if (vcpu.doubt == Doubt::kNone) settle(vcpu, last_time);
+      forget(vcpu, last_time);
       vcpu.exited = vcpu.halted = false;
       vcpu.open.exit_reason.clear();
     }
-    running_.clear();
+    hosts_[raw(host)].running.clear();
     return;
   }
-  last_time_ = event.time;
+  last_time = event.time;
   if (role.switches) {
     on_switch(event, *role.switches, cpu);
   } else if (role.wakes) {
-    on_waking(event, *role.wakes);
+    on_waking(event, *role.wakes, host);
   } else if (role.enters_guest || role.exits_guest) {
-    on_entry_or_exit(event, role);
+    on_entry_or_exit(event, role, host);
   } else if (role.sign == EventRole::Sign::kThreadEnds) {
-    retire(event.tid, event.time);
-  } else if (Vcpu* vcpu = role.migrates ? vcpu_of(tid_in(event, role.migrates->thread)) : nullptr) {
+    retire({host, event.tid}, event.time);
+  } else if (Vcpu* vcpu = role.migrates ? vcpu_of({host, tid_in(event, role.migrates->thread)}) : nullptr) {
     vcpu->cpu = static_cast<uint32_t>(event.payload[role.migrates->cpu]);
     if (vcpu->known && vcpu->open.state == VcpuState::kPreempted) {
-      enter(*vcpu, VcpuState::kPreempted, event.time, running_on(vcpu->cpu));
+      enter(*vcpu, VcpuState::kPreempted, event.time, running_on({host, vcpu->cpu}));
     }
   }
 }
@@ -263,17 +280,18 @@ void VcpuTracker::on_fact(const Event& event, const EventRole& role) {
       vcpu.busy_since = kNever;
       enter(vcpu, vcpu.paused ? VcpuState::kPaused : VcpuState::kIdle, std::max(event.time, vcpu.open.start));
     }
-  } else if (trusted_fact(catalog_, event, role) == Fact::kQuota &&
-             catalog_.source_of(event.lane).machine == kHostMachine) {
+  } else if (const MachineId host = catalog_.source_of(event.lane).machine;
+             trusted_fact(catalog_, event, role) == Fact::kQuota && is_host(host)) {
+    auto& samples = hosts_[raw(host)].samples;
     const std::string_view cgroup = event.text(catalog_.schema(event.schema), 0);
     const QuotaSample sample = QuotaSample::of(event);
-    const auto earlier = samples_.find(cgroup);
-    const QuotaSample before = earlier == samples_.end() ? sample : earlier->second;
+    const auto earlier = samples.find(cgroup);
+    const QuotaSample before = earlier == samples.end() ? sample : earlier->second;
     for (auto& [thread, vcpu] : vcpus_) {
-      const ThreadName* name = catalog_.thread(kHostMachine, thread);
+      const ThreadName* name = thread.first == host ? catalog_.thread(host, thread.second) : nullptr;
       if (name == nullptr || !is_within(name->cgroup, cgroup)) continue;
       vcpu.queue.apply(before, sample);
-      samples_.insert_or_assign(std::string(cgroup), sample);
+      samples.insert_or_assign(std::string(cgroup), sample);
     }
   }
 }
@@ -290,16 +308,32 @@ void VcpuTracker::update(std::span<const Event> events) {
     if (lane.kind != LaneKind::kCpu || (source.role == SourceRole::kProcess && source.name == kProfileSource))
       continue;
     const MachineId machine = source.machine;
-    if (machine != kHostMachine) {
+    if (!is_host(machine)) {
       on_guest_event(event, role, {machine, lane.cpu});
     } else if (event.route == Route::kOrdered && (role.marks_loss || !role.marker)) {
-      on_host_event(event, role, lane.cpu);
+      on_host_event(event, role, {machine, lane.cpu});
     }
   }
 }
 
+void VcpuTracker::catch_up() {
+  for (auto& [thread, vcpu] : vcpus_) {
+    const Nanos time = hosts_[raw(thread.first)].last_time;
+    const Nanos since = vcpu.waiting.empty() ? vcpu.open.start : vcpu.waiting.front().start;
+    if (!vcpu.known || vcpu.doubt != Doubt::kNone || time - since < kLongInterval || time <= vcpu.open.start)
+      continue;
+    const VcpuState state = vcpu.open.state;
+    close(vcpu, time);
+    for (const VcpuInterval& interval : std::exchange(vcpu.waiting, {})) vcpu.queue.add(interval);
+    enter(vcpu, state, time, vcpu.open.preempted_by);
+  }
+}
+
 void VcpuTracker::finish() {
-  while (!vcpus_.empty()) retire(vcpus_.begin()->first, last_time_);
+  while (!vcpus_.empty()) {
+    const HostThread thread = vcpus_.begin()->first;
+    retire(thread, hosts_[raw(thread.first)].last_time);
+  }
 }
 
 }  // namespace hvtrace

@@ -31,6 +31,8 @@ class VcpuTracker {
 
   // Takes the whole ordered stream. After lost host events, states are unknown until the next event tells.
   void update(std::span<const Event> events);
+  // For a live stream: passes on the parts of long intervals that lie before the last host event.
+  void catch_up();
   // Ends the open intervals at the last host event.
   void finish();
 
@@ -59,9 +61,21 @@ class VcpuTracker {
     VcpuQueue queue;
   };
 
+  struct Host {
+    bool runs_vcpus = false;
+    Nanos last_time{};
+    std::unordered_map<uint32_t, Tid> running{};                // By CPU.
+    std::map<std::string, QuotaSample, std::less<>> samples{};  // The latest, of the cgroups that hold vCPUs.
+  };
+
+  using HostThread = std::pair<MachineId, Tid>;
+
   void follow_catalog(Nanos time);
-  Vcpu* vcpu_of(Tid thread);
-  void retire(Tid thread, Nanos time);
+  bool is_host(MachineId machine) const {
+    return raw(machine) < hosts_.size() && hosts_[raw(machine)].runs_vcpus;
+  }
+  Vcpu* vcpu_of(const HostThread& thread);
+  void retire(const HostThread& thread, Nanos time);
   static void enter(Vcpu& vcpu, VcpuState state, Nanos time, Tid preempted_by = kNoTid);
   static void close(Vcpu& vcpu, Nanos time);
   static void settle(Vcpu& vcpu, Nanos time);
@@ -69,11 +83,11 @@ class VcpuTracker {
   static void forget(Vcpu& vcpu, Nanos time);
   static void begin_running(Vcpu& vcpu, uint32_t cpu, Nanos time);
   static void stop_running(Vcpu& vcpu, const Event& event, const EventRole::Switch& fields);
-  Tid running_on(uint32_t cpu) const;
-  void on_host_event(const Event& event, const EventRole& role, uint32_t cpu);
-  void on_switch(const Event& event, const EventRole::Switch& fields, uint32_t cpu);
-  void on_waking(const Event& event, const EventRole::Waking& fields);
-  void on_entry_or_exit(const Event& event, const EventRole& role);
+  Tid running_on(const CpuKey& cpu) const;
+  void on_host_event(const Event& event, const EventRole& role, const CpuKey& cpu);
+  void on_switch(const Event& event, const EventRole::Switch& fields, const CpuKey& place);
+  void on_waking(const Event& event, const EventRole::Waking& fields, MachineId host);
+  void on_entry_or_exit(const Event& event, const EventRole& role, MachineId host);
   void on_guest_event(const Event& event, const EventRole& role, const CpuKey& cpu);
   void on_fact(const Event& event, const EventRole& role);
 
@@ -82,11 +96,9 @@ class VcpuTracker {
   EventRoles roles_{catalog_};
   size_t vcpus_seen_ = 0;
   std::multimap<Nanos, VcpuInfo> upcoming_;  // By their starts.
-  std::map<Tid, Vcpu> vcpus_;
-  std::map<CpuKey, Tid> threads_;                            // The thread that last ran as each vCPU.
-  std::unordered_map<uint32_t, Tid> running_;                // By host CPU.
-  std::map<std::string, QuotaSample, std::less<>> samples_;  // The latest, of the cgroups that hold vCPUs.
-  Nanos last_time_{};
+  std::map<HostThread, Vcpu> vcpus_;
+  std::map<CpuKey, HostThread> threads_;  // The thread that last ran as each vCPU.
+  std::vector<Host> hosts_{{true}};       // By machine.
 };
 
 }  // namespace hvtrace

@@ -5,23 +5,45 @@
 namespace hvtrace {
 namespace {
 
-// Every fact about a VM starts with its name.
+// Every fact about a VM starts with its name. What a host says of a VM that runs on another is about a copy
+// that a migration is making, or has left behind.
 std::optional<MachineId> vm_named_in(const Catalog& catalog, const Event& event) {
   const std::string_view name = event.text(catalog.schema(event.schema), 0);
+  const MachineId host = catalog.source_of(event.lane).machine;
   for (const MachineInfo& machine : catalog.machines()) {
-    if (machine.name == name && machine.id != kHostMachine) return machine.id;
+    if (machine.id == kHostMachine || !machine.name.starts_with(name)) continue;
+    const std::string_view rest = std::string_view(machine.name).substr(name.size());
+    const bool is_named = rest.empty() || rest == kHostSuffix + catalog.machine(host).name;
+    if (is_named && host_of(catalog, machine.id, event.time) == host) return machine.id;
   }
   return std::nullopt;
 }
 
 }  // namespace
 
+bool is_host(const Catalog& catalog, MachineId machine) {
+  return machine == kHostMachine || std::ranges::count(catalog.vcpus(), machine, &VcpuInfo::host) > 0;
+}
+
+MachineId host_of(const Catalog& catalog, MachineId vm, Nanos time) {
+  const VcpuInfo* best = nullptr;
+  for (const VcpuInfo& vcpu : catalog.vcpus()) {
+    if (vcpu.machine == vm && (best == nullptr || takes_over(vcpu, *best, time))) best = &vcpu;
+  }
+  return best != nullptr ? best->host : kHostMachine;
+}
+
 std::optional<Fact> trusted_fact(const Catalog& catalog, const Event& event, const EventRole& role) {
   if (!role.fact) return std::nullopt;
   const SourceInfo& source = catalog.source_of(event.lane);
   const bool can_know =
-      source.user == kNoUid && (source.machine == kHostMachine || role.fact == Fact::kQuota);
+      source.user == kNoUid && (role.fact == Fact::kQuota || is_host(catalog, source.machine));
   return can_know ? role.fact : std::nullopt;
+}
+
+std::optional<MachineId> vm_of_fact(const Catalog& catalog, const Event& event, const EventRole& role) {
+  const auto fact = trusted_fact(catalog, event, role);
+  return fact && fact != Fact::kQuota ? vm_named_in(catalog, event) : std::nullopt;
 }
 
 std::optional<PauseChange> pause_change(const Catalog& catalog, const Event& event, const EventRole& role) {

@@ -9,8 +9,24 @@
 
 namespace hvtrace {
 
+// In a merged trace, VMs of one name on different hosts are NAME and NAME@HOST.
+inline constexpr char kHostSuffix = '@';
+
+// Of two definitions of a vCPU, whether the first is nearer to holding at that time.
+inline bool takes_over(const VcpuInfo& vcpu, const VcpuInfo& other, Nanos time) {
+  return other.from > time ? vcpu.from < other.from : vcpu.from <= time && vcpu.from >= other.from;
+}
+
+// Whether the machine is the host, or a further host of a merged trace.
+bool is_host(const Catalog& catalog, MachineId machine);
+// The machine that runs the VM at that time.
+MachineId host_of(const Catalog& catalog, MachineId vm, Nanos time);
+
 // The record's fact, unless it comes from a source that cannot know it. Any program may name an event so.
 std::optional<Fact> trusted_fact(const Catalog& catalog, const Event& event, const EventRole& role);
+
+// The VM that a trusted fact is about.
+std::optional<MachineId> vm_of_fact(const Catalog& catalog, const Event& event, const EventRole& role);
 
 struct PauseChange {
   MachineId machine;

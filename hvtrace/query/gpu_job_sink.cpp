@@ -1,6 +1,5 @@
 #include "query/gpu_job_sink.hpp"
 
-#include "base/overloaded.hpp"
 #include "record/markers.hpp"
 
 namespace hvtrace::query {
@@ -37,71 +36,20 @@ void append_thread(const Catalog& catalog, MachineId machine, Tid tid, std::vect
 
 }  // namespace
 
-template <class Id>
-Id GpuJobSink::Ids<Id>::place(Id input, size_t next_free) {
-  if (raw(input) == ids.size()) ids.push_back(static_cast<Id>(next_free));
-  differ |= ids[raw(input)] != input;
-  return ids[raw(input)];
-}
-
 GpuJobSink::GpuJobSink(Sink& next)
-    : out_(next),
+    : stream_(next),
       tracker_(catalog_, {[this](const GpuJob& job) { add_span(job); },
-                          [this](const GpuJob& job, std::string_view cause) { add_loss(job, cause); }}) {
-  out_.allow_reuse();
-}
-
-void GpuJobSink::renumber(Definition& definition) {
-  const Catalog& out = out_.catalog();
-  // Until this sink defines something, the output shares the input's catalog, and each id is the next one.
-  const bool same = devices_.empty();
-  std::visit(Overloaded{
-                 [&](SourceInfo& info) {
-                   if (info.role == SourceRole::kDevice && info.pid == kNoPid &&
-                       info.name.starts_with(kGpuJobSource))
-                     has_spans_.insert(info.machine);
-                   info.id = sources_.place(info.id, same ? raw(info.id) : out.sources().size());
-                 },
-                 [&](LaneInfo& info) {
-                   info.id = lanes_.place(info.id, same ? raw(info.id) : out.lanes().size());
-                   info.source = sources_[info.source];
-                 },
-                 [&](SchemaInfo& info) {
-                   info.id = schemas_.place(info.id, same ? raw(info.id) : out.schemas().size());
-                 },
-                 [&](SourceStatus& status) { status.source = sources_[status.source]; },
-                 [&](ClockKnot& knot) { knot.source = sources_[knot.source]; },
-                 [](const auto&) {},
-             },
-             definition);
-}
-
-void GpuJobSink::pass(const SharedBatch& batch) {
-  if (devices_.empty()) out_.follow(*batch, [](Definition&) { return true; });
-  for (Definition definition : batch->definitions) {
-    renumber(definition);
-    if (!devices_.empty()) out_.define(definition);
-  }
-  if (!lanes_.differ && !schemas_.differ) {
-    out_.write_side(batch->side);
-    return out_.share(batch->events, {batch}, batch->bytes(), batch->horizon);
-  }
-  const auto renumbered = [this](std::span<const Event> events) {
-    std::vector<Event> copies(events.begin(), events.end());
-    for (Event& event : copies) {
-      event.lane = lanes_[event.lane];
-      event.schema = schemas_[event.schema];
-    }
-    return copies;
-  };
-  out_.write_side(renumbered(batch->side));
-  const auto events = std::make_shared<const std::vector<Event>>(renumbered(batch->events));
-  out_.share(*events, {batch, events}, batch->bytes() + batch->events.size_bytes(), batch->horizon);
-}
+                          [this](const GpuJob& job, std::string_view cause) { add_loss(job, cause); }}) {}
 
 void GpuJobSink::write(const SharedBatch& batch) {
   catalog_ = batch->catalog;
-  pass(batch);
+  for (const Definition& definition : batch->definitions) {
+    const auto* info = std::get_if<SourceInfo>(&definition);
+    if (info != nullptr && info->role == SourceRole::kDevice && info->pid == kNoPid &&
+        info->name.starts_with(kGpuJobSource))
+      has_spans_.insert(info->machine);
+  }
+  stream_.pass(batch);
   if (!tracker_.has_events()) return;
   std::vector<Event> side(batch->side.begin(), batch->side.end());
   sort_by_time(side);
@@ -113,49 +61,41 @@ void GpuJobSink::write(const SharedBatch& batch) {
 void GpuJobSink::finish() {
   tracker_.finish();
   send_added(Ending::kStopped);
-  out_.finish();
+  stream_.out().finish();
 }
 
 void GpuJobSink::send_added(Ending ending) {
-  out_.write_side(added_.events());
+  stream_.out().write_side(added_.events());
   added_.clear();
   for (auto& [key, device] : devices_) {
     if (!std::exchange(device.changed, false) && device.status.ending == ending) continue;
     device.status.ending = ending;
     if (device.errors.count() > 0)
       device.status.median_error = Nanos{static_cast<int64_t>(device.errors.percentile(50))};
-    out_.define(device.status);
+    stream_.out().define(device.status);
   }
-  out_.send();
-}
-
-LaneId GpuJobSink::add_lane(SourceId source, LaneSpec spec) {
-  const auto id = static_cast<LaneId>(out_.catalog().lanes().size());
-  out_.define(LaneInfo{id, source, std::move(spec)});
-  return id;
+  stream_.out().send();
 }
 
 GpuJobSink::Device& GpuJobSink::device_of(const GpuJob& job) {
   std::pair key{job.machine, job.device};
   if (devices_.size() >= kMostGpus && !devices_.contains(key)) key.second = "further devices";
   if (const auto found = devices_.find(key); found != devices_.end()) return found->second;
-  const auto id = static_cast<SourceId>(out_.catalog().sources().size());
-  out_.define(SourceInfo{id, job.machine, std::string(kGpuJobSource) + key.second, SourceRole::kDevice});
-  add_lane(id, {LaneKind::kMarkers});
+  const SourceId id =
+      stream_.add_source({{}, job.machine, std::string(kGpuJobSource) + key.second, SourceRole::kDevice});
   return devices_.emplace(key, Device{{.source = id, .clock_method = "its kernel's"}}).first->second;
 }
 
 LaneId GpuJobSink::lane_of(Device& device, const std::string& queue) {
   const bool fits = device.queues.size() < kMostGpuQueues || device.queues.contains(queue);
   const auto [entry, is_new] = device.queues.try_emplace(fits ? queue : "further queues");
-  if (is_new) entry->second = add_lane(device.status.source, {LaneKind::kQueue, entry->first});
+  if (is_new) entry->second = stream_.add_lane(device.status.source, {LaneKind::kQueue, entry->first});
   return entry->second;
 }
 
 SchemaId GpuJobSink::define(const Schema& schema) {
-  const auto id = static_cast<SchemaId>(out_.catalog().schemas().size());
-  const auto [entry, is_new] = own_schemas_.try_emplace(schema.name, id);
-  if (is_new) out_.define(SchemaInfo{id, schema});
+  const auto [entry, is_new] = own_schemas_.try_emplace(schema.name);
+  if (is_new) entry->second = stream_.add_schema(schema);
   return entry->second;
 }
 

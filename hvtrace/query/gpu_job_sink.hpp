@@ -5,7 +5,7 @@
 
 #include "model/distribution.hpp"
 #include "model/gpu_jobs.hpp"
-#include "record/batch_builder.hpp"
+#include "query/extension.hpp"
 
 namespace hvtrace::query {
 
@@ -17,10 +17,10 @@ class GpuJobSink final : public Sink {
   explicit GpuJobSink(Sink& next);
 
   // The output's.
-  const Catalog& catalog() const { return out_.catalog(); }
+  const Catalog& catalog() const { return stream_.catalog(); }
 
   void write(const SharedBatch& batch) override;
-  void flush() override { out_.flush(); }
+  void flush() override { stream_.out().flush(); }
   // The stream may go on afterwards, with no job open.
   void finish() override;
 
@@ -34,20 +34,8 @@ class GpuJobSink final : public Sink {
     Distribution errors{};
     bool changed = true;
   };
-  // The output's ids for the input's. They differ once the input defines more after this sink has.
-  template <class Id>
-  struct Ids {
-    Id place(Id input, size_t next_free);
-    Id operator[](Id input) const { return ids[raw(input)]; }
 
-    std::vector<Id> ids;
-    bool differ = false;
-  };
-
-  void renumber(Definition& definition);
-  void pass(const SharedBatch& batch);
   Device& device_of(const GpuJob& job);
-  LaneId add_lane(SourceId source, LaneSpec spec);
   LaneId lane_of(Device& device, const std::string& queue);
   SchemaId define(const Schema& schema);
   void add_span(const GpuJob& job);
@@ -55,11 +43,8 @@ class GpuJobSink final : public Sink {
   void send_added(Ending ending);
 
   Catalog catalog_;  // The input's.
-  BatchBuilder out_;
+  Extension stream_;
   GpuJobTracker tracker_;
-  Ids<SourceId> sources_;
-  Ids<LaneId> lanes_;
-  Ids<SchemaId> schemas_;
   std::set<MachineId> has_spans_;
   std::map<std::pair<MachineId, std::string>, Device> devices_;
   std::map<std::string, SchemaId> own_schemas_;  // By name.

@@ -63,7 +63,7 @@ void Catalog::apply(const Definition& definition) {
                    statuses_.edit()[raw(status.source)] = status;
                  },
                  [&](const VcpuInfo& info) {
-                   require(raw(info.machine) < machines_->size(), "virtual CPU");
+                   require(std::max(raw(info.machine), raw(info.host)) < machines_->size(), "virtual CPU");
                    vcpus_.edit().push_back(info);
                  },
                  [&](const ClockKnot& knot) { require(raw(knot.source) < sources_->size(), "clock map"); },

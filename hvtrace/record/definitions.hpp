@@ -14,10 +14,11 @@ namespace hvtrace {
 struct TraceInfo {
   bool absolute_clock = false;
   Nanos start{};
-  Nanos wall_clock_at_start{};  // Since 1970; 0 if unknown.
+  Nanos wall_clock_at_start{};      // Since 1970; 0 if unknown.
+  Nanos wall_clock_error = kNever;  // How far that can be from the true date; kNever if unknown.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.absolute_clock, self.start, self.wall_clock_at_start);
+    visit(self.absolute_clock, self.start, self.wall_clock_at_start, self.wall_clock_error);
   }
 };
 
@@ -28,24 +29,48 @@ struct DiskName {
   static void members(auto& self, auto&& visit) { visit(self.disk, self.name); }
 };
 
-// The release and the architecture are as uname gives them.
+// The release, the architecture and the host name are as uname gives them.
 struct SystemInfo {
   std::string release;
   std::string architecture;
   uint32_t cpus = 0;
   std::vector<DiskName> disks{};
+  std::string hostname{};
 
   static void members(auto& self, auto&& visit) {
-    visit(self.release, self.architecture, self.cpus, self.disks);
+    visit(self.release, self.architecture, self.cpus, self.disks, self.hostname);
   }
 };
+
+// One host's side of a live migration. Its times are on that host's continuous clock.
+struct Migration {
+  enum class Direction : uint8_t { kIn, kOut, kLast = kOut };
+
+  Direction direction = Direction::kIn;
+  Nanos ended{};          // When the hypervisor said that the VM had resumed here, or that it had left.
+  Nanos paused{};         // Out: when it said that the VM had paused; -kNever if it did not.
+  bool is_live = true;    // In: false if the VM came paused, and was resumed at some later time.
+  ClockSample sample{};   // Of the guest's clock: the first here, or the last. Reading 0 if there is none.
+  AgentId link{};         // The agent's part in the recording that the VM left; 0 if there was none.
+  uint64_t received = 0;  // Out: the last frame of that link that this host took.
+
+  static void members(auto& self, auto&& visit) {
+    visit(self.direction, self.ended, self.paused, self.is_live, self.sample, self.link, self.received);
+  }
+};
+
+inline constexpr size_t kMostMigrations = 16;
 
 struct MachineInfo {
   MachineId id{};
   std::string name;
   SystemInfo system{};
+  std::string uuid{};                   // Of a VM, where its manager gives one.
+  std::vector<Migration> migrations{};  // The latest kMostMigrations, in order.
 
-  static void members(auto& self, auto&& visit) { visit(self.id, self.name, self.system); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.id, self.name, self.system, self.uuid, self.migrations);
+  }
 };
 
 // A collector is a source with no records: its watermark stands for sources that have yet to register.
@@ -72,8 +97,14 @@ struct LaneSpec {
   LaneKind kind = LaneKind::kThread;
   std::string name{};
   uint32_t cpu = 0;
+  // A guest that migrated cannot know whether its last host took the last frames, and sends them again. Each
+  // such frame gets a lane of its own, so that a merge with that host's trace can leave out the doubles.
+  AgentId resent_link{};
+  uint64_t resent_frame = 0;
 
-  static void members(auto& self, auto&& visit) { visit(self.kind, self.name, self.cpu); }
+  static void members(auto& self, auto&& visit) {
+    visit(self.kind, self.name, self.cpu, self.resent_link, self.resent_frame);
+  }
 };
 
 struct LaneInfo {
@@ -215,10 +246,11 @@ struct VcpuInfo {
   // Before this, the thread's id was another thread's. It is this vCPU until it exits, or until a later
   // definition for the same vCPU or the same thread begins.
   Nanos from = -kNever;
+  MachineId host = kHostMachine;  // Whose thread it is. Only a merged trace has further hosts.
 
   bool operator==(const VcpuInfo&) const = default;
   static void members(auto& self, auto&& visit) {
-    visit(self.machine, self.index, self.thread, self.emulated, self.from);
+    visit(self.machine, self.index, self.thread, self.emulated, self.from, self.host);
   }
 };
 

@@ -1,5 +1,5 @@
-// Records of what no tracepoint tells: the limits, processes and pauses of VMs, and the quotas of cgroups.
-// Those that describe a state are repeated, so that a window or a snapshot has them too.
+// Records of what no tracepoint tells: the limits, processes, pauses and migrations of VMs, and the quotas of
+// cgroups. Those that describe a state are repeated, so that a window or a snapshot has them too.
 #pragma once
 
 #include "base/units.hpp"
@@ -7,7 +7,7 @@
 
 namespace hvtrace {
 
-enum class Fact : uint8_t { kHypervisor, kDisk, kPause, kResume, kQuota, kVcpuWait };
+enum class Fact : uint8_t { kHypervisor, kDisk, kPause, kResume, kQuota, kVcpuWait, kMigration };
 
 // Indexed by Fact. `vm` is a machine's name, and a limit of 0 is no limit.
 inline std::vector<Schema> fact_schemas() {
@@ -34,6 +34,8 @@ inline std::vector<Schema> fact_schemas() {
       // How long a vCPU's thread has waited for a CPU in all. Only where the host's scheduler is not
       // recorded.
       {"vm", "vcpu_wait", kInstant, {text("vm"), number("vcpu"), number("waited_ns")}},
+      // `direction` is "in" when the VM resumes on this host, and "out" when it has left.
+      {"vm", "migration", kInstant, {text("vm"), text("uuid"), text("direction")}},
   };
 }
 

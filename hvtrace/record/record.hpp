@@ -6,6 +6,7 @@
 //   tail      those strings in field order, each padded with zeros to whole words
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <span>
@@ -92,6 +93,16 @@ struct Chunk {
     header.words = words.size() - start;
     words[start + 1] = header.pack();
     ++count;
+  }
+
+  // Sends all its records to the side path. The words need not have been checked.
+  void defer() {
+    for (size_t at = 0; at + kHeaderWords <= words.size();) {
+      RecordHeader header = RecordHeader::unpack(words[at + 1]);
+      header.deferred = true;
+      words[at + 1] = header.pack();
+      at += std::max(header.words, kHeaderWords);
+    }
   }
 
   static void members(auto& self, auto&& visit) { visit(self.words, self.count, self.lost); }

@@ -34,6 +34,7 @@ class Caveats {
     for (const MachineId machine : involved_) add_early_end(machine);
     for (const MachineId machine : involved_) add_missing_events(machine);
     for (const MachineId machine : involved_) add_pauses(machine);
+    for (const MachineId machine : involved_) add_other_host(machine);
     add_doubts();
     add_options();
     return std::move(sentences_);
@@ -132,6 +133,16 @@ class Caveats {
       say("The host threads of {} are not known, so time that its host took from it may pass for its own.",
           name);
     }
+  }
+
+  void add_other_host(MachineId machine) {
+    const auto elsewhere = std::ranges::find_if(catalog_.vcpus(), [&](const VcpuInfo& vcpu) {
+      return vcpu.machine == machine && vcpu.host != kHostMachine;
+    });
+    if (elsewhere == catalog_.vcpus().end()) return;
+    say("{} also ran on {}, and only the threads of {} are followed. For that time, ask the other host's own "
+        "trace.",
+        name_of(machine), name_of(elsewhere->host), name_of(kHostMachine));
   }
 
   void add_pauses(MachineId machine) {

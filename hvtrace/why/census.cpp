@@ -94,6 +94,7 @@ SliceGroup* Census::find_group(const Schema& schema, LaneId lane) {
 }
 
 void Census::keep_slow(SliceGroup& group, Subject slice) const {
+  if (slice.period().end < question_.slowest_from) return;
   const auto longer = [](const Subject& a, const Subject& b) { return a.at.duration > b.at.duration; };
   const auto place = std::upper_bound(group.slowest.begin(), group.slowest.end(), slice, longer);
   group.slowest.insert(place, std::move(slice));
@@ -239,6 +240,7 @@ void Census::finish(const Overview& overview) {
     if (overview.may_lack_slices(begin.lane, {begin.time, end.time})) return;
     count(begin, &end, source.id, end.time - begin.time, true);
   });
+  std::erase_if(groups_, [](const auto& group) { return group->slowest.empty(); });
 }
 
 }  // namespace hvtrace::why

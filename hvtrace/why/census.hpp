@@ -32,6 +32,7 @@ struct Subject {
   Nanos bound{};                     // The wider of those of its begin and its end.
   bool is_idle_gap = false;          // `lane` is then that of the command that ended it.
   std::optional<Feeding> feeding{};  // Once that gap has been walked.
+  std::optional<DiskId> disk{};      // For a request to that disk, which the thread submitted.
 };
 
 Subject subject_of(const Catalog& catalog, const IdleGap& gap);

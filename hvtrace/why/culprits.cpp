@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "model/block_stream.hpp"
+#include "model/vm_facts.hpp"
 
 namespace hvtrace::why {
 
 Culprits::Culprits(const Timeline& timeline) : timeline_(timeline), catalog_(timeline.catalog) {
   for (const VcpuInfo& info : catalog_.vcpus()) {
-    if (info.from > timeline.window.end) continue;
+    has_other_hosts_ |= info.host != kHostMachine;
+    if (info.from > timeline.window.end || info.host != kHostMachine) continue;
     vcpus_[info.thread] = &info;
     by_cpu_.emplace(CpuKey{info.machine, info.index}, &info);
     if (const Pid process = pid({kHostMachine, info.thread}); process != kNoPid)
@@ -38,10 +41,7 @@ std::string Culprits::program(const ThreadRef& thread) const {
 }
 
 std::string Culprits::disk_name(MachineId machine, DiskId disk) const {
-  for (const DiskName& known : catalog_.machine(machine).system.disks) {
-    if (known.disk == disk) return known.name;
-  }
-  return "disk " + format_disk(disk);
+  return hvtrace::disk_name(catalog_.machine(machine), disk);
 }
 
 bool Culprits::is_relay(const ThreadRef& thread) const {
@@ -82,7 +82,12 @@ std::optional<MachineId> Culprits::vm_of(const ThreadRef& thread) const {
   return found == hypervisors_.end() ? std::nullopt : std::optional(found->second);
 }
 
+bool Culprits::runs_elsewhere(MachineId vm, Nanos time) const {
+  return has_other_hosts_ && host_of(catalog_, vm, time) != kHostMachine;
+}
+
 const VcpuInfo* Culprits::vcpu(MachineId machine, uint32_t index, Nanos time) const {
+  if (runs_elsewhere(machine, time)) return nullptr;
   const VcpuInfo* best = nullptr;
   const auto [first, last] = by_cpu_.equal_range({machine, index});
   for (auto entry = first; entry != last; ++entry) {

@@ -29,6 +29,8 @@ class Culprits {
   // For a host thread: the VM whose hypervisor it belongs to, and the vCPU that it runs.
   std::optional<MachineId> vm_of(const ThreadRef& thread) const;
   const VcpuInfo* vcpu_of(const ThreadRef& thread) const;
+  // In a merged trace: whether the VM is on a host other than the first, whose threads are not followed.
+  bool runs_elsewhere(MachineId vm, Nanos time) const;
   // Null if no thread is known to run that CPU of a guest.
   const VcpuInfo* vcpu(MachineId machine, uint32_t index, Nanos time) const;
   // "QEMU", or the name of another hypervisor's program.
@@ -45,6 +47,7 @@ class Culprits {
 
   const Timeline& timeline_;
   const Catalog& catalog_;
+  bool has_other_hosts_ = false;
   std::map<Pid, MachineId> hypervisors_;
   std::map<Tid, const VcpuInfo*> vcpus_;
   std::multimap<CpuKey, const VcpuInfo*> by_cpu_;  // In the order of their definitions.

@@ -22,6 +22,16 @@ struct Trace {
   std::function<void(Sink&, const Window&)> play;
 };
 
+// One wait that needs no slice: a vCPU's for a CPU of its host, or a disk's request.
+struct Wait {
+  MachineId machine{};
+  Nanos start{};
+  Nanos duration{};
+  std::optional<uint32_t> vcpu{};
+  DiskId disk{};  // These two for a request.
+  Tid submitter = kNoTid;
+};
+
 struct Question {
   std::vector<std::string> patterns{};  // Of the slices' names. With none, the likeliest name is taken.
   std::optional<query::Expression> where{};
@@ -31,6 +41,9 @@ struct Question {
   bool with_arguments = true;
   const Trace* baseline = nullptr;  // A good trace to compare with.
   size_t gaps_of_device = 3;        // How many of each one's longest idle gaps are explained.
+  Nanos slowest_from = -kNever;     // Slices that ended earlier can only be typical ones.
+  std::optional<Wait> wait{};       // Explain this, and no slices.
+  std::optional<size_t> group{};    // Explain only these slices, by their place among the survey's groups.
 };
 
 inline constexpr size_t kMostSlowest = 100;

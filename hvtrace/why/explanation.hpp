@@ -143,6 +143,11 @@ enum class Ranking : uint8_t {
   kBeyondQuick,     // What they took more than quick ones, since most are slow.
 };
 
+constexpr std::string_view name_of(Ranking ranking) {
+  constexpr std::string_view kNames[] = {"beyond_typical", "total", "beyond_baseline", "beyond_quick"};
+  return kNames[raw(ranking)];
+}
+
 // Times are on the trace's clock.
 struct Explanation {
   std::string verdict;

@@ -86,16 +86,10 @@ Json json_of(const SlowSlice& slice) {
 }  // namespace
 
 std::string to_json(const Explanation& answer) {
-  constexpr std::array<std::string_view, 4> kRankings{"beyond_typical", "total", "beyond_baseline",
-                                                      "beyond_quick"};
-  Json json{{"verdict", answer.verdict},
-            {"caveats", answer.caveats},
-            {"subject", answer.subject},
-            {"slices", answer.slices},
-            {"p50_ns", answer.p50.count()},
-            {"p99_ns", answer.p99.count()},
-            {"ranking", kRankings.at(raw(answer.ranking))},
-            {"ranked", answer.ranked}};
+  Json json{{"verdict", answer.verdict},          {"caveats", answer.caveats},
+            {"subject", answer.subject},          {"slices", answer.slices},
+            {"p50_ns", answer.p50.count()},       {"p99_ns", answer.p99.count()},
+            {"ranking", name_of(answer.ranking)}, {"ranked", answer.ranked}};
   if (answer.ranking == Ranking::kBeyondBaseline) {
     json["baseline"] = {{"p50_ns", answer.baseline_p50.count()}, {"p99_ns", answer.baseline_p99.count()}};
   }

@@ -40,7 +40,8 @@ DeviceAnswer answer_for(const Catalog& catalog, const DeviceSummary::Device& dev
 std::string vcpu_behind(const Catalog& catalog, const Cause& cause) {
   for (auto thread = cause.via.rbegin(); thread != cause.via.rend(); ++thread) {
     const auto vcpu = std::ranges::find(catalog.vcpus(), thread->tid, &VcpuInfo::thread);
-    if (thread->machine == catalog.machine(kHostMachine).name && vcpu != catalog.vcpus().end())
+    if (thread->machine == catalog.machine(kHostMachine).name && vcpu != catalog.vcpus().end() &&
+        vcpu->host == kHostMachine)
       return fmt::format("vCPU {} of {}", vcpu->index, catalog.machine(vcpu->machine).name);
   }
   return {};

@@ -60,7 +60,9 @@ void add_near(const SliceGroup& group, double percentile, size_t spread, const O
 Choice choose_slices(const Survey& survey, const Question& question) {
   const Census& census = survey.census();
   Choice choice{Choice::Of::kSlices};
-  if (question.patterns.empty()) {
+  if (question.group) {
+    choice.groups = {census.groups().at(*question.group).get()};
+  } else if (question.patterns.empty()) {
     choice.groups = {likeliest(census)};
   } else {
     for (const auto& group : census.groups()) choice.groups.push_back(group.get());
@@ -144,6 +146,7 @@ Choice choose_vcpus(const Survey& survey, const Question& question) {
   const Period part = recorded_part(survey, question, kHostMachine);
   std::set<CpuKey> seen;
   for (const VcpuInfo& info : survey.catalog().vcpus()) {
+    if (info.host != kHostMachine) continue;
     if (part.start >= part.end || seen.size() == kMostVcpus || !seen.emplace(info.machine, info.index).second)
       continue;
     choice.of = Choice::Of::kVcpus;
@@ -152,6 +155,13 @@ Choice choose_vcpus(const Survey& survey, const Question& question) {
                               .name = fmt::format("vCPU {}", info.index)});
   }
   return choice;
+}
+
+Choice choose_wait(const Wait& wait) {
+  Subject subject{.at = {wait.machine, wait.submitter, wait.start, wait.duration}, .vcpu = wait.vcpu};
+  if (!wait.vcpu) subject.disk = wait.disk;
+  subject.name = wait.vcpu ? fmt::format("vCPU {}", *wait.vcpu) : "a disk request";
+  return {.of = wait.vcpu ? Choice::Of::kVcpus : Choice::Of::kThreads, .slowest = {subject}};
 }
 
 std::string slice_names(const Catalog& catalog) {
@@ -169,6 +179,7 @@ std::string slice_names(const Catalog& catalog) {
 }  // namespace
 
 Choice choose_subjects(const Survey& survey, const Question& question) {
+  if (question.wait) return choose_wait(*question.wait);
   if (!question.thread.empty()) return choose_threads(survey, question);
   if (!survey.census().groups().empty()) return choose_slices(survey, question);
   if (question.patterns.empty() && !question.where) return choose_vcpus(survey, question);

@@ -220,6 +220,7 @@ class TimelineBuilder final : public Consumer {
   }
 
   void on_interval(const VcpuInterval& interval) {
+    if (interval.vcpu.host != kHostMachine) return;
     line_.machines[raw(interval.vcpu.machine)].vcpus[interval.vcpu.index].push_back(
         {interval.start, interval.end, text_id(interval.exit_reason), interval.state});
   }

@@ -18,7 +18,6 @@
 namespace hvtrace::why {
 namespace {
 
-constexpr uint64_t kSectorBytes = 512;
 // How many requests on each side of one are looked at. No queue is deeper.
 constexpr ptrdiff_t kNeighbours = 1024;
 // A limit is judged by the requests of a wait and of this long before it.
@@ -28,8 +27,6 @@ constexpr size_t kManyAhead = 8;
 constexpr uint64_t kMuchAhead = uint64_t{1} << 20;
 // Every machine has some smaller writes before a flush.
 constexpr uint64_t kBulkWrite = uint64_t{512} << 10;
-
-uint64_t bytes_of(const BlockRequest& request) { return request.sectors * kSectorBytes; }
 
 std::string action_of(const BlockRequest* request, const std::string& disk) {
   using Operation = BlockRequest::Operation;
@@ -182,6 +179,26 @@ std::optional<Blame> Walker::disk_limit(MachineId vm, const std::string& name,
     }
   }
   return std::nullopt;
+}
+
+// The submitter need not wait for its request, so the walk starts at the disk and not at that thread.
+void Walker::single_request(const Chain& chain, const Subject& subject, Period period) {
+  const MachineId machine = subject.at.machine;
+  const MachineLine& line = timeline_.machines[raw(machine)];
+  const Period whole = subject.period();
+  const auto request = std::ranges::find_if(line.requests, [&](const BlockRequest& one) {
+    return one.disk == *subject.disk &&
+           (one.start == whole.start || (one.start == -kNever && one.end == whole.end));
+  });
+  if (request == line.requests.end())
+    return unknown(chain, period, "the trace does not show the whole request");
+  const auto wakeup = std::ranges::find(line.wakeups, static_cast<RequestId>(request - line.requests.begin()),
+                                        &Wakeup::request);
+  Chain waiting = chain;
+  waiting.asleep = true;
+  unless_paused(waiting, machine, period, [&](Period part) {
+    disk(waiting, part, &*request, wakeup != line.wakeups.end() ? &*wakeup : nullptr);
+  });
 }
 
 void Walker::disk(const Chain& chain, Period period, const BlockRequest* request, const Wakeup* wakeup) {

@@ -69,6 +69,12 @@ void Walker::unseen_vcpu(const Chain& chain, const CpuKey& cpu, Period period, N
 void Walker::on_vcpu(const Chain& chain, const CpuKey& cpu, Period period, Nanos error, Need need,
                      const Fill& fill) {
   const VcpuInfo* info = culprits_.vcpu(cpu.first, cpu.second, period.start);
+  if (need == Need::kRunning && length_of(period) > kBriefRun &&
+      culprits_.runs_elsewhere(cpu.first, period.start)) {
+    return unknown(chain, period,
+                   fmt::format("{} ran on another host, which may have kept it waiting",
+                               culprits_.machine_name(cpu.first)));
+  }
   if (info == nullptr) return fill(period);
   if (!sees_host_of(cpu, period.start, error)) return unseen_vcpu(chain, cpu, period, need, fill);
   const Chain host = chain.then({kHostMachine, info->thread});

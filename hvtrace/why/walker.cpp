@@ -30,6 +30,7 @@ void Walker::walk(const Subject& subject, size_t index, Period period, Account& 
   if (subject.is_idle_gap) return starved(subject, period);
   const Chain chain{{subject.at.machine, subject.at.tid}};
   if (subject.vcpu) return vm_from_host(chain, {subject.at.machine, *subject.vcpu}, period);
+  if (subject.disk) return single_request(chain, subject, period);
   const Catalog& catalog = timeline_.catalog;
   if (subject.lane && catalog.lane(*subject.lane).spec.kind == LaneKind::kQueue) {
     const std::string& device = catalog.source_of(*subject.lane).name;

@@ -156,6 +156,7 @@ class Walker {
   Nanos error_at(const ThreadRef& thread, Nanos time) const;
 
   // walk_disks.cpp
+  void single_request(const Chain& chain, const Subject& subject, Period period);
   void disk(const Chain& chain, Period period, const BlockRequest* request, const Wakeup* wakeup);
   void virtual_disk(const Chain& chain, Period period, Period wait, const Wakeup& wakeup, const Blame& own,
                     const Blame& held, const std::string& action);

@@ -14,16 +14,16 @@
 namespace hvtrace::wire {
 
 // Raised for additions too, so that a peer can tell what the other understands. Version 2 has static probes,
-// samples, the listing of a file's probes, and Starting.
-inline constexpr uint32_t kVersion = 2;
+// samples, the listing of a file's probes, and Starting. Version 3 hands a recording over in a migration.
+inline constexpr uint32_t kVersion = 3;
 
 inline constexpr std::string_view kAgentPortName = "org.hvtrace.agent.0";
 
 inline constexpr uint32_t kAgentVsockPort = 4856;
 
-// Random numbers that name a recording's link to one guest, and the agent's part in it.
+// A random number that names a recording's link to one guest.
 enum class LinkId : uint64_t {};
-enum class AgentId : uint64_t {};
+using hvtrace::AgentId;
 
 // ---- To a collector ----
 
@@ -36,9 +36,11 @@ struct Hello {
   bool takes_pages = false;  // The host decodes Layout and Pages.
   // How many programs it takes at a time. A host of release 1.0 does not say.
   uint32_t most_programs = 1000;
+  bool takes_over = false;  // The VM has migrated to this host, which wants the recording that is under way.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.version, self.agent, self.received, self.sent, self.takes_pages, self.most_programs);
+    visit(self.version, self.agent, self.received, self.sent, self.takes_pages, self.most_programs,
+          self.takes_over);
   }
 };
 
@@ -128,11 +130,12 @@ struct Greeting {
   uint32_t version = kVersion;
   AgentId agent{};
   SystemInfo system{};
-  bool busy = false;   // Another recording has this agent.
-  Nanos hello_sent{};  // A request from before then that has had no answer yet was lost.
+  bool busy = false;    // Another recording has this agent.
+  Nanos hello_sent{};   // A request from before then that has had no answer yet was lost.
+  AgentId inherited{};  // Its part in the recording that this link took over; 0 if it took over none.
 
   static void members(auto& self, auto&& visit) {
-    visit(self.version, self.agent, self.system, self.busy, self.hello_sent);
+    visit(self.version, self.agent, self.system, self.busy, self.hello_sent, self.inherited);
   }
 };
 
@@ -341,9 +344,18 @@ struct Samples {
 // The latest Start has arrived, or the work on it has come further. The host waits longer for such an agent.
 struct Starting {};
 
+// The next report was sent to a host that the VM has left, as this frame, and was not acknowledged. Of
+// several in a row, the first names the latest such host.
+struct Resent {
+  AgentId agent{};
+  uint64_t frame = 0;
+
+  static void members(auto& self, auto&& visit) { visit(self.agent, self.frame); }
+};
+
 using Report = std::variant<Greeting, Pong, Started, SourceAdded, SchemaAdded, LaneAdded, ThreadNames,
                             Records, Dropped, ClockSamples, SourceWatermark, SourceEnded, Flushed, Stopped,
-                            Listing, Listed, Warning, Layout, Pages, Samples, Starting>;
+                            Listing, Listed, Warning, Layout, Pages, Samples, Starting, Resent>;
 
 std::string encode(const Request& message);
 std::string encode(const Report& message);

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/text.hpp"
 #include "vm/hypervisor_disks.hpp"
 #include "wire/messages.hpp"
@@ -14,9 +15,12 @@
 namespace hvtrace::libvirt {
 namespace {
 
-// libvirt keeps an alias that starts with "ua-". The pid after it says whose the channel is.
+// libvirt keeps an alias that starts with "ua-". The pid after it says whose the channel is, and the boot id
+// after that on which host the pid holds, since a channel migrates with its domain.
 constexpr std::string_view kAliasPrefix = "ua-hvtrace-";
 constexpr Nanos kUnplugPatience = 5s;
+
+std::string this_boot() { return read_line("/proc/sys/kernel/random/boot_id").substr(0, 8); }
 
 // The live definition follows `virsh blkdeviotune`, so the limits need no call into QEMU's monitor.
 VmDisk disk_defined_by(const pugi::xml_node& disk) {
@@ -101,9 +105,15 @@ Devices Devices::of(const Domain& domain) {
   return devices;
 }
 
+bool Devices::channel_is_temporary() const { return channel_alias.starts_with(kAliasPrefix); }
+
+// Release 1.0's alias has no boot id.
 bool Devices::channel_is_ours() const {
-  if (!channel_alias.starts_with(kAliasPrefix)) return false;
-  const auto owner = parse_integer<pid_t>(std::string_view(channel_alias).substr(kAliasPrefix.size()));
+  if (!channel_is_temporary()) return false;
+  const auto parts = split(std::string_view(channel_alias).substr(kAliasPrefix.size()), "-");
+  if (parts.empty()) return false;
+  if (parts.size() > 1 && parts[1] != this_boot()) return true;
+  const auto owner = parse_integer<pid_t>(parts[0]);
   return owner == ::getpid() || (owner > 0 && ::kill(*owner, 0) != 0 && errno == ESRCH);
 }
 
@@ -124,17 +134,18 @@ void plug_controller(const Domain& domain) {
 }
 
 void plug_channel(const Domain& domain) {
-  attach_device(domain, channel_xml(std::string(kAliasPrefix) + std::to_string(::getpid())),
+  attach_device(domain,
+                channel_xml(std::string(kAliasPrefix) + std::to_string(::getpid()) + "-" + this_boot()),
                 "cannot add a channel to it");
 }
 
-void unplug_channel(const Domain& domain) {
+void unplug_channel(const Domain& domain, bool adopted) {
   const auto runs = [&] { return virDomainIsActive(domain.get()) == 1; };
   if (!runs()) return;
   if (is_occupied(domain)) throw Error("libvirt is migrating or saving it");
   try {
     const Devices devices = Devices::of(domain);
-    if (!devices.channel_is_ours()) return;
+    if (!(adopted ? devices.channel_is_temporary() : devices.channel_is_ours())) return;
     refuse_if_leaving(domain);
     // This call only asks for the removal.
     if (virDomainDetachDeviceAlias(domain.get(), devices.channel_alias.c_str(), VIR_DOMAIN_AFFECT_LIVE) != 0)

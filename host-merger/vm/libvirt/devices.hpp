@@ -31,7 +31,8 @@ struct Devices {
   bool has_qemu_agent = false;
   std::vector<VmDisk> disks;  // Without their host disks.
 
-  // Whether hvtrace plugged the channel in: in this process, or in one that has since died.
+  bool channel_is_temporary() const;
+  // Whether hvtrace plugged the channel in: in this process, in one that has since died, or on another host.
   bool channel_is_ours() const;
 };
 
@@ -44,8 +45,9 @@ std::string add_channel_command(const Domain& domain);
 // refuses. libvirt cannot remove a controller again.
 void plug_controller(const Domain& domain);
 void plug_channel(const Domain& domain);
-// Removes the channel if it is ours, and the domain still runs. Throws Error.
-void unplug_channel(const Domain& domain);
+// Removes the channel if it is ours, and the domain still runs. With `adopted`, any that hvtrace plugged in
+// is ours. Throws Error.
+void unplug_channel(const Domain& domain, bool adopted = false);
 
 // Reaches the channel through the daemon, for a user who may not open its socket. Throws Error.
 Fd open_channel_stream(const Domain& domain);

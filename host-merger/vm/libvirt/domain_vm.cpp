@@ -28,7 +28,9 @@ Task<> DomainVm::release() {
 void DomainVm::undo_changes() {
   agent_.reset();
   try {
-    if (std::exchange(plugged_, false)) unplug_channel(domain_);
+    // During the migration the channel is still the other host's.
+    const bool adopted = std::exchange(migrated_, false) && !is_occupied(domain_);
+    if (std::exchange(plugged_, false) || adopted) unplug_channel(domain_, adopted);
   } catch (const Error& error) {
     warn(name_ + ": cannot remove the channel that was added (" + error.what() +
          "); the next recording tries again");
@@ -39,16 +41,22 @@ void DomainVm::undo_changes() {
 }
 
 void DomainVm::started(Domain domain) {
+  uuid_ = uuid_of(domain.get());
   worker_.post([this, domain = std::move(domain)] {
     domain_ = domain;
     running_ = true;
+    process_ = kNoPid;
     devices_.reset();
     refusal_.clear();
   });
 }
 
 void DomainVm::ended() {
-  worker_.post([this] { running_ = false; });
+  worker_.post([this] { running_ = migrated_ = false; });
+}
+
+void DomainVm::adopt_channel() {
+  worker_.post([this] { migrated_ = true; });
 }
 
 Task<Fd> DomainVm::dial() {
@@ -104,19 +112,18 @@ Task<Pid> DomainVm::process() {
     const auto has_uuid = [&](const std::vector<std::string_view>& arguments) {
       return std::search(arguments.begin(), arguments.end(), option.begin(), option.end()) != arguments.end();
     };
-    std::vector<Pid> found = find_processes(has_uuid);
     // Another daemon of this machine may have the same UUID, as in a migration between the two. The folder of
     // a domain's key has its id. If that is the same too, the process is unknown until one of them ends.
-    if (found.size() > 1) {
-      const std::string folder = "/domain-" + std::to_string(virDomainGetID(domain_.get())) + "-";
-      const auto in_folder = [&](std::string_view argument) {
-        return argument.find(folder) != argument.npos;
-      };
-      found = find_processes([&](const std::vector<std::string_view>& arguments) {
-        return has_uuid(arguments) && std::any_of(arguments.begin(), arguments.end(), in_folder);
-      });
-    }
-    return found.size() == 1 ? found.front() : kNoPid;
+    const std::string folder = "/domain-" + std::to_string(virDomainGetID(domain_.get())) + "-";
+    const auto in_folder = [&](std::string_view argument) { return argument.find(folder) != argument.npos; };
+    const std::vector<Pid> sure = find_processes([&](const std::vector<std::string_view>& arguments) {
+      return has_uuid(arguments) && std::any_of(arguments.begin(), arguments.end(), in_folder);
+    });
+    // QEMU ends before libvirt says so, and the one that is then left is the other daemon's.
+    if (process_ != kNoPid) return std::ranges::count(sure, process_) > 0 ? process_ : kNoPid;
+    if (sure.size() == 1) return process_ = sure.front();
+    const std::vector<Pid> found = find_processes(has_uuid);
+    return found.size() == 1 && !migrated_ ? found.front() : kNoPid;
   });
 }
 
@@ -125,6 +132,15 @@ Task<bool> DomainVm::paused() {
     int state = 0;
     virDomainGetState(domain_.get(), &state, nullptr, 0);
     return state == VIR_DOMAIN_PAUSED || state == VIR_DOMAIN_PMSUSPENDED;
+  });
+}
+
+Task<bool> DomainVm::migrating() {
+  return worker_.run([this] {
+    int state = 0;
+    int reason = 0;
+    virDomainGetState(domain_.get(), &state, &reason, 0);
+    return state == VIR_DOMAIN_PAUSED && reason == VIR_DOMAIN_PAUSED_MIGRATION;
   });
 }
 

@@ -11,13 +11,16 @@ namespace hvtrace::libvirt {
 class DomainVm final : public Vm {
  public:
   DomainVm(EventLoop& loop, Domain domain, std::string name)
-      : name_(std::move(name)), domain_(std::move(domain)), worker_(loop) {}
+      : name_(std::move(name)), uuid_(uuid_of(domain.get())), domain_(std::move(domain)), worker_(loop) {}
   ~DomainVm() override;
 
   const std::string& name() const override { return name_; }
   Task<Fd> dial() override;
   Task<Pid> process() override;
   Task<bool> paused() override;
+  Task<bool> migrating() override;
+  void adopt_channel() override;
+  std::string uuid() const override { return uuid_; }
   Task<std::vector<VmDisk>> disks(Pid process) override;
   std::string manager() const override { return "libvirt"; }
   bool worth_recording_alone() const override { return true; }
@@ -35,15 +38,18 @@ class DomainVm final : public Vm {
   void undo_changes();
 
   std::string name_;
+  std::string uuid_;
 
   // Only the worker's jobs touch these.
   Domain domain_;
   bool running_ = true;
+  Pid process_ = kNoPid;  // Of this run of the domain, once that is sure.
   std::optional<Devices> devices_;
   Nanos devices_read_{};  // On the absolute clock.
   std::vector<VmDisk> disks_;
-  std::string refusal_;   // Why libvirt will not give it a channel.
-  bool plugged_ = false;  // Whether it has a channel that we must remove.
+  std::string refusal_;    // Why libvirt will not give it a channel.
+  bool plugged_ = false;   // Whether it has a channel that we must remove.
+  bool migrated_ = false;  // Whether it came from another host, whose channel is then ours.
   std::optional<TemporaryAgent> agent_;
 
   Worker worker_;

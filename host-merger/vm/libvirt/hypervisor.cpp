@@ -65,13 +65,17 @@ bool matches(const std::string& which, const Domain& domain) {
 std::optional<Lifecycle> lifecycle_of(int event, int detail) {
   switch (event) {
     case VIR_DOMAIN_EVENT_STARTED:
+      if (detail == VIR_DOMAIN_EVENT_STARTED_MIGRATED) return Lifecycle::kArriving;
       return detail == VIR_DOMAIN_EVENT_STARTED_WAKEUP ? Lifecycle::kResumed : Lifecycle::kStarted;
     case VIR_DOMAIN_EVENT_SUSPENDED:
     case VIR_DOMAIN_EVENT_PMSUSPENDED:
       return Lifecycle::kPaused;
     case VIR_DOMAIN_EVENT_RESUMED:
-      return Lifecycle::kResumed;
+      return detail == VIR_DOMAIN_EVENT_RESUMED_MIGRATED || detail == VIR_DOMAIN_EVENT_RESUMED_POSTCOPY
+                 ? Lifecycle::kAfterMigration
+                 : Lifecycle::kResumed;
     case VIR_DOMAIN_EVENT_STOPPED:
+      if (detail == VIR_DOMAIN_EVENT_STOPPED_MIGRATED) return Lifecycle::kLeft;
       return detail == VIR_DOMAIN_EVENT_STOPPED_SAVED ? Lifecycle::kPaused : Lifecycle::kEnded;
     default:
       return std::nullopt;
@@ -232,13 +236,19 @@ Task<> Hypervisor::State::keep_connected() {
 }
 
 void Hypervisor::State::handle(const Domain& domain, Lifecycle event, bool process_ended, Nanos time) {
+  const bool starts = event == Lifecycle::kStarted || event == Lifecycle::kArriving;
   if (const auto known = vms.find(virDomainGetName(domain.get())); known != vms.end()) {
-    if (event == Lifecycle::kStarted) known->second->started(domain);
+    if (starts) known->second->started(domain);
     if (process_ended) known->second->ended();
     return known->second->on_lifecycle(event, time);
   }
   for (const auto& [which, name] : wanted) {
-    if (event == Lifecycle::kStarted && on_new && matches(which, domain)) return on_new(adopt(domain, name));
+    if (!starts || !on_new || !matches(which, domain)) continue;
+    std::unique_ptr<Vm> vm = adopt(domain, name);
+    Vm& added = *vm;
+    on_new(std::move(vm));
+    if (event == Lifecycle::kArriving) added.on_lifecycle(event, time);
+    return;
   }
 }
 

@@ -141,11 +141,13 @@ Track Tracks::markers(MachineId machine) {
 }
 
 Track Tracks::vcpu(const VcpuInfo& info) {
-  return find(kHostMachine, {Kind::kVcpu, raw(info.machine), info.index}, [&] {
-    const std::string name =
-        "guest " + catalog_.machine(info.machine).name + ": vCPU " + std::to_string(info.index);
-    return add(kHostMachine, name, {}, kNothingMore);
-  });
+  return find(kHostMachine, {Kind::kVcpu, raw(info.machine), uint64_t{raw(info.host)} << 32 | info.index},
+              [&] {
+                std::string name =
+                    "guest " + catalog_.machine(info.machine).name + ": vCPU " + std::to_string(info.index);
+                if (info.host != kHostMachine) name += " on " + catalog_.machine(info.host).name;
+                return add(kHostMachine, name, {}, kNothingMore);
+              });
 }
 
 Track Tracks::kernel_thread(MachineId machine, Tid tid) {

@@ -18,10 +18,10 @@ inline std::string label_of(const VcpuInterval& interval, const Catalog& catalog
   if (interval.preempted_by == kNoTid) return "preempted";
   if (interval.preempted_by == Tid{0}) return "waking up";
   for (const VcpuInfo& other : catalog.vcpus()) {
-    if (other.thread != interval.preempted_by) continue;
+    if (other.host != interval.vcpu.host || other.thread != interval.preempted_by) continue;
     return "preempted by " + catalog.machine(other.machine).name + " vCPU " + std::to_string(other.index);
   }
-  const ThreadName* thread = catalog.thread(kHostMachine, interval.preempted_by);
+  const ThreadName* thread = catalog.thread(interval.vcpu.host, interval.preempted_by);
   return "preempted by " +
          (thread != nullptr ? thread->name : "thread " + std::to_string(raw(interval.preempted_by)));
 }

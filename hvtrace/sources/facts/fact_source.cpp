@@ -39,6 +39,15 @@ void FactSource::set_paused(const std::string& vm, bool paused, Nanos when) {
   }
 }
 
+void FactSource::note_migration(const std::string& vm, const std::string& uuid,
+                                Migration::Direction direction, Nanos when) {
+  KnownVm& state = known(vm);
+  write_changes(vm, state, when);
+  state.writer.write(
+      Fact::kMigration, when,
+      {std::string_view(vm), std::string_view(uuid), direction == Migration::Direction::kIn ? "in" : "out"});
+}
+
 void FactSource::end_vm(const std::string& vm) {
   KnownVm& state = known(vm);
   state.description = {};

@@ -18,6 +18,8 @@ class FactSource final : public Source {
   // A VM with no process has no records but those of pauses.
   void describe_vm(const std::string& vm, VmDescription description);
   void set_paused(const std::string& vm, bool paused, Nanos when);
+  void note_migration(const std::string& vm, const std::string& uuid, Migration::Direction direction,
+                      Nanos when);
   // Its process has ended, and any pause with it.
   void end_vm(const std::string& vm);
   void forget_vm(const std::string& vm);

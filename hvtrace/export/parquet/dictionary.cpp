@@ -1,0 +1,47 @@
+#include "export/parquet/dictionary.hpp"
+
+#include <utility>
+
+#include "base/text.hpp"
+
+namespace hvtrace::columns {
+
+Dictionary::Slot& Dictionary::slot_for(uint32_t hash, std::string_view text) {
+  for (size_t index = hash;; ++index) {
+    Slot& slot = slots_[index & (slots_.size() - 1)];
+    if (slot.place < 0) return slot;
+    if (slot.hash != hash) continue;
+    const auto* offset = &offsets_[static_cast<size_t>(slot.place)];
+    if (std::string_view(bytes_.data() + offset[0], bytes_.data() + offset[1]) == text) return slot;
+  }
+}
+
+int32_t Dictionary::place_of(std::string_view text) {
+  char all_bits = 0;
+  for (const char byte : text) all_bits |= byte;
+  const std::string repaired = (all_bits & 0x80) != 0 ? valid_utf8(text) : std::string();
+  if (!repaired.empty()) text = repaired;
+
+  const auto hash = static_cast<uint32_t>(std::hash<std::string_view>()(text));
+  Slot& slot = slot_for(hash, text);
+  if (slot.place >= 0) return slot.place;
+  const auto place = static_cast<int32_t>(offsets_.size() - 1);
+  slot = {hash, place};
+  offsets_.push_back(static_cast<int32_t>(bytes_.append(text).size()));
+  if (2 * offsets_.size() > slots_.size()) {
+    for (const Slot& old : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      size_t index = old.hash;
+      while (old.place >= 0 && slots_[index & (slots_.size() - 1)].place >= 0) ++index;
+      if (old.place >= 0) slots_[index & (slots_.size() - 1)] = old;
+    }
+  }
+  return place;
+}
+
+void Dictionary::clear() {
+  offsets_.resize(1);
+  bytes_.clear();
+  slots_.assign(slots_.size(), {});
+}
+
+}  // namespace hvtrace::columns

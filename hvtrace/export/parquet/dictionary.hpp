@@ -10,7 +10,10 @@ class Dictionary {
  public:
   // The place of the text, which is added if it is new. Bytes that are not UTF-8 become U+FFFD.
   int32_t place_of(std::string_view text);
+  // Until the next clear(), each text is added as if it were new.
+  void stop_looking_up() { looks_up_ = false; }
   void clear();
+  size_t entries() const { return offsets_.size() - 1; }
 
   // As protocol.hpp has them.
   std::string_view offsets() const {
@@ -24,10 +27,12 @@ class Dictionary {
     int32_t place = -1;
   };
 
+  int32_t append(std::string_view text);
   Slot& slot_for(uint32_t hash, std::string_view text);
 
   std::vector<int32_t> offsets_{0};
   std::string bytes_;
+  bool looks_up_ = true;
   // Open addressing, at most half full. A node for each entry would cost more than all else that is done with
   // it.
   std::vector<Slot> slots_{16};

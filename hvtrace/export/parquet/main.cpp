@@ -1,11 +1,15 @@
 // hvtrace-parquet, the program behind protocol.hpp. Apache Arrow loads over a hundred libraries, and some
 // builds need a C++ library of their own, so it stays out of hvtrace's process.
 #include <arrow/array/array_base.h>
+#include <arrow/array/array_dict.h>
+#include <arrow/array/array_primitive.h>
+#include <arrow/array/builder_binary.h>
 #include <arrow/array/data.h>
 #include <arrow/array/util.h>
 #include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/type.h>
+#include <arrow/util/bit_util.h>
 #include <arrow/util/bitmap_generate.h>
 #include <parquet/arrow/writer.h>
 #include <parquet/exception.h>
@@ -21,6 +25,9 @@ namespace hvtrace::columns {
 namespace {
 
 constexpr int kZstdLevel = 1;
+constexpr int64_t kBatchRows = 8192;
+// Arrow stops making a column's dictionary at this size. One that hvtrace has made is taken whole.
+constexpr int64_t kMostLookedUpBytes = 64 << 10;
 
 template <class Value>
 Value checked(arrow::Result<Value> result) {
@@ -96,12 +103,33 @@ std::shared_ptr<arrow::DataType> arrow_type(Type type) {
       "a column has an unknown type; hvtrace and this program are of different releases");
 }
 
+// `values` has one for each row, or one for them all.
 template <class Value, class Test>
 std::shared_ptr<arrow::Buffer> bits_of(const arrow::Buffer& values, int64_t rows, Test test) {
   std::shared_ptr<arrow::Buffer> bits = checked(arrow::AllocateBitmap(rows));
   const auto* value = values.data_as<Value>();
-  arrow::internal::GenerateBitsUnrolled(bits->mutable_data(), 0, rows, [&] { return test(*value++); });
+  if (values.size() == sizeof(Value)) {
+    arrow::bit_util::SetBitsTo(bits->mutable_data(), 0, rows, test(*value));
+  } else {
+    arrow::internal::GenerateBitsUnrolled(bits->mutable_data(), 0, rows, [&] { return test(*value++); });
+  }
   return bits;
+}
+
+template <class Value>
+std::shared_ptr<arrow::Buffer> for_each_row(const std::shared_ptr<arrow::Buffer>& values, int64_t rows) {
+  if (values->size() != sizeof(Value)) return values;
+  return arrow::Buffer::FromVector(std::vector<Value>(static_cast<size_t>(rows), *values->data_as<Value>()));
+}
+
+// For a column with few repeats, whose dictionary Arrow would take long to look through.
+std::shared_ptr<arrow::Array> spelled_out(const arrow::DictionaryArray& column) {
+  const auto& places = static_cast<const arrow::Int32Array&>(*column.indices());
+  const auto& texts = static_cast<const arrow::StringArray&>(*column.dictionary());
+  arrow::StringBuilder rows;
+  for (const std::optional<int32_t> place : places)
+    PARQUET_THROW_NOT_OK(place ? rows.Append(texts.GetView(*place)) : rows.AppendNull());
+  return checked(rows.Finish());
 }
 
 std::shared_ptr<arrow::Array> receive_column(Type type, int64_t rows) {
@@ -111,9 +139,12 @@ std::shared_ptr<arrow::Array> receive_column(Type type, int64_t rows) {
     values = bits_of<uint8_t>(*values, rows, [](uint8_t value) { return value != 0; });
   } else if (width_of(type) == sizeof(int32_t)) {
     present = bits_of<int32_t>(*values, rows, [](int32_t value) { return value >= 0; });
-  } else if (type != Type::kReal) {
+    values = for_each_row<int32_t>(values, rows);
+  } else {
     const int64_t null = type == Type::kUnsigned ? 0 : kNullLong;
-    present = bits_of<int64_t>(*values, rows, [null](int64_t value) { return value != null; });
+    if (type != Type::kReal)
+      present = bits_of<int64_t>(*values, rows, [null](int64_t value) { return value != null; });
+    values = for_each_row<int64_t>(values, rows);
   }
   const auto data = arrow::ArrayData::Make(arrow_type(type), rows, {present, values});
   if (data->GetNullCount() == 0) data->buffers[0] = nullptr;
@@ -121,6 +152,8 @@ std::shared_ptr<arrow::Array> receive_column(Type type, int64_t rows) {
     const std::shared_ptr<arrow::Buffer> offsets = receive_block();
     const int64_t entries = offsets->size() / int64_t{sizeof(int32_t)} - 1;
     data->dictionary = arrow::ArrayData::Make(arrow::utf8(), entries, {nullptr, offsets, receive_block()}, 0);
+    if (has_few_repeats(static_cast<uint64_t>(entries), static_cast<uint64_t>(rows)))
+      return spelled_out(arrow::DictionaryArray(data));
   }
   return arrow::MakeArray(data);
 }
@@ -130,6 +163,10 @@ class File {
   explicit File(uint64_t columns) {
     parquet::WriterProperties::Builder properties;
     properties.compression(parquet::Compression::ZSTD)->compression_level(kZstdLevel);
+    // A row group's column is mostly one page, so an index of pages would add little to its statistics.
+    properties.write_batch_size(kBatchRows)->max_rows_per_page(kGroupRows)->disable_write_page_index();
+    properties.dictionary_pagesize_limit(kMostLookedUpBytes);
+    properties.set_size_statistics_level(parquet::SizeStatisticsLevel::None);
     properties.set_sorting_columns({{.column_idx = 0, .descending = false, .nulls_first = false}});
     arrow::FieldVector fields;
     while (fields.size() < columns) {
@@ -138,6 +175,9 @@ class File {
       const std::string name = block.substr(1);
       if (type == Type::kRising || type == Type::kTime)
         properties.disable_dictionary(name)->encoding(name, parquet::Encoding::DELTA_BINARY_PACKED);
+      // Arrow would look up each row's text to find the least and the greatest, which seldom rule a group
+      // out.
+      if (type == Type::kText) properties.disable_statistics(name);
       fields.push_back(arrow::field(name, arrow_type(type),
                                     !fields.empty() && type != Type::kBool && type != Type::kReal));
     }

@@ -31,11 +31,19 @@ constexpr uint64_t width_of(Type type) {
   return type == Type::kBool ? 1 : type == Type::kInt || type == Type::kText ? 4 : 8;
 }
 
+// About what DuckDB writes itself. The rows of the widest table then take 15 MiB.
+inline constexpr uint64_t kGroupRows = uint64_t{1} << 17;
+
+// Whether a column of text is not worth a dictionary. Its dictionary may then have a text more than once.
+constexpr bool has_few_repeats(uint64_t entries, uint64_t rows) {
+  return entries > 8192 && 4 * entries > 3 * rows;
+}
+
 struct Request {
   enum class Verb : uint32_t {
     kOpen,  // A block for each of `count` columns: its type, then its name. Rows are sorted by the first.
-    // A row group of `count` rows: a block of values for each column. Text has two more: the 32-bit offsets
-    // of its dictionary's entries, with one for the end, and their bytes.
+    // A row group of `count` rows: a block of values for each column, or of one value if all are equal. Text
+    // has two more: the 32-bit offsets of its dictionary's entries, with one for the end, and their bytes.
     kRows,
     kClose,
   };

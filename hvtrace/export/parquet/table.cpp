@@ -9,6 +9,7 @@ int32_t Table::Row::place_of(std::string_view value) {
   if (value.empty()) return -1;
   Dictionary& dictionary = column_->dictionary;
   const size_t before = dictionary.bytes().size();
+  if (has_few_repeats(dictionary.entries(), row_)) dictionary.stop_looking_up();
   const int32_t place = dictionary.place_of(value);
   table_.text_bytes_ += dictionary.bytes().size() - before;
   return place;
@@ -22,7 +23,12 @@ Table::Table(Encoder& encoder, OutputFile file, std::span<const Column> columns,
   all.insert(all.end(), columns.begin(), columns.end());
   std::vector<std::string> described;
   for (const Column& column : all) {
-    columns_.push_back({column.type, UninitializedVector<char>(kGroupRows * width_of(column.type))});
+    // If all columns began at the same place in a page, a row's values would crowd each other out of the
+    // cache.
+    const size_t stagger = columns_.size() * 192;
+    UninitializedVector<char> storage(stagger + kGroupRows * width_of(column.type));
+    char* const bytes = storage.data() + stagger;
+    columns_.push_back({column.type, std::move(storage), bytes});
     described.push_back(static_cast<char>(column.type) + std::string(column.name));
   }
   encoder_.ask({Request::Verb::kOpen, number_, all.size()},
@@ -30,14 +36,14 @@ Table::Table(Encoder& encoder, OutputFile file, std::span<const Column> columns,
 }
 
 void Table::sort_group() {
-  const auto* times = reinterpret_cast<const int64_t*>(columns_.front().bytes.data());
+  const auto* times = reinterpret_cast<const int64_t*>(columns_.front().bytes);
   if (std::is_sorted(times, times + rows_)) return;
   std::vector<uint32_t> order(rows_);
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) { return times[a] < times[b]; });
   for (Values& column : columns_) {
     const size_t width = width_of(column.type);
-    const std::vector<char> old(column.bytes.data(), column.bytes.data() + rows_ * width);
+    const std::vector<char> old(column.bytes, column.bytes + rows_ * width);
     for (size_t row = 0; row < rows_; ++row)
       std::memcpy(&column.bytes[row * width], &old[order[row] * width], width);
   }
@@ -48,7 +54,9 @@ void Table::end_group() {
   sort_group();
   std::vector<std::string_view> blocks;
   for (const Values& column : columns_) {
-    blocks.emplace_back(column.bytes.data(), rows_ * width_of(column.type));
+    const size_t width = width_of(column.type);
+    const bool all_equal = std::memcmp(column.bytes, column.bytes + width, (rows_ - 1) * width) == 0;
+    blocks.emplace_back(column.bytes, all_equal ? width : rows_ * width);
     if (column.type == Type::kText)
       blocks.insert(blocks.end(), {column.dictionary.offsets(), column.dictionary.bytes()});
   }

@@ -21,7 +21,8 @@ struct Column {
 class Table {
   struct Values {
     Type type;
-    UninitializedVector<char> bytes;
+    UninitializedVector<char> storage;
+    char* bytes;  // In `storage`.
     Dictionary dictionary{};
   };
 
@@ -60,7 +61,7 @@ class Table {
     template <class Value>
     Row& put(Type type, Value value) {
       HVTRACE_ASSERT(column_->type == type);
-      std::memcpy(column_->bytes.data() + row_ * sizeof value, &value, sizeof value);
+      std::memcpy(column_->bytes + row_ * sizeof value, &value, sizeof value);
       ++column_;
       return *this;
     }
@@ -87,8 +88,6 @@ class Table {
   OutputFile& file() { return file_; }
 
  private:
-  // About what DuckDB writes itself. The rows of the widest table then take 15 MiB.
-  static constexpr size_t kGroupRows = size_t{1} << 17;
   static constexpr size_t kGroupTextBytes = size_t{16} << 20;
 
   void sort_group();

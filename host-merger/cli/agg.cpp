@@ -104,6 +104,7 @@ int aggregate_live(AggArguments& arguments, analysis::Aggregator& aggregator) {
   record_command.extra_reader_gone = [&] { return printer.reader_gone(); };
   record_command.prints_meanwhile = arguments.every.has_value();
   record_command.recording.session.sources.patterns = patterns_to_record(arguments.part);
+  record_command.implied_patterns = arguments.part.waits.patterns();
   record_command.recording.session.sources.slices = arguments.part.slices;
   record_command.recording.session.sources.kernel = !arguments.no_kernel;
   EventLoop loop;

@@ -126,6 +126,7 @@ void print_summary(const RecordCommand& command, const Catalog& catalog) {
   std::fputs(source_table(catalog).c_str(), stderr);
   for (const std::string& note : ledger_notes(catalog)) warn(note);
   for (const std::string& pattern : unmatched_patterns(command.recording.session.sources.patterns, catalog)) {
+    if (std::ranges::count(command.implied_patterns, pattern) > 0) continue;
     warn("no event matched '" + pattern + "'; `hvtrace list` shows what there is");
   }
   for (const query::SliceSpec& slice : query::parse_slices(command.recording.session.sources.slices))

@@ -14,7 +14,8 @@ struct RecordCommand {
   std::string live_format = "text";
   Sink* extra_sink = nullptr;  // Also gets the stream, on the storage's thread.
   std::function<bool()> extra_reader_gone = [] { return false; };  // If so, the recording ends.
-  bool prints_meanwhile = false;  // That sink does, so there is no status line.
+  bool prints_meanwhile = false;              // That sink does, so there is no status line.
+  std::vector<std::string> implied_patterns;  // The user did not ask for these, so they need match nothing.
 };
 
 // Returns the exit status.

@@ -11,9 +11,9 @@ namespace hvtrace {
 namespace {
 
 constexpr Nanos kRoundPeriod = 100ms;
-constexpr int kUnhurriedFactor = 10;
 // How often it looks whether a round is due.
 constexpr Nanos kTickPeriod = 10ms;
+constexpr Nanos kUnhurriedTickPeriod = 200ms;
 // Merging waits this long for the round's answers, so that it does not delay their clock samples.
 constexpr Nanos kRoundPatience = 50ms;
 // What a crash can cost, beyond the records that still wait for the horizon.
@@ -165,14 +165,15 @@ Task<> Merger::start_host() {
   sink_.flush();
   if (next_round_) co_return;
   begin_round();
-  next_round_ = loop_.every(slowed(kTickPeriod), [this] { tick(); });
+  next_round_ = loop_.every(tick_period(), [this] { tick(); });
 }
 
-Nanos Merger::slowed(Nanos period) const { return unhurried_ ? period * kUnhurriedFactor : period; }
+Nanos Merger::tick_period() const { return is_unhurried() ? kUnhurriedTickPeriod : kTickPeriod; }
+Nanos Merger::round_period() const { return slow_period_.value_or(kRoundPeriod); }
 
-void Merger::set_unhurried(bool unhurried) {
-  if (std::exchange(unhurried_, unhurried) != unhurried && next_round_)
-    next_round_ = loop_.every(slowed(kTickPeriod), [this] { tick(); });
+void Merger::set_slow_period(std::optional<Nanos> period) {
+  if (std::exchange(slow_period_, period) != period && next_round_)
+    next_round_ = loop_.every(tick_period(), [this] { tick(); });
 }
 
 Task<std::vector<wire::Listing>> Merger::list(std::string machine, std::string file) {
@@ -199,9 +200,9 @@ void Merger::tick() {
   collector_.hold(behind);
   if (behind || round_deadline_) return;
   const Nanos since = absolute_now() - round_began_;
-  if (since >= slowed(kRoundPeriod - 5ms) || engine_.filling()) {
+  if (since >= round_period() - tick_period() / 2 || engine_.filling()) {
     begin_round();
-  } else if (!unhurried_ && since >= kRoundPeriod / 2 && !std::exchange(sampled_between_, true)) {
+  } else if (!is_unhurried() && since >= kRoundPeriod / 2 && !std::exchange(sampled_between_, true)) {
     // A bound grows with the distance to the nearest samples, and this halves it.
     for (Guest& guest : guests_) guest.sample_clock();
   }
@@ -216,7 +217,7 @@ void Merger::begin_round() {
   context_.attached =
       static_cast<size_t>(std::count_if(guests_.begin(), guests_.end(), std::mem_fn(&Guest::attached)));
   for (Guest& guest : guests_) {
-    guest.link().expect_answers_every(slowed(kRoundPeriod));
+    guest.link().expect_answers_every(round_period());
     guest.flush(round_);
   }
   collector_.flush(round_);

@@ -51,9 +51,9 @@ class Merger {
   Task<> pause();
 
   void set_max_delay(Nanos delay) { engine_.set_max_delay(delay); }
-  // Rounds then come a tenth as often, which costs a guest less, and widens its bounds.
-  void set_unhurried(bool unhurried);
-  bool is_unhurried() const { return unhurried_; }
+  // With one, rounds come that seldom, which costs a guest less, and widens its bounds.
+  void set_slow_period(std::optional<Nanos> period);
+  bool is_unhurried() const { return slow_period_.has_value(); }
   void set_precise_sync(bool precise) { context_.precise_sync = precise; }
   void set_own_processes(std::vector<Pid> processes) { collector_.set_own_processes(std::move(processes)); }
   // What a machine can record. Throws Error if a guest's agent does not answer.
@@ -78,7 +78,8 @@ class Merger {
   void limit_kvm_events();
   Task<> collect_rest();
 
-  Nanos slowed(Nanos period) const;
+  Nanos tick_period() const;
+  Nanos round_period() const;
   void tick();
   void begin_round();
   void end_round_if_done();
@@ -102,7 +103,7 @@ class Merger {
   Turns listing_{loop_};
   bool host_flushing_ = false;
   bool host_stopped_ = false;
-  bool unhurried_ = false;
+  std::optional<Nanos> slow_period_;
   bool sampled_between_ = false;
   uint64_t round_ = 0;
   Nanos round_began_{};

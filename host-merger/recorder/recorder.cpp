@@ -178,8 +178,11 @@ void Recorder::share_options() {
 }
 
 void Recorder::set_pace() {
-  merger_.set_unhurried(starts_.empty() && !options_.precise_sync && !running_.empty() &&
-                        std::ranges::all_of(running_, std::mem_fn(&Session::unhurried)));
+  // An empty period counts as the shortest.
+  std::optional<Nanos> shortest = kNever;
+  for (const auto& session : running_) shortest = std::min(shortest, session->slow_period);
+  const bool is_wanted = starts_.empty() && !options_.precise_sync && !running_.empty();
+  merger_.set_slow_period(is_wanted ? shortest : std::nullopt);
 }
 
 Task<> Recorder::begin(std::shared_ptr<Session> session, SessionConfig config) {

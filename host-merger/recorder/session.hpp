@@ -28,8 +28,9 @@ class Session {
 
   // Called with each new report. The last comes before the output is finished.
   std::function<void(const StartReport&)> on_start_report = [](const StartReport&) {};
-  Pid reader = kNoPid;     // The process that takes its stream, if that is another one.
-  bool unhurried = false;  // Nobody waits for its records, so it has no need of frequent rounds.
+  Pid reader = kNoPid;  // The process that takes its stream, if that is another one.
+  // If nobody waits for its records: the time between rounds that is enough for it.
+  std::optional<Nanos> slow_period;
 
  private:
   friend class Recorder;

@@ -14,7 +14,9 @@ using metrics::Family;
 // node_exporter runs as a user of its own.
 constexpr mode_t kMetricsMode = 0644;
 // No trace waits for these records, so a slow guest is given time.
-constexpr Nanos kMetricsMaxDelay = 10s;
+constexpr Nanos kMetricsMaxDelay = 15s;
+// Each round wakes every guest. The metrics are two rounds behind.
+constexpr Nanos kSlowestRound = 3s;
 constexpr Nanos kMetricsRestartPause = 10s;
 
 constexpr Family kVmState{"hvtrace_vm_state", "gauge",
@@ -90,7 +92,7 @@ MetricsFile::~MetricsFile() {
 
 Task<> MetricsFile::start() {
   session_ = recorder_.open(std::make_unique<Output>(*this), false);
-  session_->unhurried = true;
+  session_->slow_period = std::clamp<Nanos>(config_.period / 3, 1s, kSlowestRound);
   SessionConfig config{
       .sources = {metrics::VmMetrics::patterns()}, .max_delay = kMetricsMaxDelay, .takes_start_report = true};
   co_await recorder_.begin(session_, std::move(config));

@@ -27,8 +27,10 @@ constexpr Nanos kHeldPoll = 20ms;
 SystemInfo this_system() {
   utsname names{};
   ::uname(&names);
+  // A kernel that was given no name has this one.
+  const std::string hostname = names.nodename == std::string_view("(none)") ? "" : names.nodename;
   return {names.release, names.machine, static_cast<uint32_t>(::sysconf(_SC_NPROCESSORS_CONF)), list_disks(),
-          names.nodename};
+          hostname};
 }
 
 Collector::Collector(EventLoop& loop, Reporter report, const std::string& socket_path)

@@ -53,11 +53,12 @@ if(CMAKE_CROSSCOMPILING)
     test_support hvtrace_clock hvtrace::sdk GTest::gmock GTest::gtest_main ${HVTRACE_RAPIDCHECK})
 endif()
 
-# The other tests take every feature but CUDA, whose headers Debian lacks. An absence is a skip, but in CI a failure.
+# The other tests take every feature but CUDA and Parquet, which Debian lacks. An absence is a skip, but in CI a failure.
 if(HVTRACE_MISSING_FEATURES)
   add_test(NAME Build.HasEveryFeature COMMAND sh -c "echo 'missing: ${HVTRACE_MISSING_FEATURES}'; [ -z \"$CI\" ] && exit 77")
   set_tests_properties(Build.HasEveryFeature PROPERTIES SKIP_RETURN_CODE 77 LABELS quick)
-  if(NOT HVTRACE_MISSING_FEATURES STREQUAL CUDA)
+  list(REMOVE_ITEM HVTRACE_MISSING_FEATURES CUDA PARQUET)
+  if(HVTRACE_MISSING_FEATURES)
     return()
   endif()
 endif()
@@ -91,6 +92,7 @@ add_subdirectory(faults)
 add_subdirectory(kernels)
 add_subdirectory(hosts)
 add_subdirectory(lttng)
+add_subdirectory(fleet)
 
 add_test(NAME Layers.AnIncludeThatGoesUpIsRefused COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers/try-check)
 set_tests_properties(Layers.AnIncludeThatGoesUpIsRefused PROPERTIES LABELS quick)

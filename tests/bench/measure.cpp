@@ -131,6 +131,12 @@ Cost cost_of(const Words& command, const std::string& output) {
           static_cast<uint64_t>(usage.ru_maxrss) << 10};
 }
 
+Nanos cpu_time_of(Pid process) {
+  clockid_t clock{};
+  require(::clock_getcpuclockid(raw(process), &clock) == 0, "the process has ended");
+  return read_clock(clock);
+}
+
 double rate_of(const Words& command, uint64_t events, size_t runs) {
   std::vector<double> rates(runs);
   for (double& rate : rates) rate = millions_a_second(events, cost_of(command).cpu);

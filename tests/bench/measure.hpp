@@ -35,6 +35,9 @@ struct Cost {
 // Runs a program with its standard output in a file. Throws Error if it fails.
 Cost cost_of(const Words& command, const std::string& output = "/dev/null");
 
+// Of a running process, so far. Throws Error if it has ended.
+Nanos cpu_time_of(Pid process);
+
 // Millions of events a second of processor time: the median of so many runs, printing to /dev/null.
 double rate_of(const Words& command, uint64_t events, size_t runs);
 

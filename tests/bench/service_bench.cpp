@@ -1,10 +1,8 @@
 // What the service costs: with nothing to do, and with many guests.
 #include <fmt/core.h>
 
-#include <ctime>
 #include <thread>
 
-#include "base/machine_clock.hpp"
 #include "bench/measure.hpp"
 #include "file/trace_file.hpp"
 #include "support/service.hpp"
@@ -19,12 +17,6 @@ constexpr uint64_t kEventsASecondALane = 250;
 // A quiet guest's clock map grows for four minutes, so only a longer run shows whether memory levels off.
 constexpr int kLoadMinutes = 6;
 constexpr double kMiB = 1 << 20;
-
-Nanos cpu_time_of(Pid process) {
-  clockid_t clock{};
-  require(::clock_getcpuclockid(raw(process), &clock) == 0, "the service has ended");
-  return read_clock(clock);
-}
 
 void idle_service(benchmark::State& state) {
   measure(state, [&] {

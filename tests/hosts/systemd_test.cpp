@@ -7,8 +7,6 @@
 namespace hvtrace::test {
 namespace {
 
-const std::string kCheckout = HVTRACE_CHECKOUT;
-
 class Systemd : public VmTest {
  protected:
   void SetUp() override {
@@ -24,13 +22,13 @@ class Systemd : public VmTest {
         R"(. /etc/os-release; root=$1/systemd-$VERSION_CODENAME; "$0" $VERSION_CODENAME "$root" systemd-sysv udev &&)"
         R"( /usr/sbin/mkfs.ext4 -q -O ^has_journal -d "$root" "$2" 400M && chmod a+rw "$2")";
     const Finished made = run_and_capture(
-        {.command = {"sh", "-c", script, kCheckout + "/.ci/debian-root", cache_folder(), disk}});
+        {.command = {"sh", "-c", script, in_checkout(".ci/debian-root"), cache_folder(), disk}});
     ASSERT_EQ(made.status, 0) << made.errors;
   }
 
   // Each file is FROM=TO.
   GuestImage image_with(const Words& files) const {
-    Words arguments{"--file", kCheckout + "/tests/hosts/guest/boot-systemd=/init"};
+    Words arguments{"--file", in_checkout("tests/hosts/guest/boot-systemd") + "=/init"};
     for (const char* module : {"virtio_blk", "ext4", "crc32c_generic", "overlay"})
       arguments = arguments + Words{"--module", module};
     for (std::string file : files)
@@ -97,7 +95,7 @@ TEST_F(Systemd, TheInstalledAgentStartsWhenItsPortIsPluggedInAndAfterItIsKilled)
 }
 
 TEST_F(Systemd, ThePackagedUnitsStartAtBootAndTheServiceKeepsItsPromises) {
-  const std::string units = kCheckout + "/packaging/systemd/";
+  const std::string units = in_checkout("packaging/systemd/");
   const GuestImage image = image_with(
       {built("bin/hvtrace") + "=/usr/bin/hvtrace", built("bin/hvtrace-agent") + "=/usr/bin/hvtrace-agent",
        units + "hvtrace.service=/usr/lib/systemd/system/hvtrace.service",

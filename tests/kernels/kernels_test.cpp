@@ -72,10 +72,10 @@ void expect_ticks(const Trace& trace) {
 Words arm64_programs() {
   const char* given = std::getenv("HVTRACE_ARM64_GUEST");
   if (given == nullptr) {
-    const Finished made = run_and_capture({.command = {HVTRACE_CHECKOUT "/.ci/arm64", "guest"}}, 1500s);
+    const Finished made = run_and_capture({.command = {in_checkout(".ci/arm64"), "guest"}}, 1500s);
     if (made.status != 0) throw Error("cannot build for arm64: " + made.output + made.errors);
   }
-  const std::string root = given != nullptr ? given : HVTRACE_CHECKOUT "/build-arm64/guest";
+  const std::string root = given != nullptr ? given : in_checkout("build-arm64/guest");
   Words files;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(root)) {
     const std::string from = entry.path();

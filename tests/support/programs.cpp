@@ -48,6 +48,8 @@ std::string built(const std::string& path) {
   return std::string(other == nullptr ? HVTRACE_BUILD_DIR : other) + "/" + path;
 }
 
+std::string in_checkout(const std::string& path) { return HVTRACE_SOURCE_DIR "/" + path; }
+
 std::string released(const std::string& path) {
   const char* folder = std::getenv("HVTRACE_RELEASE_BUILD");
   if (folder != nullptr && *folder != '\0') return folder + ("/" + path);

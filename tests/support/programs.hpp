@@ -20,6 +20,9 @@ std::string built(const std::string& path);
 std::string released(const std::string& path);
 // A path under the folder of reference material beside the checkout. Empty if it is not there.
 std::string shared(const std::string& path);
+// A path under the checkout, and one under the folder that .ci/tools fills.
+std::string in_checkout(const std::string& path);
+inline std::string tool(const std::string& path) { return in_checkout("build-tools/" + path); }
 bool installed(const std::string& program);
 bool can_trace_kernel();
 

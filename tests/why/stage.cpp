@@ -56,9 +56,12 @@ std::vector<Schema> stage_schemas(bool contexts) {
 
 Stage::Stage(const std::string& path, const StageOptions& options)
     : options_(options), file_(OutputFile(path)) {
-  out_.define(TraceInfo{false, now_, 1'772'620'327s});
+  out_.define(TraceInfo{false, now_, options.wall_clock});
   for (const auto& [id, name] : {std::pair(kHost, "host"), {kDb, "db"}, {kWeb, "web"}}) {
-    out_.define(MachineInfo{MachineId{id}, name, {.disks = {{kDisk, id == kHost ? "sda" : "vda"}}}});
+    out_.define(MachineInfo{
+        MachineId{id},
+        name,
+        {.disks = {{kDisk, id == kHost ? "sda" : "vda"}}, .hostname = id == kHost ? options.hostname : ""}});
     out_.define(SourceInfo{SourceId{id}, MachineId{id}, "kernel", SourceRole::kKernel});
     for (uint32_t cpu = 0; cpu < kCpusOfEach; ++cpu) {
       out_.define(LaneInfo{LaneId{id * kCpusOfEach + cpu}, SourceId{id}, {LaneKind::kCpu, "", cpu}});

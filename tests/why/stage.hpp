@@ -15,6 +15,8 @@ struct StageOptions {
   Nanos skew{};          // How far they really are off: db's by this, and web's the other way.
   bool contexts = true;  // Otherwise the trace has only the events and fields of release 1.0.
   bool host_kernel = true;
+  std::string hostname{};
+  Nanos wall_clock = 1'772'620'327s;
 };
 
 class Stage {

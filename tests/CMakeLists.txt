@@ -93,6 +93,7 @@ add_subdirectory(kernels)
 add_subdirectory(hosts)
 add_subdirectory(lttng)
 add_subdirectory(fleet)
+add_subdirectory(manual)
 
 add_test(NAME Layers.AnIncludeThatGoesUpIsRefused COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layers/try-check)
 set_tests_properties(Layers.AnIncludeThatGoesUpIsRefused PROPERTIES LABELS quick)

@@ -64,7 +64,8 @@ wire::DeviceSpec parse_device(const std::string& text) {
 }  // namespace
 
 Command& add_gpu_option(Command& command, bool& gpu) {
-  return command.flag("--gpu", gpu, "Kernels' GPU jobs, and all GPU APIs of a command that it runs");
+  return command.flag("--gpu", gpu,
+                      "Kernels' GPU jobs, and all of a command's GPU APIs; never yet run on a real GPU");
 }
 
 void RecordingOptions::add_to(Command& command) {

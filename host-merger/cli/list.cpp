@@ -26,9 +26,11 @@ struct ListArguments {
 std::string format_listing(const std::string& machine, const Inventory& inventory,
                            const std::string& pattern) {
   const EventFilter filter(EventFilter::for_machine({pattern}, machine));
+  const Pattern asked(pattern);
+  const bool is_asked = asked.excludes || asked.covers_machine(machine);
   std::string text;
   for (const wire::Listing& source : inventory.sources) {
-    if (!source.problem.empty()) warn(machine + "/" + source.source + ": " + source.problem);
+    if (is_asked && !source.problem.empty()) warn(machine + "/" + source.source + ": " + source.problem);
     std::string events;
     for (const std::string& event : source.events) {
       const size_t colon = event.find(':');

@@ -1,6 +1,7 @@
 // One Parquet file, filled row by row.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/assert.hpp"

@@ -266,7 +266,8 @@ void enqueue_beside_long(const App& app) {
   cl_command_queue slow = app.queue();
   cl_command_queue quick = app.queue();
   cl_kernel kernel = app.kernel("good");
-  for (const size_t microseconds : {200'000U, 2'500'000U}) {
+  // The layer finds a blocking driver out by the first, unless the program is held up for as long again.
+  for (const size_t microseconds : {600'000U, 2'500'000U}) {
     launch(slow, app.kernel("long"), microseconds);
     for (int i = 0; i < 2000; ++i) launch(quick, kernel, 0);
     CHECK(clFinish(slow));
